@@ -1,0 +1,21 @@
+cmake_minimum_required(VERSION 3.25)
+project(Temper VERSION 0.1.0 LANGUAGES C CXX)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# Each folder may use those before it; tests/layout_test.cpp reads this line.
+set(TEMPER_LAYERS core kernels dist nn attacks defenses io data eval train)
+foreach(layer IN LISTS TEMPER_LAYERS)
+  add_subdirectory(${layer})
+endforeach()
+
+if(TEMPER_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

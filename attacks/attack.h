@@ -1,0 +1,66 @@
+#pragma once
+
+#include <temper/attacks/threat.h>
+#include <temper/attacks/victim.h>
+#include <temper/core/registry.h>
+
+#include <atomic>
+
+namespace temper::attacks {
+
+/// Each member has one entry for each sample.
+struct Result {
+  at::Tensor adversarial;
+  /// Whether it lies in the ball and in [0, 1], and the plain module in fp32 meets the goal on it.
+  at::Tensor success;
+  at::Tensor distance;
+  /// Whether a gradient on the way was all zero or not finite, so that a failure proves little.
+  at::Tensor stalled;
+};
+
+/// A threat model and a search. A call leaves no trace: weights, gradients, buffers, modes, grad
+/// mode, autocast and the global generator are as before, also after an exception, and earlier
+/// graphs stay valid. The search runs in the precision of the caller's autocast.
+class Attack {
+ public:
+  virtual ~Attack() = default;
+
+  /// Adversarial images to train on. Without a key in the batch, each call draws anew.
+  at::Tensor operator()(const nn::Classifier& model, const nn::Batch& batch,
+                        const Objective& objective = CrossEntropy{}) const;
+  at::Tensor operator()(const nn::Classifier& model, const at::Tensor& images,
+                        const at::Tensor& labels, const Objective& objective = CrossEntropy{}) const;
+
+  /// The same search, with every verdict checked.
+  Result run(const nn::Classifier& model, const nn::Batch& batch,
+             const Objective& objective = CrossEntropy{}) const;
+
+  const Threat& threat() const { return threat_; }
+
+ protected:
+  Attack(const Threat& threat, const Access& access, uint64_t seed);
+
+  /// `batch` is checked and not empty, and eps is above 0. Draws come from `stream` and `samples`.
+  virtual kernels::Stepped search(const Victim& victim, const nn::Batch& batch,
+                                  const Objective& objective, kernels::Stream stream,
+                                  const at::Tensor& samples) const = 0;
+
+ private:
+  kernels::Stepped perturb(const nn::Classifier& model, nn::Batch batch, const Objective& objective) const;
+
+  Threat threat_;
+  Access access_;
+  uint64_t seed_;
+  std::shared_ptr<std::atomic<uint64_t>> unkeyed_calls_;
+};
+
+/// Logits of the plain module in eval mode, without autocast. They decide every reported figure.
+at::Tensor plain_logits(const nn::Classifier& model, const at::Tensor& images);
+
+/// Whether each candidate is allowed by the threat and meets the goal on the plain module.
+at::Tensor confirm(const nn::Classifier& model, const Threat& threat, const nn::Batch& batch,
+                   const at::Tensor& candidates);
+
+Registry<Attack, Threat>& attacks();
+
+}  // namespace temper::attacks

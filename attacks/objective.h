@@ -1,0 +1,48 @@
+#pragma once
+
+#include <temper/nn/batch.h>
+
+namespace temper::attacks {
+
+/// What an attack maximises. Derive from it for an objective of your own.
+class Objective {
+ public:
+  virtual ~Objective() = default;
+
+  /// One value for each sample. `clean_logits` is undefined unless `compares_with_clean()`.
+  virtual at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
+                                const at::Tensor& clean_logits) const = 0;
+
+  /// True for a divergence from the clean prediction. Its gradient vanishes at the clean image, so
+  /// an attack has to start beside it.
+  virtual bool compares_with_clean() const { return false; }
+};
+
+/// Away from the label, or towards the target if the batch has targets.
+class CrossEntropy final : public Objective {
+ public:
+  at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
+                        const at::Tensor& clean_logits) const override;
+};
+
+/// The best other logit less the label's, or the target's less the best other (Carlini and
+/// Wagner, 2017). It does not saturate on a confident model.
+class Margin final : public Objective {
+ public:
+  at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
+                        const at::Tensor& clean_logits) const override;
+};
+
+/// KL(clean prediction ‖ prediction), as in TRADES. It takes no targets.
+class KlFromClean final : public Objective {
+ public:
+  at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
+                        const at::Tensor& clean_logits) const override;
+  bool compares_with_clean() const override { return true; }
+};
+
+/// Whether each sample's logits meet the attacker's goal: the target if there is one, and otherwise
+/// anything but the label, NaN included.
+at::Tensor goal_met(const at::Tensor& logits, const nn::Batch& batch);
+
+}  // namespace temper::attacks

@@ -1,0 +1,126 @@
+#include <temper/attacks/pgd.h>
+#include <temper/core/notice.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::attacks {
+namespace {
+
+at::Tensor rows_where(const at::Tensor& mask) { return mask.nonzero().squeeze(1); }
+
+const bool kPgdAdded = attacks().add<Pgd>("pgd", "projected gradient descent");
+
+}  // namespace
+
+void PgdOptions::visit(Fields& field) {
+  field("steps", steps, "gradient steps in each run").at_least(1).at_most(1e6);
+  field("step_size", step_size, "length of a step; 2.5 eps / steps if left out").above(0);
+  field("start", start, {"auto", "uniform", "gaussian", "clean"}, "where a run starts");
+  field("restarts", restarts, "runs, the first included").at_least(1).at_most(1e6);
+  field("stop_at_success", stop_at_success, "leave each sample at its first success");
+  field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that BatchNorm uses");
+  field("fast_path", fast_path, "fuse the model where that is possible");
+}
+
+/// The samples that are still under attack.
+struct Pgd::Run {
+  const Victim* victim;
+  const Objective* objective;
+  nn::Batch batch;
+  at::Tensor samples;
+  at::Tensor clean_logits;
+  /// Their positions in the batch that the run began with.
+  at::Tensor rows = at::arange(batch.size(), batch.labels.options());
+
+  void keep(const at::Tensor& kept) {
+    batch = batch.select(kept);
+    for (auto* column : {&samples, &clean_logits, &rows}) {
+      if (column->defined()) *column = column->index_select(0, kept.to(column->device()));
+    }
+  }
+};
+
+Pgd::Pgd(const Threat& threat, const Options& options)
+    : Attack(threat, {options.batch_norm, options.fast_path}, options.seed),
+      options_(checked(options)),
+      step_size_(options.step_size.value_or(2.5 * threat.eps() / static_cast<double>(options.steps))) {
+  if (threat.norm() == Norm::linf && options.step_size >= 1) {
+    refuse("step_size ", step_size_, " crosses the whole pixel range; did you mean \"", step_size_, "/255\"?");
+  }
+  if (options.stop_at_success && options.batch_norm == nn::Statistics::batch) {
+    refuse("stop_at_success shrinks the batch, so it cannot go with batch_norm = \"batch\"");
+  }
+  if (step_size_ * static_cast<double>(options.steps) < threat.eps() * (1 - 1e-9)) {
+    notice(c10::str(options.steps, " steps of ", step_size_, " cannot reach eps ", threat.eps(),
+                    ", so this attack is weaker than its radius says"));
+  }
+}
+
+at::Tensor Pgd::starting_point(const Run& run, kernels::Stream stream) const {
+  const auto& clean = run.batch.images;
+  const bool needs_noise = run.objective->compares_with_clean();
+  if (options_.start == Start::clean) {
+    if (needs_noise) refuse("this objective has no gradient at the clean image; give the attack a random start");
+    return clean;
+  }
+  if (options_.start == Start::uniform || (options_.start == Start::automatic && !needs_noise)) {
+    return threat().random_point(clean, stream, run.samples);
+  }
+  // TRADES does not project its start, but a point that may be returned has to be allowed.
+  const auto near = clean + 0.001 * keyed_noise(kernels::Distribution::normal, stream, run.samples,
+                                                clean.sizes(), clean.options());
+  return options_.stop_at_success ? threat().project(clean, near) : near;
+}
+
+kernels::Stepped Pgd::ascend(Run run, kernels::Stream stream) const {
+  auto point = starting_point(run, stream);
+  kernels::Stepped end{at::empty_like(point), at::zeros_like(run.batch.labels, at::kBool)};
+  auto stalled = end.stalled.clone();
+  const auto settle = [&] {
+    end.point.index_copy_(0, run.rows, point);
+    end.stalled.index_copy_(0, run.rows, stalled);
+  };
+  run.rows = at::arange(run.batch.size(), run.rows.options());
+
+  for (int64_t i = 0; i < options_.steps && run.batch.size() > 0; ++i) {
+    auto [logits, gradient] = run.victim->probe(point, *run.objective, run.batch, run.clean_logits);
+    if (options_.stop_at_success) {
+      const auto unbroken = rows_where(~goal_met(logits, run.batch));
+      if (unbroken.size(0) < run.batch.size()) {
+        settle();
+        run.keep(unbroken);
+        for (auto* column : {&point, &gradient, &stalled}) *column = column->index_select(0, unbroken);
+      }
+    }
+    const auto next = threat().step(run.batch.images, point, gradient, step_size_);
+    point = next.point;
+    stalled |= next.stalled;
+  }
+  settle();
+  return end;
+}
+
+kernels::Stepped Pgd::search(const Victim& victim, const nn::Batch& batch, const Objective& objective,
+                             kernels::Stream stream, const at::Tensor& samples) const {
+  Run run{&victim, &objective, batch, samples,
+          objective.compares_with_clean() ? victim.logits(batch.images) : at::Tensor()};
+  if (options_.restarts == 1) return ascend(run, stream / 0);
+
+  kernels::Stepped best{batch.images.clone(), at::zeros_like(batch.labels, at::kBool)};
+  auto best_score = at::full_like(batch.labels, -HUGE_VAL, at::kDouble);
+  for (int64_t restart = 0; restart < options_.restarts && run.batch.size() > 0; ++restart) {
+    const auto end = ascend(run, stream / restart);
+    const auto logits = victim.logits(end.point);
+    const auto success = goal_met(logits, run.batch);
+    const auto score = objective(logits, run.batch, run.clean_logits).to(at::kDouble).masked_fill(success, HUGE_VAL);
+    const auto better = rows_where(score > best_score.index({run.rows}));
+    best.point.index_put_({run.rows.index({better})}, end.point.index({better}));
+    best_score.index_put_({run.rows.index({better})}, score.index({better}));
+    best.stalled.index_fill_(0, run.rows.index({end.stalled}), true);
+    // Batch statistics would change with the batch.
+    if (options_.batch_norm == nn::Statistics::eval) run.keep(rows_where(~success));
+  }
+  return best;
+}
+
+}  // namespace temper::attacks

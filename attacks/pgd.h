@@ -1,0 +1,51 @@
+#pragma once
+
+#include <temper/attacks/attack.h>
+
+namespace temper::attacks {
+
+enum class Start : uint8_t {
+  /// `gaussian` for an objective that compares with the clean prediction, and otherwise `uniform`.
+  automatic,
+  uniform,
+  /// The clean image plus normal noise of deviation 0.001, as in TRADES and MART.
+  gaussian,
+  clean,
+};
+
+struct PgdOptions {
+  int64_t steps = 10;
+  std::optional<double> step_size = {};
+  Start start = Start::automatic;
+  int64_t restarts = 1;
+  bool stop_at_success = false;
+  nn::Statistics batch_norm = nn::Statistics::eval;
+  bool fast_path = true;
+  uint64_t seed = 0;
+
+  void visit(Fields& field);
+};
+
+/// Projected gradient descent (Madry et al., 2018). Of several runs, a sample keeps the first that
+/// succeeds, or else the one with the highest objective.
+class Pgd : public Attack {
+ public:
+  using Options = PgdOptions;
+
+  explicit Pgd(const Threat& threat, const Options& options = {});
+
+  double step_size() const { return step_size_; }
+
+ private:
+  struct Run;
+
+  kernels::Stepped search(const Victim& victim, const nn::Batch& batch, const Objective& objective,
+                          kernels::Stream stream, const at::Tensor& samples) const override;
+  at::Tensor starting_point(const Run& run, kernels::Stream stream) const;
+  kernels::Stepped ascend(Run run, kernels::Stream stream) const;
+
+  Options options_;
+  double step_size_;
+};
+
+}  // namespace temper::attacks

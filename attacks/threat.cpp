@@ -1,0 +1,91 @@
+#include <temper/attacks/threat.h>
+#include <temper/core/error.h>
+
+#include <ATen/ATen.h>
+
+namespace temper {
+namespace {
+
+at::Tensor lengths(const at::Tensor& batch) { return batch.flatten(1).norm(2, {1}); }
+
+/// One value for each sample, shaped to broadcast over `batch`.
+at::Tensor by_sample(const at::Tensor& values, const at::Tensor& batch) {
+  std::vector<int64_t> sizes(batch.dim(), 1);
+  sizes[0] = batch.size(0);
+  return values.view(sizes);
+}
+
+[[noreturn]] void refuse_pixel_levels(double eps) {
+  refuse("eps ", eps, " covers every image, since pixels lie in [0, 1]; did you mean \"", eps, "/255\"?");
+}
+
+}  // namespace
+
+Threat::Threat(Norm norm, double eps) : norm_(norm), eps_(eps) {
+  if (!std::isfinite(eps) || eps < 0) refuse("eps is ", eps, ", but must be finite and at least 0");
+  if (norm == Norm::linf && eps >= 1) refuse_pixel_levels(eps);
+}
+
+std::string Threat::text() const {
+  if (norm_ == Norm::l2) return c10::str("L2 ", eps_);
+  const double levels = std::round(eps_ * 255);
+  const bool whole = levels > 0 && std::abs(eps_ * 255 - levels) < 1e-9;
+  return whole ? c10::str("Linf ", levels, "/255") : c10::str("Linf ", eps_);
+}
+
+void Threat::check_fits(int64_t values) const {
+  if (eps_ * eps_ > static_cast<double>(values)) refuse_pixel_levels(eps_);
+}
+
+at::Tensor Threat::distance(const at::Tensor& clean, const at::Tensor& points) const {
+  const auto offset = points.to(at::kDouble) - clean;
+  return norm_ == Norm::linf ? offset.flatten(1).abs().amax(1) : lengths(offset);
+}
+
+at::Tensor Threat::allows(const at::Tensor& clean, const at::Tensor& points) const {
+  // Each pixel may be off by one rounding of a value below 1.
+  double slack = points.scalar_type() == at::kDouble ? 0x1p-50 : 0x1p-23;
+  if (norm_ == Norm::l2) slack *= std::sqrt(c10::multiply_integers(points.sizes().slice(1)));
+  // Clean values a rounding outside [0, 1] are accepted, and count as the bound itself.
+  const auto in_range = ((points >= 0) & (points <= 1)) | (points == clean);
+  const auto moved = at::minimum(distance(clean, points), distance(clean.clamp(0, 1), points));
+  return (moved <= eps_ + slack) & in_range.flatten(1).all(1);
+}
+
+kernels::Stepped Threat::step(const at::Tensor& clean, const at::Tensor& points,
+                              const at::Tensor& gradient, double size) const {
+  return kernels::step(points, gradient, clean, {norm_, eps_, size});
+}
+
+at::Tensor Threat::project(const at::Tensor& clean, const at::Tensor& points) const {
+  return step(clean, points, /*gradient=*/clean, /*size=*/0).point;
+}
+
+at::Tensor Threat::random_point(const at::Tensor& clean, kernels::Stream stream,
+                                const at::Tensor& samples) const {
+  using kernels::Distribution;
+  if (norm_ == Norm::linf) {
+    auto noise = keyed_noise(Distribution::uniform, stream, samples, clean.sizes(), clean.options());
+    return project(clean, noise.mul_(2).sub_(1).mul_(eps_).add_(clean));
+  }
+  const auto direction = keyed_noise(Distribution::normal, stream, samples, clean.sizes(), clean.options());
+  const auto radius = eps_ * keyed_noise(Distribution::uniform, stream / kernels::Purpose::start_radius,
+                                         samples, {clean.size(0)}, clean.options());
+  const auto stretch = radius / lengths(direction).clamp_min(1e-12);
+  return project(clean, clean + direction * by_sample(stretch, clean));
+}
+
+at::Tensor Threat::to_bytes(const at::Tensor& clean, const at::Tensor& points) const {
+  const auto origin = (clean.to(at::kDouble) * 255).round();
+  const auto offset = points.to(at::kDouble) * 255 - origin;
+  const double budget = eps_ * 255 + 1e-9;
+  at::Tensor levels;
+  if (norm_ == Norm::linf) {
+    levels = offset.round().clamp(-std::floor(budget), std::floor(budget));
+  } else {  // rounding towards the clean image never lengthens the offset
+    levels = at::where(by_sample(lengths(offset.round()) <= budget, offset), offset.round(), offset.trunc());
+  }
+  return (origin + levels).clamp(0, 255).to(at::kByte);
+}
+
+}  // namespace temper

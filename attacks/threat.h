@@ -1,0 +1,49 @@
+#pragma once
+
+#include <temper/kernels/noise.h>
+#include <temper/kernels/step.h>
+
+namespace temper {
+
+using kernels::Norm;
+
+/// What an attacker may do: move each image by at most `eps` in a norm, staying in [0, 1].
+class Threat {
+ public:
+  /// Refuses a radius that is negative, or that was plainly meant in pixel levels.
+  Threat(Norm norm, double eps);
+  static Threat linf(double eps) { return {Norm::linf, eps}; }
+  static Threat l2(double eps) { return {Norm::l2, eps}; }
+
+  Norm norm() const { return norm_; }
+  double eps() const { return eps_; }
+  /// As in "Linf 8/255".
+  std::string text() const;
+
+  /// Refuses an L2 radius larger than the distance between any two images of this many values.
+  void check_fits(int64_t values) const;
+
+  /// Each sample's distance from its clean image, in float64.
+  at::Tensor distance(const at::Tensor& clean, const at::Tensor& points) const;
+  /// Whether each sample is in the ball and in [0, 1], up to the rounding of its type.
+  at::Tensor allows(const at::Tensor& clean, const at::Tensor& points) const;
+
+  /// Moves `points` up `gradient` by `size`, then into the ball, then into [0, 1].
+  kernels::Stepped step(const at::Tensor& clean, const at::Tensor& points, const at::Tensor& gradient,
+                        double size) const;
+  at::Tensor project(const at::Tensor& clean, const at::Tensor& points) const;
+
+  /// Uniform in the L∞ ball; in L2, a uniform direction and a uniform length (Rice et al., 2020).
+  at::Tensor random_point(const at::Tensor& clean, kernels::Stream stream,
+                          const at::Tensor& samples) const;
+
+  /// 8-bit images near `points` that are still in the ball around 8-bit clean images. Rounding can
+  /// undo a break, so judge the bytes that are saved.
+  at::Tensor to_bytes(const at::Tensor& clean, const at::Tensor& points) const;
+
+ private:
+  Norm norm_;
+  double eps_;
+};
+
+}  // namespace temper

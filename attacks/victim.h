@@ -1,0 +1,63 @@
+#pragma once
+
+#include <temper/attacks/objective.h>
+#include <temper/nn/fused/fast_path.h>
+#include <temper/nn/guard.h>
+#include <temper/nn/precision.h>
+
+#include <ATen/core/Generator.h>
+#include <c10/core/InferenceMode.h>
+
+namespace temper::attacks {
+
+/// How an attack reaches the model.
+struct Access {
+  nn::Statistics batch_norm = nn::Statistics::eval;
+  bool fast_path = true;
+};
+
+/// A model while it is under attack. All that attacking changes, in the model and on this thread,
+/// is put back when this ends.
+class Victim {
+ public:
+  Victim(const nn::Classifier& model, const at::Tensor& images, const Access& access);
+
+  /// Without a graph.
+  at::Tensor logits(const at::Tensor& points) const;
+
+  struct Probe {
+    at::Tensor logits;
+    /// For each sample, a positive multiple of the objective's gradient.
+    at::Tensor gradient;
+  };
+  Probe probe(const at::Tensor& points, const Objective& objective, const nn::Batch& batch,
+              const at::Tensor& clean_logits) const;
+
+ private:
+  /// Undoes what a randomised model draws from libtorch's global generator.
+  class GeneratorGuard {
+   public:
+    explicit GeneratorGuard(at::Device device);
+    ~GeneratorGuard();
+    GeneratorGuard(const GeneratorGuard&) = delete;
+    GeneratorGuard& operator=(const GeneratorGuard&) = delete;
+
+   private:
+    at::Generator generator_;
+    at::Tensor state_;
+  };
+
+  at::Tensor forward(const at::Tensor& points) const;
+
+  nn::Classifier model_;
+  Access access_;
+  c10::InferenceMode differentiable_{false};
+  at::NoGradGuard only_in_probes_;
+  nn::Autocast uncached_;
+  GeneratorGuard host_generator_{at::kCPU};
+  std::optional<GeneratorGuard> device_generator_;
+  nn::BnStateGuard state_;
+  std::optional<nn::fused::FastPath> fast_;
+};
+
+}  // namespace temper::attacks

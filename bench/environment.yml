@@ -1,0 +1,17 @@
+# The peers that the benchmarks run beside Temper. PyTorch is the build whose libtorch Temper links.
+name: temper-peers
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pytorch=2.13.*=cpu_mkl*
+  - torchvision
+  - numpy
+  - pillow
+  - safetensors
+  - scipy
+  - tqdm
+  - pip
+  - pip:
+      - torchattacks==3.5.1

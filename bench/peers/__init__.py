@@ -1,0 +1,1 @@
+"""Plain PyTorch versions of what Temper does, to be timed and compared beside it."""

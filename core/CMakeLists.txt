@@ -1,0 +1,1 @@
+temper_library(core SOURCES notice.cpp options.cpp text.cpp)

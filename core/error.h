@@ -1,0 +1,28 @@
+#pragma once
+
+#include <c10/util/StringUtil.h>
+
+#include <stdexcept>
+
+namespace temper {
+
+/// A fault in what the caller supplied. The programs exit with 2 on it.
+class InputError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Throws an InputError made of `parts`, which say where, what was found, and the way out.
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  throw InputError(std::string(c10::str(parts...)));
+}
+
+/// An exception's message without libtorch's stack trace.
+inline std::string message_of(const std::exception& error) {
+  const auto* from_torch = dynamic_cast<const c10::Error*>(&error);
+  const std::string text = from_torch ? from_torch->what_without_backtrace() : error.what();
+  return text.substr(0, text.find("\nException raised from"));
+}
+
+}  // namespace temper

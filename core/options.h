@@ -1,0 +1,85 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+namespace temper {
+
+/// Epochs from the first to the last, both included, counted from 1.
+using EpochRange = std::array<int64_t, 2>;
+
+/// An enumerator, seen as its position among `names`.
+struct Choice {
+  std::vector<std::string> names;
+  std::function<size_t()> get;
+  std::function<void(size_t)> set;
+};
+
+/// One member of an options struct: its name, where it lives, and what it may hold.
+struct Field {
+  using Target = std::variant<bool*, int64_t*, double*, std::string*, std::optional<int64_t>*,
+                              std::optional<double>*, std::vector<int64_t>*, std::vector<double>*,
+                              std::vector<EpochRange>*, Choice>;
+
+  std::string name;
+  Target target;
+  std::string help;
+  double lowest = -std::numeric_limits<double>::infinity();
+  double highest = std::numeric_limits<double>::infinity();
+  bool lowest_allowed = true;
+
+  Field& at_least(double bound);
+  Field& above(double bound);
+  Field& at_most(double bound);
+
+  /// Refuses a value outside the bounds, calling the field `label`.
+  void check(const std::string& label) const;
+};
+
+/// What an options struct's `visit(Fields&)` lists its members to. Parsing, validation and help
+/// all follow from that one list.
+class Fields {
+ public:
+  template <class Value>
+  Field& operator()(std::string name, Value& value, std::string help) {
+    return list_.emplace_back(Field{std::move(name), &value, std::move(help)});
+  }
+
+  /// `names` are in the enumerators' order.
+  template <class Enum>
+    requires std::is_enum_v<Enum>
+  Field& operator()(std::string name, Enum& value, std::vector<std::string> names,
+                    std::string help) {
+    Choice choice{std::move(names), [&value] { return static_cast<size_t>(value); },
+                  [&value](size_t index) { value = static_cast<Enum>(index); }};
+    return list_.emplace_back(Field{std::move(name), std::move(choice), std::move(help)});
+  }
+
+  const std::vector<Field>& list() const { return list_; }
+
+ private:
+  std::vector<Field> list_;
+};
+
+/// For a component that has nothing to set.
+struct NoOptions {
+  void visit(Fields& /*field*/) {}
+};
+
+/// Returns `options` if every field is within its bounds.
+template <class Options>
+Options checked(Options options) {
+  Fields fields;
+  options.visit(fields);
+  for (const Field& field : fields.list()) field.check(field.name);
+  return options;
+}
+
+}  // namespace temper

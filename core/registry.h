@@ -1,0 +1,67 @@
+#pragma once
+
+#include <temper/core/error.h>
+#include <temper/core/options.h>
+#include <temper/core/text.h>
+
+#include <map>
+#include <memory>
+
+namespace temper {
+
+/// Components of one kind, by name. Each is a `Product` built from its options and `Context`.
+template <class Product, class... Context>
+class Registry {
+ public:
+  /// A component's options, starting at their defaults, and the way to build it from them.
+  struct Blueprint {
+    Fields fields;
+    std::function<std::shared_ptr<Product>(const Context&...)> build;
+  };
+
+  explicit Registry(std::string kind) : kind_(std::move(kind)) {}
+
+  /// Registers `Component(context..., Component::Options)`. The result lets a static hold the call.
+  template <class Component>
+  bool add(const std::string& name, std::string summary) {
+    const auto draft = [] {
+      auto options = std::make_shared<typename Component::Options>();
+      Blueprint blueprint{{}, [options](const Context&... context) {
+                            return std::make_shared<Component>(context..., *options);
+                          }};
+      options->visit(blueprint.fields);
+      return blueprint;
+    };
+    if (!entries_.emplace(name, Entry{std::move(summary), draft}).second) {
+      refuse("the ", kind_, " '", name, "' is registered twice");
+    }
+    return true;
+  }
+
+  Blueprint find(const std::string& name) const { return entry(name).draft(); }
+  const std::string& summary(const std::string& name) const { return entry(name).summary; }
+
+  std::vector<std::string> names() const {
+    std::vector<std::string> result;
+    result.reserve(entries_.size());
+    for (const auto& item : entries_) result.push_back(item.first);
+    return result;
+  }
+
+ private:
+  struct Entry {
+    std::string summary;
+    std::function<Blueprint()> draft;
+  };
+
+  const Entry& entry(const std::string& name) const {
+    const auto found = entries_.find(lower_case(name));
+    if (found == entries_.end()) refuse("unknown ", kind_, " '", name, "'; ", suggest(name, names()));
+    return found->second;
+  }
+
+  std::string kind_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace temper

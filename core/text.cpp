@@ -1,0 +1,75 @@
+#include <temper/core/text.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+namespace temper {
+namespace {
+
+std::optional<double> parse_decimal(std::string_view text) {
+  const auto first = text.find_first_not_of(" \t");
+  if (first == std::string_view::npos) return std::nullopt;
+  const char* end = text.data() + text.find_last_not_of(" \t") + 1;
+  double value = 0;
+  const auto [stop, error] = std::from_chars(text.data() + first, end, value);
+  if (error != std::errc{} || stop != end || !std::isfinite(value)) return std::nullopt;
+  return value;
+}
+
+size_t edit_distance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = diagonal + (letter == to[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::optional<double> parse_number(std::string_view text) {
+  const auto slash = text.find('/');
+  if (slash == std::string_view::npos) return parse_decimal(text);
+  const auto top = parse_decimal(text.substr(0, slash));
+  const auto bottom = parse_decimal(text.substr(slash + 1));
+  if (!top || !bottom || !std::isfinite(*top / *bottom)) return std::nullopt;
+  return *top / *bottom;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string result(text);
+  std::ranges::transform(result, result.begin(), [](unsigned char c) { return std::tolower(c); });
+  return result;
+}
+
+std::string join(const std::vector<std::string>& words, std::string_view separator) {
+  std::string result;
+  for (size_t i = 0; i < words.size(); ++i) result.append(i > 0 ? separator : "").append(words[i]);
+  return result;
+}
+
+std::string suggest(std::string_view word, const std::vector<std::string>& candidates) {
+  const auto distance = [&](const std::string& other) {
+    return edit_distance(lower_case(word), other);
+  };
+  const auto nearest = std::ranges::min_element(candidates, {}, distance);
+  if (nearest != candidates.end() && distance(*nearest) <= 1 + word.size() / 4) {
+    return "did you mean '" + *nearest + "'?";
+  }
+  return "the choices are " + join(candidates);
+}
+
+std::string shape_text(c10::IntArrayRef sizes) {
+  std::vector<std::string> words;
+  for (const int64_t size : sizes) words.push_back(std::to_string(size));
+  return words.empty() ? "a scalar" : join(words, "×");
+}
+
+}  // namespace temper

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <c10/util/ArrayRef.h>
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace temper {
+
+/// Reads "0.03", "8/255" or "8 / 255". Anything else, or a result that is not finite, gives nothing.
+std::optional<double> parse_number(std::string_view text);
+
+std::string lower_case(std::string_view text);
+
+std::string join(const std::vector<std::string>& words, std::string_view separator = ", ");
+
+/// "did you mean 'x'?" if a candidate is close to `word`, and otherwise the list of candidates.
+std::string suggest(std::string_view word, const std::vector<std::string>& candidates);
+
+/// Sizes as in "10×640".
+std::string shape_text(c10::IntArrayRef sizes);
+
+}  // namespace temper

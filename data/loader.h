@@ -1,0 +1,41 @@
+#pragma once
+
+#include <temper/data/dataset.h>
+#include <temper/dist/shard.h>
+#include <temper/kernels/augment.h>
+#include <temper/nn/batch.h>
+
+namespace temper::data {
+
+struct LoaderOptions {
+  /// Over all ranks. The last batch holds what is left.
+  int64_t batch_size = 128;
+  bool shuffle = false;
+  kernels::CropAndFlip augmentation = {};
+  uint64_t seed = 0;
+  at::Device device = at::kCPU;
+  int64_t rank = 0;
+  int64_t ranks = 1;
+};
+
+/// One pass over some of a dataset's samples. Which samples make up a batch, and how each is
+/// augmented, depends on the seed and the epoch, and not on the number of ranks.
+class Loader {
+ public:
+  Loader(Dataset dataset, const at::Tensor& samples, const LoaderOptions& options, int64_t epoch = 0);
+
+  int64_t batches() const;
+  int64_t samples() const { return order_.size(0); }
+
+  /// This rank's part of batch `index`.
+  dist::Shard shard(int64_t index) const;
+  nn::Batch batch(int64_t index) const;
+
+ private:
+  Dataset dataset_;
+  LoaderOptions options_;
+  int64_t epoch_;
+  at::Tensor order_;
+};
+
+}  // namespace temper::data

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <temper/core/registry.h>
+#include <temper/data/dataset.h>
+#include <temper/io/file.h>
+
+namespace temper::data {
+
+enum class Split : uint8_t { train, test };
+
+/// One kind of dataset, and the way to find and read it.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  /// The folder, at or under `path`, that holds such a dataset.
+  virtual std::optional<io::Path> locate(const io::Path& path) const = 0;
+  /// What `locate` looks for, in a few words.
+  virtual std::string layout() const = 0;
+  /// Nothing if the folder lacks that split.
+  virtual std::optional<Dataset> read(const io::Path& folder, Split split) const = 0;
+  /// Whether a mirrored image keeps its class, so that flipping is the default.
+  virtual bool mirrors() const { return true; }
+};
+
+Registry<Source>& sources();
+
+/// A dataset on disk.
+struct Located {
+  std::string name;
+  std::shared_ptr<Source> source;
+  io::Path folder;
+
+  /// Refuses an empty split, and a label beyond the class count.
+  std::optional<Dataset> read(Split split) const;
+};
+
+/// Finds the named dataset at `path`. Without a name, what is there decides.
+Located locate(const std::string& name, const io::Path& path);
+
+}  // namespace temper::data

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <temper/defenses/defense.h>
+
+namespace temper::defenses {
+
+/// Ordinary training on the clean images: the baseline, which ignores the attack.
+class Standard : public Defense {
+ public:
+  using Options = NoOptions;
+
+  explicit Standard(const SharedAttack& /*attack*/ = {}, Options /*options*/ = {}) {}
+
+  at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) override;
+  bool seeks_robustness() const override { return false; }
+};
+
+}  // namespace temper::defenses

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <temper/defenses/defense.h>
+
+namespace temper::defenses {
+
+struct TradesOptions {
+  double beta = 6;
+
+  void visit(Fields& field) { field("beta", beta, "weight of the KL term").at_least(0); }
+};
+
+/// TRADES (Zhang et al., 2019): fit the clean labels, and keep the prediction steady across the
+/// threat ball. The authors' two clean passes are one here, which changes only running statistics.
+class Trades : public Defense {
+ public:
+  using Options = TradesOptions;
+
+  explicit Trades(SharedAttack attack, const Options& options = {})
+      : attack_(std::move(attack)), options_(checked(options)) {}
+
+  at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) override;
+
+ private:
+  SharedAttack attack_;
+  Options options_;
+};
+
+}  // namespace temper::defenses

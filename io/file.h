@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace temper::io {
+
+using Path = std::filesystem::path;
+
+/// The whole file. Refuses one that cannot be read or is larger than memory.
+std::string read_file(const Path& path);
+
+/// The same, unpacked if it is gzipped.
+std::string read_maybe_gzipped(const Path& path);
+
+/// Replaces the file in one step, so that a crash or a full disk leaves the old one whole.
+void write_atomically(const Path& path, std::string_view bytes);
+
+/// Expands a leading "~".
+Path expand_home(const std::string& path);
+
+/// Refuses to hold `bytes` of `what` on a machine with less memory than that.
+void check_fits_in_memory(const std::string& what, double bytes);
+
+}  // namespace temper::io

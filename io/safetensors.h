@@ -1,0 +1,24 @@
+#pragma once
+
+#include <temper/io/file.h>
+
+#include <ATen/core/Tensor.h>
+
+#include <map>
+
+namespace temper::io {
+
+using Tensors = std::map<std::string, at::Tensor>;
+
+struct Safetensors {
+  Tensors tensors = {};
+  std::map<std::string, std::string> metadata = {};
+};
+
+/// Tensors come back on the CPU.
+Safetensors read_safetensors(const Path& path);
+
+/// Atomically. The same content gives the same bytes.
+void write_safetensors(const Path& path, const Safetensors& content);
+
+}  // namespace temper::io

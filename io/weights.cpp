@@ -1,0 +1,83 @@
+#include <temper/io/weights.h>
+
+#include <ATen/ATen.h>
+#include <nlohmann/json.hpp>
+
+namespace temper::io {
+namespace {
+
+constexpr int kWeightsFormat = 1;
+
+bool is_counter(const std::string& key) { return key.ends_with("num_batches_tracked"); }
+
+}  // namespace
+
+void save_model(const Path& path, const nn::Model& model, const std::vector<std::string>& class_names) {
+  const auto text = [](const nlohmann::json& value) {
+    return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  };
+  const auto& spec = model.spec();
+  Safetensors content{model.state(),
+                      {{kFormatKey, std::to_string(kWeightsFormat)},
+                       {"arch", spec.arch},
+                       {"classes", text(spec.classes)},
+                       {"input", text({spec.channels, spec.height, spec.width})},
+                       {"mean", text(spec.normalisation.mean)},
+                       {"std", text(spec.normalisation.std)},
+                       {"class_names", text(class_names)}}};
+  // libtorch's Module::to(dtype) converts integer buffers too.
+  for (auto& [key, tensor] : content.tensors) {
+    if (is_counter(key)) tensor = tensor.to(at::kLong);
+  }
+  write_safetensors(path, content);
+}
+
+LoadedModel load_model(const Path& path) {
+  auto content = read_safetensors(path);
+  check_format(content, kWeightsFormat, path);
+  nn::ModelSpec spec{.arch = content.metadata["arch"]};
+  LoadedModel loaded;
+  try {
+    const auto value = [&](const char* key) { return nlohmann::json::parse(content.metadata[key]); };
+    value("classes").get_to(spec.classes);
+    std::tie(spec.channels, spec.height, spec.width) = value("input").get<std::tuple<int64_t, int64_t, int64_t>>();
+    value("mean").get_to(spec.normalisation.mean);
+    value("std").get_to(spec.normalisation.std);
+    value("class_names").get_to(loaded.class_names);
+  } catch (const nlohmann::json::exception& error) {
+    refuse(path.string(), ": the metadata is damaged: ", error.what());
+  }
+  loaded.model = nn::make_model(spec);
+  load_state(*loaded.model, content.tensors, path.string());
+  loaded.model->eval();
+  return loaded;
+}
+
+void load_state(nn::Model& model, const Tensors& tensors, const std::string& source) {
+  const auto state = model.state();
+  const auto needer = c10::str(model.spec().arch, " with ", model.spec().classes, " classes");
+  for (const auto& [key, target] : state) {
+    const auto found = tensors.find(key);
+    if (found == tensors.end()) {
+      if (!is_counter(key)) refuse(source, ": '", key, "' is missing, but ", needer, " needs it");
+    } else if (found->second.sizes() != target.sizes()) {
+      refuse(source, ": '", key, "' is ", shape_text(found->second.sizes()), ", but ", needer, " needs ", shape_text(target.sizes()));
+    }
+  }
+  for (const auto& item : tensors) {
+    if (!state.contains(item.first)) refuse(source, ": ", needer, " has no place for '", item.first, "'");
+  }
+  const at::NoGradGuard in_place;
+  for (const auto& [key, tensor] : tensors) state.at(key).copy_(tensor);
+}
+
+void check_format(const Safetensors& content, int known, const Path& path) {
+  const auto found = content.metadata.find(kFormatKey);
+  const auto version = found == content.metadata.end() ? std::nullopt : parse_number(found->second);
+  if (!version) refuse(path.string(), ": not written by Temper: its metadata has no '", kFormatKey, "'");
+  if (*version > known) {
+    refuse(path.string(), ": format version ", *version, " is newer than this release's ", known, "; upgrade Temper");
+  }
+}
+
+}  // namespace temper::io

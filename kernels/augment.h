@@ -1,0 +1,19 @@
+#pragma once
+
+#include <temper/kernels/noise.h>
+
+namespace temper::kernels {
+
+struct CropAndFlip {
+  /// The largest shift in pixels, as if cropped from an image padded by this much.
+  int64_t shift = 0;
+  bool reflect = false;
+  bool flip = false;
+};
+
+/// Gathers `rows` of `pixels` (bytes, N×C×H×W) as floats in [0, 1], each shifted and mirrored as
+/// `stream` decides for that row.
+at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& rows, const CropAndFlip& rule,
+                         Stream stream);
+
+}  // namespace temper::kernels

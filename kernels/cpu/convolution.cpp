@@ -1,0 +1,151 @@
+#include <temper/kernels/cpu/convolution.h>
+
+#include <ATen/ATen.h>
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include <map>
+
+namespace temper::kernels::cpu {
+namespace {
+
+using Layout = dnnl::memory::format_tag;
+constexpr auto kFloat32 = dnnl::memory::data_type::f32;
+
+const dnnl::engine& cpu_engine() {
+  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
+  return engine;
+}
+
+dnnl::memory::desc activations(int64_t batch, const Extent& extent) {
+  return {{batch, extent[0], extent[1], extent[2]}, kFloat32, Layout::nhwc};
+}
+
+class DirectConvolution final : public Convolution {
+ public:
+  DirectConvolution(const ConvolutionShape& shape, Workspace& workspace)
+      : shape_(shape), workspace_(workspace), stream_(cpu_engine()) {}
+
+  void load(const at::Tensor& weight, const at::Tensor& scale) override {
+    weight_ = weight;
+    scale_ = scale;
+    for (auto& packed : packed_) packed.current = false;
+  }
+
+  at::Tensor forward(const at::Tensor& input) override { return run(input, /*backward=*/false); }
+  at::Tensor backward(const at::Tensor& gradient) override { return run(gradient, true); }
+
+ private:
+  struct Packed {
+    dnnl::memory memory;
+    bool current = false;
+  };
+
+  /// One direction at one batch size.
+  struct Pass {
+    dnnl::primitive primitive;
+    dnnl::memory from;
+    dnnl::memory to;
+    dnnl::memory scratch;
+    size_t packed = 0;
+  };
+
+  dnnl::memory::dims weight_sizes() const {
+    dnnl::memory::dims sizes{shape_.output[0] / shape_.groups, shape_.input[0] / shape_.groups,
+                             shape_.kernel[0], shape_.kernel[1]};
+    if (shape_.groups > 1) sizes.insert(sizes.begin(), shape_.groups);
+    return sizes;
+  }
+
+  Pass plan(int64_t batch, bool backward) {
+    const auto input = activations(batch, shape_.input);
+    const auto output = activations(batch, shape_.output);
+    const dnnl::memory::desc weights(weight_sizes(), kFloat32, Layout::any);
+    const dnnl::memory::dims stride{shape_.stride[0], shape_.stride[1]};
+    const dnnl::memory::dims gaps{shape_.dilation[0] - 1, shape_.dilation[1] - 1};
+    const dnnl::memory::dims before{shape_.pad_before[0], shape_.pad_before[1]};
+    const dnnl::memory::dims after{shape_.pad_after[0], shape_.pad_after[1]};
+    dnnl::primitive_attr attributes;
+    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    const auto direct = dnnl::algorithm::convolution_direct;
+    const dnnl::convolution_forward::primitive_desc forward(
+        cpu_engine(), dnnl::prop_kind::forward_inference, direct, input, weights, output, stride,
+        gaps, before, after, attributes);
+    dnnl::primitive_desc chosen = forward;
+    if (backward) {
+      chosen = dnnl::convolution_backward_data::primitive_desc(
+          cpu_engine(), direct, input, weights, output, stride, gaps, before, after, forward,
+          attributes);
+    }
+    const auto unbound = [](const dnnl::memory::desc& layout) {
+      return dnnl::memory(layout, cpu_engine(), nullptr);
+    };
+    return {dnnl::primitive(chosen), unbound(backward ? output : input),
+            unbound(backward ? input : output), unbound(chosen.scratchpad_desc()),
+            packed_for(chosen.weights_desc())};
+  }
+
+  /// Batch sizes that want the same layout share one copy of the weights.
+  size_t packed_for(const dnnl::memory::desc& layout) {
+    for (size_t i = 0; i < packed_.size(); ++i) {
+      if (packed_[i].memory.get_desc() == layout) return i;
+    }
+    packed_.push_back({dnnl::memory(layout, cpu_engine())});
+    return packed_.size() - 1;
+  }
+
+  const dnnl::memory& up_to_date(Packed& packed) {
+    if (!packed.current) {
+      auto folded = workspace_.take(weight_.sizes(), at::kFloat);
+      if (scale_.defined()) {
+        at::mul_out(folded, weight_, scale_.view({-1, 1, 1, 1}));
+      } else {
+        folded.copy_(weight_);
+      }
+      const auto layout = shape_.groups > 1 ? Layout::gohwi : Layout::ohwi;
+      dnnl::memory source({weight_sizes(), kFloat32, layout}, cpu_engine(), folded.data_ptr());
+      dnnl::reorder(source, packed.memory).execute(stream_, source, packed.memory);
+      stream_.wait();
+      packed.current = true;
+    }
+    return packed.memory;
+  }
+
+  at::Tensor run(const at::Tensor& from, bool backward) {
+    const int64_t batch = from.size(0);
+    auto found = passes_.find({batch, backward});
+    if (found == passes_.end()) {
+      found = passes_.emplace(std::pair(batch, backward), plan(batch, backward)).first;
+    }
+    const Pass& pass = found->second;
+    const auto& weights = up_to_date(packed_[pass.packed]);
+    const Extent& extent = backward ? shape_.input : shape_.output;
+    auto to = workspace_.take({batch, extent[0], extent[1], extent[2]}, at::kFloat);
+    const auto scratch =
+        workspace_.take({static_cast<int64_t>(pass.scratch.get_desc().get_size())}, at::kByte);
+    pass.from.set_data_handle(from.data_ptr());
+    pass.to.set_data_handle(to.data_ptr());
+    pass.scratch.set_data_handle(scratch.data_ptr());
+    pass.primitive.execute(stream_, {{backward ? DNNL_ARG_DIFF_DST : DNNL_ARG_SRC, pass.from},
+                                     {backward ? DNNL_ARG_DIFF_SRC : DNNL_ARG_DST, pass.to},
+                                     {DNNL_ARG_WEIGHTS, weights},
+                                     {DNNL_ARG_SCRATCHPAD, pass.scratch}});
+    stream_.wait();
+    return to;
+  }
+
+  ConvolutionShape shape_;
+  Workspace& workspace_;
+  dnnl::stream stream_;
+  at::Tensor weight_;
+  at::Tensor scale_;
+  std::vector<Packed> packed_;
+  std::map<std::pair<int64_t, bool>, Pass> passes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape, Workspace& workspace) {
+  return std::make_unique<DirectConvolution>(shape, workspace);
+}
+
+}  // namespace temper::kernels::cpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <temper/kernels/layers.h>
+#include <temper/kernels/workspace.h>
+
+namespace temper::kernels::cpu {
+
+/// oneDNN's direct convolution on packed weights, writing into `workspace`.
+std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape, Workspace& workspace);
+
+}  // namespace temper::kernels::cpu

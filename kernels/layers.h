@@ -1,0 +1,71 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <array>
+#include <memory>
+
+/// The layers of a network whose weights stand still: forward, and the gradient to the input.
+/// Every activation is a channels-last N×C×H×W tensor.
+namespace temper::kernels {
+
+/// One sample's channels, height and width.
+using Extent = std::array<int64_t, 3>;
+using Pair = std::array<int64_t, 2>;
+
+struct ConvolutionShape {
+  Extent input{};
+  Extent output{};
+  Pair kernel{1, 1};
+  Pair stride{1, 1};
+  Pair dilation{1, 1};
+  Pair pad_before{0, 0};
+  Pair pad_after{0, 0};
+  int64_t groups = 1;
+
+  bool operator==(const ConvolutionShape&) const = default;
+};
+
+class Convolution {
+ public:
+  virtual ~Convolution() = default;
+  /// Takes the weights for later calls, each output channel times `scale` if that is defined.
+  virtual void load(const at::Tensor& weight, const at::Tensor& scale) = 0;
+  virtual at::Tensor forward(const at::Tensor& input) = 0;
+  virtual at::Tensor backward(const at::Tensor& gradient) = 0;
+};
+
+enum class Activation : uint8_t { none, relu, silu };
+
+/// activation(input * scale + shift + residual), with scale and shift by channel.
+class Pointwise {
+ public:
+  virtual ~Pointwise() = default;
+  /// Either may be undefined.
+  virtual void load(const at::Tensor& scale, const at::Tensor& shift) = 0;
+  /// `residual` may be undefined. `slope`, unless null, receives what `backward` needs.
+  virtual at::Tensor forward(const at::Tensor& input, const at::Tensor& residual,
+                             at::Tensor* slope) = 0;
+  /// gradient * slope * scale + addend, where `addend` may be undefined.
+  virtual at::Tensor backward(const at::Tensor& gradient, const at::Tensor& slope,
+                              const at::Tensor& addend) = 0;
+};
+
+/// Makes layers for one device and type. It outlives them, and serves one thread at a time.
+class LayerBackend {
+ public:
+  virtual ~LayerBackend() = default;
+  virtual std::string name() const = 0;
+  virtual std::unique_ptr<Convolution> convolution(const ConvolutionShape& shape) = 0;
+  virtual std::unique_ptr<Pointwise> pointwise(int64_t channels, Activation activation) = 0;
+  /// How many samples to take through all layers together, given the widest layer's elements.
+  virtual int64_t block_size(int64_t widest) const = 0;
+};
+
+/// ATen operations, for any device and type. They define what the others must compute.
+std::unique_ptr<LayerBackend> portable_layers(const at::TensorOptions& options);
+
+/// oneDNN and Highway, for float32 on a CPU. Null in a build without them.
+std::unique_ptr<LayerBackend> tuned_cpu_layers();
+
+}  // namespace temper::kernels

@@ -1,0 +1,125 @@
+#include <temper/kernels/layers.h>
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+
+#include <limits>
+
+namespace temper::kernels {
+namespace {
+
+constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
+
+class PortableConvolution final : public Convolution {
+ public:
+  PortableConvolution(const ConvolutionShape& shape, const at::TensorOptions& options)
+      : shape_(shape),
+        weight_(at::empty(
+            {shape.output[0], shape.input[0] / shape.groups, shape.kernel[0], shape.kernel[1]},
+            options, kChannelsLast)) {
+    // ATen pads both sides alike, so the rest is added beforehand.
+    for (const size_t axis : {1, 0}) {
+      padding_[axis] = std::min(shape.pad_before[axis], shape.pad_after[axis]);
+      uneven_.push_back(shape.pad_before[axis] - padding_[axis]);
+      uneven_.push_back(shape.pad_after[axis] - padding_[axis]);
+    }
+  }
+
+  void load(const at::Tensor& weight, const at::Tensor& scale) override {
+    weight_.copy_(scale.defined() ? weight * scale.view({-1, 1, 1, 1}) : weight);
+  }
+
+  at::Tensor forward(const at::Tensor& input) override {
+    const bool even = shape_.pad_before == shape_.pad_after;
+    return at::conv2d(even ? input : at::constant_pad_nd(input, uneven_), weight_, {},
+                      shape_.stride, padding_, shape_.dilation, shape_.groups)
+        .contiguous(kChannelsLast);
+  }
+
+  at::Tensor backward(const at::Tensor& gradient) override {
+    const auto [channels, height, width] = shape_.input;
+    // Only its sizes and layout are read.
+    const auto input = at::empty({gradient.size(0), channels, height + uneven_[2] + uneven_[3],
+                                  width + uneven_[0] + uneven_[1]},
+                                 gradient.options(), kChannelsLast);
+    const auto padded = std::get<0>(at::convolution_backward(
+        gradient, input, weight_, std::nullopt, shape_.stride, padding_, shape_.dilation,
+        /*transposed=*/false, {0, 0}, shape_.groups, {true, false, false}));
+    return padded.narrow(2, uneven_[2], height).narrow(3, uneven_[0], width).contiguous(kChannelsLast);
+  }
+
+ private:
+  ConvolutionShape shape_;
+  at::Tensor weight_;
+  Pair padding_{};
+  std::vector<int64_t> uneven_;  // left, right, top, bottom
+};
+
+class PortablePointwise final : public Pointwise {
+ public:
+  explicit PortablePointwise(Activation activation) : activation_(activation) {}
+
+  void load(const at::Tensor& scale, const at::Tensor& shift) override {
+    scale_ = scale.defined() ? scale.view({1, -1, 1, 1}) : scale;
+    shift_ = shift.defined() ? shift.view({1, -1, 1, 1}) : shift;
+  }
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& residual,
+                     at::Tensor* slope) override {
+    auto sum = scale_.defined() ? input * scale_ : input;
+    if (shift_.defined()) sum = sum + shift_;
+    if (residual.defined()) sum = sum + residual;
+    if (activation_ == Activation::relu) {
+      if (slope) *slope = sum > 0;
+      sum = sum.relu();
+    } else if (activation_ == Activation::silu) {
+      if (slope) *slope = at::silu_backward(at::ones_like(sum), sum).to(input.scalar_type());
+      sum = at::silu(sum);
+    }
+    return sum.to(input.scalar_type());
+  }
+
+  at::Tensor backward(const at::Tensor& gradient, const at::Tensor& slope,
+                      const at::Tensor& addend) override {
+    auto result = gradient;
+    if (activation_ == Activation::relu) result = at::where(slope, result, 0);
+    if (activation_ == Activation::silu) result = result * slope;
+    if (scale_.defined()) result = result * scale_;
+    if (addend.defined()) result = result + addend;
+    return result.to(gradient.scalar_type());
+  }
+
+ private:
+  Activation activation_;
+  at::Tensor scale_;
+  at::Tensor shift_;
+};
+
+class PortableLayers final : public LayerBackend {
+ public:
+  explicit PortableLayers(const at::TensorOptions& options) : options_(options) {}
+
+  std::string name() const override { return "portable"; }
+  std::unique_ptr<Convolution> convolution(const ConvolutionShape& shape) override {
+    return std::make_unique<PortableConvolution>(shape, options_);
+  }
+  std::unique_ptr<Pointwise> pointwise(int64_t /*channels*/, Activation activation) override {
+    return std::make_unique<PortablePointwise>(activation);
+  }
+  int64_t block_size(int64_t widest) const override {
+    // On a CPU, blocks that stay in cache; a GPU wants all the work at once.
+    if (!options_.device().is_cpu()) return std::numeric_limits<int32_t>::max();
+    return std::max<int64_t>(1, at::get_num_threads() * (int64_t{1} << 19) / widest);
+  }
+
+ private:
+  at::TensorOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<LayerBackend> portable_layers(const at::TensorOptions& options) {
+  return std::make_unique<PortableLayers>(options);
+}
+
+}  // namespace temper::kernels

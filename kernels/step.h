@@ -1,0 +1,33 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace temper::kernels {
+
+enum class Norm : uint8_t { linf, l2 };
+
+struct StepRule {
+  Norm norm = Norm::linf;
+  double eps = 0;
+  double step_size = 0;
+};
+
+struct Stepped {
+  at::Tensor point;
+  /// For each sample, whether its gradient was all zero or not all finite.
+  at::Tensor stalled;
+};
+
+/// One attack update: moves `point` by the step size in the steepest direction for the norm,
+/// projects onto the ball around `clean`, and clips to [0, 1]. The result is finite whatever the
+/// gradient holds: in L∞ a NaN leaves its pixel in place, and in L2 a stalled sample stays.
+Stepped step(const at::Tensor& point, const at::Tensor& gradient, const at::Tensor& clean,
+             const StepRule& rule);
+
+namespace plain {
+/// The definition of `step`, in ATen operations.
+Stepped step(const at::Tensor& point, const at::Tensor& gradient, const at::Tensor& clean,
+             const StepRule& rule);
+}  // namespace plain
+
+}  // namespace temper::kernels

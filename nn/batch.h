@@ -1,0 +1,40 @@
+#pragma once
+
+#include <temper/kernels/noise.h>
+
+#include <optional>
+
+namespace temper::nn {
+
+/// Ties a batch's random draws to its samples, whichever batch or rank they are in.
+struct DrawKey {
+  uint64_t seed = 0;
+  int64_t epoch = 0;
+  /// Each sample's index in its dataset.
+  at::Tensor samples = {};
+
+  kernels::Stream stream(kernels::Purpose purpose) const {
+    return kernels::Stream(seed) / purpose / epoch;
+  }
+};
+
+struct Batch {
+  /// Floats in [0, 1], with the samples along the first dimension.
+  at::Tensor images = {};
+  at::Tensor labels = {};
+  /// The classes that a targeted attack aims at; undefined for an untargeted one.
+  at::Tensor targets = {};
+  std::optional<DrawKey> key = {};
+  /// Set by loaders whose values cannot be out of range, so that a GPU need not be waited for.
+  bool trusted = false;
+
+  int64_t size() const { return images.size(0); }
+
+  /// The samples at `rows`.
+  Batch select(const at::Tensor& rows) const;
+
+  /// Refuses images outside [0, 1], and labels or keys that do not fit them.
+  void check() const;
+};
+
+}  // namespace temper::nn

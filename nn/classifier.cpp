@@ -1,0 +1,64 @@
+#include <temper/core/error.h>
+#include <temper/core/text.h>
+#include <temper/nn/classifier.h>
+#include <temper/nn/fused/fast_path.h>
+#include <temper/nn/guard.h>
+#include <temper/nn/interceptor.h>
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/jit/api/module.h>
+
+namespace temper::nn {
+namespace {
+
+/// Eval-mode BatchNorm saves its running statistics for the backward pass, and a later train-mode
+/// forward overwrites them without autograd noticing. So it is handed copies.
+void read_copies_of_statistics(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
+  const auto& schema = op.schema();
+  if (schema.name().find("_norm") != std::string::npos) {
+    const auto argument = [&](const char* name) -> c10::IValue* {
+      const auto index = schema.argumentIndexWithName(name);
+      return index ? &stack[stack.size() - schema.arguments().size() + *index] : nullptr;
+    };
+    const auto* updates = argument("training") ? argument("training") : argument("use_input_stats");
+    if (updates ? !updates->toBool() : !schema.is_mutable()) {
+      for (auto* statistic : {argument("running_mean"), argument("running_var")}) {
+        if (statistic && statistic->isTensor() && statistic->toTensor().defined()) {
+          *statistic = statistic->toTensor().clone();
+        }
+      }
+    }
+  }
+  op.callBoxed(stack);
+}
+
+}  // namespace
+
+Classifier::Classifier(Forward forward, std::shared_ptr<torch::nn::Module> module)
+    : forward_(std::move(forward)),
+      module_(std::move(module)),
+      engines_(std::make_shared<fused::Engines>()) {}
+
+Classifier::Classifier(const torch::jit::Module& script) : Classifier(nullptr, nullptr) {
+  script_ = std::make_shared<torch::jit::Module>(script);
+  forward_ = [module = script_](const at::Tensor& images) {
+    const auto output = module->forward({images});
+    if (!output.isTensor()) refuse("the model returns a ", output.tagKind(), ", not a tensor of logits");
+    return output.toTensor();
+  };
+}
+
+at::Tensor Classifier::operator()(const at::Tensor& images) const {
+  std::optional<Interceptor> protection;
+  if (at::GradMode::is_enabled() && !BnStateGuard::active()) {
+    protection.emplace(read_copies_of_statistics);
+  }
+  const auto logits = forward_(images);
+  if (logits.dim() != 2 || logits.size(0) != images.size(0)) {
+    refuse("the model turns ", shape_text(images.sizes()), " into ", shape_text(logits.sizes()),
+           ", but must give one row of logits for each image");
+  }
+  return logits.element_size() < 4 ? logits.to(at::kFloat) : logits;
+}
+
+}  // namespace temper::nn

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/nn/module.h>
+
+#include <functional>
+#include <memory>
+
+namespace torch::jit {
+struct Module;
+}
+
+namespace temper::nn {
+
+namespace fused {
+struct Engines;
+}
+
+/// A shared handle on anything that maps images in [0, 1] to logits: a C++ module, a TorchScript
+/// module or a callable. Keeping one between attacks also keeps its fast path's buffers.
+class Classifier {
+ public:
+  using Forward = std::function<at::Tensor(const at::Tensor&)>;
+
+  template <std::derived_from<torch::nn::Module> Module>
+  Classifier(const std::shared_ptr<Module>& module)
+      : Classifier([module](const at::Tensor& images) { return module->forward(images); }, module) {}
+
+  template <class Module>
+  Classifier(const torch::nn::ModuleHolder<Module>& holder) : Classifier(holder.ptr()) {}
+
+  Classifier(const torch::jit::Module& script);
+
+  /// A callable's state is its owner's: nothing in it is switched to eval mode or restored.
+  template <class Callable>
+    requires(!std::derived_from<Callable, torch::detail::ModuleHolderIndicator> &&
+             !std::same_as<Callable, Classifier> && std::convertible_to<Callable, Forward>)
+  Classifier(Callable callable) : Classifier(Forward(std::move(callable)), nullptr) {}
+
+  /// A callable whose state is all in `module`, which is then guarded like any other.
+  Classifier(Forward forward, std::shared_ptr<torch::nn::Module> module);
+
+  /// Logits from the plain module, in the mode that it is in, as float32 or wider.
+  /// It never synchronises buffers, and any number of calls may precede a backward.
+  at::Tensor operator()(const at::Tensor& images) const;
+
+  /// Null unless this is a handle on that kind of module.
+  const std::shared_ptr<torch::nn::Module>& module() const { return module_; }
+  const std::shared_ptr<torch::jit::Module>& script() const { return script_; }
+
+  fused::Engines& engines() const { return *engines_; }
+
+ private:
+  Forward forward_;
+  std::shared_ptr<torch::nn::Module> module_;
+  std::shared_ptr<torch::jit::Module> script_;
+  std::shared_ptr<fused::Engines> engines_;
+};
+
+}  // namespace temper::nn

@@ -1,0 +1,205 @@
+#include <temper/nn/fused/engine.h>
+#include <temper/nn/precision.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::nn::fused {
+namespace {
+
+constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
+
+std::vector<int64_t> batch_of(int64_t count, const kernels::Extent& extent) {
+  return {count, extent[0], extent[1], extent[2]};
+}
+
+/// Channels-last maps as a matrix with one row for each sample, and back. Neither copies.
+at::Tensor as_rows(const at::Tensor& maps) { return maps.permute({0, 2, 3, 1}).flatten(1); }
+at::Tensor as_maps(const at::Tensor& rows, const kernels::Extent& extent) {
+  return rows.view({rows.size(0), extent[1], extent[2], extent[0]}).permute({0, 3, 1, 2});
+}
+
+}  // namespace
+
+struct Engine::Layer {
+  Form form;
+  size_t last_reader = 0;
+  std::unique_ptr<kernels::Convolution> convolution;
+  std::unique_ptr<kernels::Pointwise> pointwise;
+  /// The way back to a residual: through the activation, but not the scale.
+  std::unique_ptr<kernels::Pointwise> unscaled;
+  /// Sums the gradients from this node's readers.
+  std::unique_ptr<kernels::Pointwise> adder;
+  at::Tensor matrix;
+  bool scaled = false;
+
+  bool averages_whole_maps() const {
+    const auto& shape = form.shape;
+    return shape.kernel == kernels::Pair{shape.input[1], shape.input[2]} &&
+           shape.pad_before == kernels::Pair{0, 0};
+  }
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& residual, at::Tensor* saved) const {
+    const auto& shape = form.shape;
+    switch (form.op) {
+      case Op::convolution:
+        return convolution->forward(input);
+      case Op::linear:
+        return as_maps(as_rows(input).mm(matrix.t()), shape.output);
+      case Op::pointwise:
+        return pointwise->forward(input, residual, saved);
+      case Op::max_pool: {
+        auto [largest, positions] = at::max_pool2d_with_indices(
+            input, shape.kernel, shape.stride, shape.pad_before, shape.dilation, form.ceil_mode);
+        if (saved) *saved = positions;
+        return largest.contiguous(kChannelsLast);
+      }
+      default:
+        return at::avg_pool2d(input, shape.kernel, shape.stride, shape.pad_before)
+            .contiguous(kChannelsLast);
+    }
+  }
+
+  /// For every node but a pointwise one.
+  at::Tensor backward(const at::Tensor& gradient, const at::Tensor& saved) const {
+    const auto& shape = form.shape;
+    if (form.op == Op::convolution) return convolution->backward(gradient);
+    if (form.op == Op::linear) return as_maps(as_rows(gradient).mm(matrix), shape.input);
+    // Only its sizes and layout are read.
+    const auto input =
+        at::empty(batch_of(gradient.size(0), shape.input), gradient.options(), kChannelsLast);
+    if (form.op == Op::max_pool) {
+      return at::max_pool2d_with_indices_backward(gradient, input, shape.kernel, shape.stride,
+                                                  shape.pad_before, shape.dilation, form.ceil_mode,
+                                                  saved)
+          .contiguous(kChannelsLast);
+    }
+    if (averages_whole_maps()) return input.copy_(gradient / (shape.kernel[0] * shape.kernel[1]));
+    return at::avg_pool2d_backward(gradient, input, shape.kernel, shape.stride, shape.pad_before,
+                                   false, true, std::nullopt)
+        .contiguous(kChannelsLast);
+  }
+};
+
+Engine::Engine(const Graph& graph, const at::TensorOptions& options, Backend backend)
+    : options_(options), backend_(backend), program_(graph.size()) {
+  if (backend == Backend::fastest && options.device().is_cpu() && options.dtype() == at::kFloat) {
+    layers_ = kernels::tuned_cpu_layers();
+  }
+  if (!layers_) layers_ = kernels::portable_layers(options);
+
+  int64_t widest = 1;
+  for (size_t i = 0; i < graph.size(); ++i) {
+    Layer& layer = program_[i];
+    const Form& form = layer.form = graph[i];
+    const int64_t channels = form.shape.output[0];
+    widest = std::max(widest, c10::multiply_integers(form.shape.output));
+    layer.adder = layers_->pointwise(channels, kernels::Activation::none);
+    if (form.op == Op::convolution) layer.convolution = layers_->convolution(form.shape);
+    if (form.op == Op::pointwise) layer.pointwise = layers_->pointwise(channels, form.activation);
+    if (form.residual != kNoNode) layer.unscaled = layers_->pointwise(channels, form.activation);
+    for (const int read : {form.input, form.residual}) {
+      if (read != kNoNode) program_[read].last_reader = i;
+    }
+  }
+  block_ = layers_->block_size(widest);
+}
+
+Engine::~Engine() = default;
+
+bool Engine::fits(const Graph& graph, const at::TensorOptions& options, Backend backend) const {
+  return backend == backend_ && options.device() == options_.device() &&
+         options.dtype() == options_.dtype() &&
+         std::ranges::equal(graph, program_, [](const Form& form, const Layer& layer) {
+           return form == layer.form;
+         });
+}
+
+void Engine::load(const Graph& graph) {
+  const at::NoGradGuard constants_only;
+  for (size_t i = 0; i < graph.size(); ++i) {
+    const Node& node = graph[i];
+    Layer& layer = program_[i];
+    layer.scaled = node.scale.defined();
+    if (node.op == Op::convolution) layer.convolution->load(node.weight, node.scale);
+    if (node.op == Op::pointwise) layer.pointwise->load(node.scale, node.shift);
+    if (node.op == Op::linear) {
+      // The model flattened channels first; here they come last.
+      const auto weight = layer.scaled ? node.weight * node.scale.unsqueeze(1) : node.weight;
+      const auto rows = as_rows(weight.reshape(batch_of(weight.size(0), node.shape.input)));
+      if (!layer.matrix.defined()) layer.matrix = at::empty(rows.sizes(), options_);
+      layer.matrix.copy_(rows);
+    }
+  }
+}
+
+at::Tensor Engine::forward(const at::Tensor& images, Tape* tape) {
+  const at::NoGradGuard by_hand;
+  const Autocast as_given(images.device(), Precision::fp32);
+  const auto maps = images.reshape(batch_of(images.size(0), program_.front().form.shape.output));
+  std::vector<at::Tensor> logits;
+  for (const auto& block : maps.split(block_)) {
+    auto* saved = tape ? &tape->emplace_back(program_.size()) : nullptr;
+    const auto rows = as_rows(forward_block(block.contiguous(kChannelsLast), saved));
+    logits.push_back(rows.to(images.scalar_type(), /*non_blocking=*/false, /*copy=*/true));
+  }
+  return at::cat(logits);
+}
+
+at::Tensor Engine::backward(const at::Tensor& to_logits, const Tape& tape) {
+  const at::NoGradGuard by_hand;
+  const Autocast as_given(to_logits.device(), Precision::fp32);
+  auto to_images = at::empty(batch_of(to_logits.size(0), program_.front().form.shape.output),
+                             to_logits.options());
+  const auto sources = to_logits.to(options_).contiguous().split(block_);
+  const auto targets = to_images.split(block_);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    targets[i].copy_(backward_block(as_maps(sources[i], program_.back().form.shape.output), tape[i]));
+  }
+  return to_images;
+}
+
+at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<at::Tensor>* saved) {
+  std::vector<at::Tensor> values(program_.size());
+  values[0] = images.to(options_);
+  for (size_t i = 1; i < program_.size(); ++i) {
+    const Form& form = program_[i].form;
+    const auto residual = form.residual == kNoNode ? at::Tensor() : values[form.residual];
+    values[i] = program_[i].forward(values[form.input], residual, saved ? &(*saved)[i] : nullptr);
+    for (const int read : {form.input, form.residual}) {
+      if (read != kNoNode && program_[read].last_reader == i) values[read].reset();
+    }
+  }
+  return values.back();
+}
+
+at::Tensor Engine::backward_block(const at::Tensor& to_logits, const std::vector<at::Tensor>& saved) {
+  std::vector<at::Tensor> gradients(program_.size());
+  const auto add_to = [&](int node, const at::Tensor& gradient) {
+    auto& total = gradients[node];
+    total = total.defined() ? program_[node].adder->backward(gradient, {}, total) : gradient;
+  };
+  gradients.back() = to_logits;
+  for (size_t i = program_.size() - 1; i > 0; --i) {
+    const Layer& layer = program_[i];
+    const Form& form = layer.form;
+    const auto gradient = std::exchange(gradients[i], {});
+    if (form.op != Op::pointwise) {
+      add_to(form.input, layer.backward(gradient, saved[i]));
+      continue;
+    }
+    const bool linear = form.activation == kernels::Activation::none;
+    at::Tensor to_sum = linear ? gradient : at::Tensor();
+    if (form.residual != kNoNode) {
+      if (!linear) to_sum = layer.unscaled->backward(gradient, saved[i], {});
+      add_to(form.residual, to_sum);
+    }
+    if (to_sum.defined() && !layer.scaled) {
+      add_to(form.input, to_sum);
+    } else {
+      gradients[form.input] = layer.pointwise->backward(gradient, saved[i], gradients[form.input]);
+    }
+  }
+  return gradients.front();
+}
+
+}  // namespace temper::nn::fused

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <temper/nn/fused/graph.h>
+
+namespace temper::nn::fused {
+
+enum class Backend : uint8_t { fastest, portable };
+
+/// Runs a rewritten graph forward and back to its input, a block of samples at a time.
+/// It serves one thread at a time.
+class Engine {
+ public:
+  /// What a forward keeps for its backward: for each block and node, a mask or nothing.
+  using Tape = std::vector<std::vector<at::Tensor>>;
+
+  /// `options` gives the device and the type to compute in.
+  Engine(const Graph& graph, const at::TensorOptions& options, Backend backend);
+  ~Engine();
+
+  bool fits(const Graph& graph, const at::TensorOptions& options, Backend backend) const;
+
+  /// Takes the weights of a graph that fits.
+  void load(const Graph& graph);
+
+  /// Logits in the images' type. `tape` is null if no backward will follow.
+  at::Tensor forward(const at::Tensor& images, Tape* tape);
+  /// The gradient to the images, as N×C×H×W.
+  at::Tensor backward(const at::Tensor& to_logits, const Tape& tape);
+
+  std::string backend_name() const { return layers_->name(); }
+
+ private:
+  struct Layer;
+
+  at::Tensor forward_block(const at::Tensor& images, std::vector<at::Tensor>* saved);
+  at::Tensor backward_block(const at::Tensor& to_logits, const std::vector<at::Tensor>& saved);
+
+  at::TensorOptions options_;
+  Backend backend_;
+  std::unique_ptr<kernels::LayerBackend> layers_;
+  std::vector<Layer> program_;
+  int64_t block_ = 1;
+};
+
+}  // namespace temper::nn::fused

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <temper/nn/classifier.h>
+#include <temper/nn/fused/engine.h>
+
+#include <mutex>
+
+namespace temper::nn::fused {
+
+/// The engines that a Classifier has checked and that no thread is using.
+struct Engines {
+  struct Checked {
+    std::shared_ptr<Engine> engine;
+    std::string disagreement;  // empty if it gave plain autograd's results
+  };
+
+  std::mutex mutex;
+  std::vector<Checked> idle;
+};
+
+/// A model that is in eval mode, with its weights as they are now, as one autograd node whose only
+/// gradient is to the images. The weights must stand still until that gradient has been taken.
+///
+/// Each FastPath records and folds the model anew, since nothing reveals a changed weight, and
+/// reuses the buffers of an earlier one with the same structure. It computes in autocast's type.
+class FastPath {
+ public:
+  /// `images` gives the shape, device and type, and the samples for the check on first use.
+  FastPath(const Classifier& model, const at::Tensor& images, Backend backend = Backend::fastest);
+  ~FastPath();
+  FastPath(const FastPath&) = delete;
+  FastPath& operator=(const FastPath&) = delete;
+
+  /// Why calls go to the plain module instead; empty if they do not.
+  const std::string& obstacle() const { return obstacle_; }
+  std::string backend_name() const;
+
+  at::Tensor operator()(const at::Tensor& images) const;
+
+ private:
+  Classifier model_;
+  Engines::Checked held_;
+  std::string obstacle_;
+};
+
+/// The relative L2 errors from plain autograd that the check on first use allows. Gradients get
+/// more room, because a ReLU whose input is zero within rounding may open on one path only.
+struct Tolerance {
+  double logits;
+  double gradient;
+};
+Tolerance tolerance(at::ScalarType type);
+
+}  // namespace temper::nn::fused

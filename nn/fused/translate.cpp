@@ -1,0 +1,246 @@
+#include <temper/nn/fused/translate.h>
+
+#include <ATen/ATen.h>
+
+#include <map>
+
+namespace temper::nn::fused {
+namespace {
+
+using kernels::Activation;
+using kernels::Pair;
+
+void require(bool holds, const char* otherwise) {
+  if (!holds) throw Unsupported(otherwise);
+}
+
+class Translator {
+ public:
+  Translator(const Call& call, Graph& graph) : call_(call), graph_(graph) {}
+
+  int conv2d() {
+    require(argument(4).isIntList() || argument(4).isSymIntList(), "has its padding given by name");
+    return convolve(argument(6).toInt());
+  }
+
+  int convolution() {
+    require(!argument(6).toBool(), "is transposed");
+    return convolve(argument(8).toInt());
+  }
+
+  int linear() { return multiply_by_matrix(0, constant(1), constant(2)); }
+
+  int addmm() {
+    require(argument(3).toScalar().equal(1) && argument(4).toScalar().equal(1), "is scaled");
+    return multiply_by_matrix(1, constant(2).t(), constant(0));
+  }
+
+  int batch_norm() {
+    require(!argument(5).toBool(), "uses the batch's statistics");
+    auto scale = (constant(4) + argument(7).toDouble()).rsqrt();
+    if (constant(1).defined()) scale = scale * constant(1);
+    auto shift = -constant(3) * scale;
+    if (constant(2).defined()) shift = shift + constant(2);
+    return affine(unflattened(0), scale, shift);
+  }
+
+  int add() { return sum(1); }
+  int sub() { return sum(-1); }
+
+  int mul() {
+    const size_t images = call_.nodes[0] != kNoNode ? 0 : 1;
+    return affine(unflattened(images), by_channel(1 - images), {});
+  }
+
+  int div() {
+    require(call_.arguments.size() == 2, "rounds");
+    return affine(unflattened(0), by_channel(1).reciprocal(), {});
+  }
+
+  int relu() { return append({{.op = Op::pointwise, .input = node(0), .activation = Activation::relu}}); }
+  int silu() { return append({{.op = Op::pointwise, .input = node(0), .activation = Activation::silu}}); }
+
+  int max_pool() {
+    Node pool = window(Op::max_pool);
+    pool.shape.dilation = pair(4);
+    pool.ceil_mode = argument(5).toBool();
+    return append(pool);
+  }
+
+  int average_pool() {
+    require(!argument(4).toBool() && argument(5).toBool() && argument(6).isNone(),
+            "has an uneven divisor");
+    return append(window(Op::average_pool));
+  }
+
+  /// `mean` and `adaptive_avg_pool2d`.
+  int global_average() {
+    const auto& input = argument(0).toTensor();
+    require(input.dim() == 4 && call_.result.dim() >= 2, "is not over whole maps");
+    if (call_.name == "aten::mean") {
+      auto axes = argument(1).toIntVector();
+      for (auto& axis : axes) axis = (axis + 4) % 4;
+      require(axes == std::vector<int64_t>{2, 3} || axes == std::vector<int64_t>{3, 2},
+              "is not over whole maps");
+    }
+    require(call_.result.numel() == input.size(0) * input.size(1), "is not over whole maps");
+    const Pair whole{input.size(2), input.size(3)};
+    return append({{.op = Op::average_pool, .input = node(0), .shape = {.kernel = whole, .stride = whole}}});
+  }
+
+  int dropout() {
+    require(!argument(2).toBool(), "is random");
+    return same_values();
+  }
+
+  /// A copy, another layout, or a flattening, which the linear layer after it undoes.
+  int same_values() {
+    const auto& input = argument(0).toTensor();
+    const auto& result = call_.result;
+    require(result.dim() >= 2 && result.size(0) == input.size(0) && result.numel() == input.numel(),
+            "mixes samples");
+    require(result.dim() == 2 || (result.dim() == 4 && extent_of(result) == extent(node(0))),
+            "reshapes the maps");
+    return node(0);
+  }
+
+ private:
+  const c10::IValue& argument(size_t index) const { return call_.arguments[index]; }
+  const kernels::Extent& extent(int node) const { return graph_[node].shape.output; }
+
+  int node(size_t index) const {
+    require(call_.nodes[index] != kNoNode, "takes the images in an unexpected place");
+    return call_.nodes[index];
+  }
+
+  int unflattened(size_t index) const {
+    require(extent_of(argument(index).toTensor()) == extent(node(index)), "acts on flattened maps");
+    return node(index);
+  }
+
+  at::Tensor constant(size_t index) const {
+    require(call_.nodes[index] == kNoNode, "has an operand that depends on the images");
+    return argument(index).isTensor() ? argument(index).toTensor() : at::Tensor();
+  }
+
+  Pair pair(size_t index) const {
+    const auto values = argument(index).toIntVector();
+    return {values.front(), values.back()};
+  }
+
+  /// A scalar, or a tensor that varies only by channel, as one value for each channel.
+  at::Tensor by_channel(size_t index) const {
+    const auto& result = call_.result;
+    const auto values = constant(index);
+    if (!values.defined()) return at::full({result.size(1)}, argument(index).toScalar(), result.options());
+    const int64_t channel_axis = values.dim() - (result.dim() - 1);
+    require(values.numel() == 1 || (channel_axis >= 0 && values.size(channel_axis) == values.numel()),
+            "has an operand that varies within a channel");
+    return values.to(result.options()).reshape({-1}).expand({result.size(1)});
+  }
+
+  int append(Node added) {
+    added.shape.input = extent(added.input);
+    added.shape.output = added.op == Op::pointwise ? added.shape.input : extent_of(call_.result);
+    const auto [channels, height, width] = added.shape.output;
+    require(channels * height * width == call_.result[0].numel(), "broadcasts its input");
+    graph_.push_back(std::move(added));
+    return static_cast<int>(graph_.size()) - 1;
+  }
+
+  int affine(int input, const at::Tensor& scale, const at::Tensor& shift) {
+    if (!scale.defined() && !shift.defined()) return input;
+    return append({{.op = Op::pointwise, .input = input}, {}, scale, shift});
+  }
+
+  int convolve(int64_t groups) {
+    const auto weight = constant(1);
+    require(weight.dim() == 4 && call_.result.dim() == 4, "is not two-dimensional");
+    const kernels::ConvolutionShape shape{.kernel = {weight.size(2), weight.size(3)},
+                                          .stride = pair(3),
+                                          .dilation = pair(5),
+                                          .pad_before = pair(4),
+                                          .pad_after = pair(4),
+                                          .groups = groups};
+    const int product = append({{.op = Op::convolution, .input = node(0), .shape = shape}, weight});
+    return affine(product, {}, constant(2));
+  }
+
+  int multiply_by_matrix(size_t input, const at::Tensor& weight, const at::Tensor& bias) {
+    require(call_.result.dim() == 2 && argument(input).toTensor().dim() == 2, "is not on a matrix");
+    require(!bias.defined() || bias.sizes().equals({weight.size(0)}), "has an unusual bias");
+    return affine(append({{.op = Op::linear, .input = node(input)}, weight}), {}, bias);
+  }
+
+  int sum(double sign) {
+    require(call_.arguments.size() == 3, "writes to another tensor");
+    const double factor = sign * argument(2).toScalar().toDouble();
+    if (call_.nodes[1] == kNoNode) return affine(unflattened(0), {}, by_channel(1) * factor);
+    require(factor == 1, "scales a branch");
+    if (call_.nodes[0] == kNoNode) return affine(unflattened(1), {}, by_channel(0));
+    require(extent(node(0)) == extent(node(1)) &&
+                argument(0).toTensor().sizes() == argument(1).toTensor().sizes(),
+            "broadcasts its input");
+    // The later branch goes first, since only its layers can be fused with the sum.
+    return append({{.op = Op::pointwise, .input = std::max(node(0), node(1)), .residual = std::min(node(0), node(1))}});
+  }
+
+  Node window(Op op) const {
+    const Pair stride = argument(2).toIntVector().empty() ? pair(1) : pair(2);
+    return {{.op = op,
+             .input = node(0),
+             .shape = {.kernel = pair(1), .stride = stride, .pad_before = pair(3), .pad_after = pair(3)}}};
+  }
+
+  const Call& call_;
+  Graph& graph_;
+};
+
+}  // namespace
+
+kernels::Extent extent_of(const at::Tensor& tensor) {
+  if (tensor.dim() == 2) return {tensor.size(1), 1, 1};
+  require(tensor.dim() == 4, "has neither two nor four dimensions");
+  return {tensor.size(1), tensor.size(2), tensor.size(3)};
+}
+
+int translate(const Call& call, Graph& graph) {
+  static const std::map<std::string_view, int (Translator::*)()> rules{
+      {"aten::conv2d", &Translator::conv2d},
+      {"aten::convolution", &Translator::convolution},
+      {"aten::_convolution", &Translator::convolution},
+      {"aten::linear", &Translator::linear},
+      {"aten::addmm", &Translator::addmm},
+      {"aten::batch_norm", &Translator::batch_norm},
+      {"aten::add", &Translator::add},
+      {"aten::sub", &Translator::sub},
+      {"aten::mul", &Translator::mul},
+      {"aten::div", &Translator::div},
+      {"aten::relu", &Translator::relu},
+      {"aten::silu", &Translator::silu},
+      {"aten::max_pool2d", &Translator::max_pool},
+      {"aten::avg_pool2d", &Translator::average_pool},
+      {"aten::adaptive_avg_pool2d", &Translator::global_average},
+      {"aten::mean", &Translator::global_average},
+      {"aten::dropout", &Translator::dropout},
+      {"aten::feature_dropout", &Translator::dropout},
+      {"aten::clone", &Translator::same_values},
+      {"aten::contiguous", &Translator::same_values},
+      {"aten::flatten", &Translator::same_values},
+      {"aten::reshape", &Translator::same_values},
+      {"aten::view", &Translator::same_values},
+  };
+  std::string_view name = call.name;
+  if (name.ends_with('_')) name.remove_suffix(1);  // in place
+  const auto rule = rules.find(name);
+  require(rule != rules.end(), "is not known");
+  for (size_t i = 0; i < call.nodes.size(); ++i) {
+    require(call.nodes[i] == kNoNode || call.arguments[i].toTensor().dtype() == call.result.dtype(),
+            "changes the type");
+  }
+  const at::NoGradGuard constants_only;
+  Translator translator(call, graph);
+  return (translator.*rule->second)();
+}
+
+}  // namespace temper::nn::fused

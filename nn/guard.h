@@ -1,0 +1,42 @@
+#pragma once
+
+#include <temper/nn/classifier.h>
+
+#include <vector>
+
+namespace temper::nn {
+
+/// Which statistics BatchNorm uses under the guard: the running ones, or the batch's on this rank.
+enum class Statistics : uint8_t { eval, batch };
+
+/// Puts a model in eval mode, and on exit restores its buffers and each submodule's mode.
+/// Graphs built before it stay valid, and synchronised layers under it issue no collective.
+/// Nothing unchanged is written, so threads can share a model that is in eval mode already.
+class BnStateGuard {
+ public:
+  explicit BnStateGuard(const Classifier& model, Statistics statistics = Statistics::eval);
+  ~BnStateGuard();
+  BnStateGuard(const BnStateGuard&) = delete;
+  BnStateGuard& operator=(const BnStateGuard&) = delete;
+
+  /// Whether this thread is under a guard.
+  static bool active();
+
+ private:
+  struct Mode {
+    std::function<bool()> get;
+    std::function<void(bool)> set;
+    bool is_batch_norm = false;
+    bool saved = get();
+  };
+
+  void remember(const std::shared_ptr<torch::nn::Module>& module);
+  void remember(const torch::jit::Module& script);
+
+  std::vector<Mode> modes_;  // parents first, because train() recurses
+  std::vector<at::Tensor> buffers_;
+  std::vector<at::Tensor> copies_;
+  bool may_be_shared_ = true;
+};
+
+}  // namespace temper::nn

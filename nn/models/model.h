@@ -1,0 +1,58 @@
+#pragma once
+
+#include <temper/core/registry.h>
+
+#include <torch/nn/module.h>
+
+namespace temper::nn {
+
+/// What a model subtracts from each channel and divides it by. Empty for none.
+struct Normalisation {
+  std::vector<double> mean = {};
+  std::vector<double> std = {};
+
+  bool operator==(const Normalisation&) const = default;
+};
+
+/// All that is needed to build a model again.
+struct ModelSpec {
+  /// A family and its numbers, as in "wrn-34-10".
+  std::string arch = {};
+  int64_t classes = 10;
+  int64_t channels = 3;
+  int64_t height = 32;
+  int64_t width = 32;
+  Normalisation normalisation = {};
+
+  std::string family() const;
+  std::vector<int64_t> numbers() const;
+};
+
+/// A classifier of images in [0, 1], which normalises them itself.
+class Model : public torch::nn::Module {
+ public:
+  explicit Model(ModelSpec spec);
+
+  at::Tensor forward(const at::Tensor& images);
+
+  const ModelSpec& spec() const { return spec_; }
+
+  /// Parameters and buffers under their keys, as PyTorch's state_dict has them.
+  std::map<std::string, at::Tensor> state() const;
+
+ protected:
+  virtual at::Tensor logits(const at::Tensor& normalised) = 0;
+
+ private:
+  ModelSpec spec_;
+  at::Tensor mean_;
+  at::Tensor std_;
+};
+
+/// Families by name.
+Registry<Model, ModelSpec>& models();
+
+/// Draws the initial weights from libtorch's global generator.
+std::shared_ptr<Model> make_model(const ModelSpec& spec);
+
+}  // namespace temper::nn

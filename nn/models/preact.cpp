@@ -1,0 +1,107 @@
+// PreActResNet and WideResNet, which differ in their stages, key names and initial weights.
+#include <temper/nn/models/stages.h>
+
+#include <torch/nn/init.h>
+
+namespace temper::nn {
+namespace {
+
+enum class Keys : uint8_t { preact, wide };
+
+class PreActBlock : public torch::nn::Module {
+ public:
+  PreActBlock(const BlockShape& shape, Keys keys) {
+    if (shape.bottleneck) {
+      add(convolution(shape.inputs, shape.inner(), 1));
+      add(convolution(shape.inner(), shape.inner(), 3, shape.stride));
+      add(convolution(shape.inner(), shape.outputs, 1));
+    } else {
+      add(convolution(shape.inputs, shape.outputs, 3, shape.stride));
+      add(convolution(shape.outputs, shape.outputs, 3));
+    }
+    if (!shape.changes_shape()) return;
+    shortcut_ = convolution(shape.inputs, shape.outputs, 1, shape.stride);
+    if (keys == Keys::wide) {
+      register_module("convShortcut", shortcut_);
+    } else {
+      register_module("shortcut", Chain(shortcut_));
+    }
+  }
+
+  at::Tensor forward(const at::Tensor& input) {
+    const auto activated = norms_[0](input).relu_();
+    auto x = convolutions_[0](activated);
+    for (size_t i = 1; i < convolutions_.size(); ++i) x = convolutions_[i](norms_[i](x).relu_());
+    return x + (shortcut_ ? shortcut_(activated) : input);
+  }
+
+ private:
+  void add(const torch::nn::Conv2d& layer) {
+    const auto number = std::to_string(convolutions_.size() + 1);
+    norms_.push_back(register_module("bn" + number, BatchNorm(layer->options.in_channels())));
+    convolutions_.push_back(register_module("conv" + number, layer));
+  }
+
+  std::vector<BatchNorm> norms_;
+  std::vector<torch::nn::Conv2d> convolutions_;
+  torch::nn::Conv2d shortcut_ = nullptr;
+};
+
+class PreActNetwork : public Model {
+ protected:
+  PreActNetwork(const ModelSpec& spec, const Stages& stages, Keys keys) : Model(spec) {
+    const bool wide = keys == Keys::wide;
+    stem_ = register_module("conv1", convolution(spec.channels, stages.stem, 3));
+    for (size_t i = 0; i < stages.blocks.size(); ++i) {
+      const auto number = std::to_string(i + 1);
+      const auto& stage = stages_.emplace_back(stages.build<PreActBlock>(i, keys));
+      if (wide) {
+        register_module("block" + number, std::make_shared<Module>("Group"))->register_module("layer", stage);
+      } else {
+        register_module("layer" + number, stage);
+      }
+    }
+    norm_ = register_module(wide ? "bn1" : "bn", BatchNorm(stages.features()));
+    head_ = register_module(wide ? "fc" : "linear", torch::nn::Linear(stages.features(), spec.classes));
+  }
+
+ private:
+  at::Tensor logits(const at::Tensor& normalised) override {
+    auto x = stem_(normalised);
+    for (auto& stage : stages_) x = stage(x);
+    return head_(at::adaptive_avg_pool2d(norm_(x).relu_(), {1, 1}).flatten(1));
+  }
+
+  torch::nn::Conv2d stem_ = nullptr;
+  std::vector<Chain> stages_;
+  BatchNorm norm_ = nullptr;
+  torch::nn::Linear head_ = nullptr;
+};
+
+/// He et al. (2016), as Rice et al. (2020) train it: the shortcut takes the activated input, and a
+/// last BatchNorm precedes the pooling.
+struct PreActResNet : PreActNetwork {
+  using Options = NoOptions;
+
+  PreActResNet(const ModelSpec& spec, Options /*options*/)
+      : PreActNetwork(spec, Stages::of_resnet(spec), Keys::preact) {}
+};
+
+/// Zagoruyko and Komodakis (2016), without dropout.
+struct WideResNet : PreActNetwork {
+  using Options = NoOptions;
+
+  WideResNet(const ModelSpec& spec, Options /*options*/)
+      : PreActNetwork(spec, Stages::of_wide_resnet(spec), Keys::wide) {
+    for (const auto& item : named_parameters()) {
+      if (item->dim() == 4) torch::nn::init::kaiming_normal_(item.value(), 0, torch::kFanOut, torch::kReLU);
+      if (item.key() == "fc.bias") torch::nn::init::zeros_(item.value());
+    }
+  }
+};
+
+const bool kPreActAdded = models().add<PreActResNet>("preact-resnet", "preact-resnet-DEPTH[-WIDTH]");
+const bool kWideAdded = models().add<WideResNet>("wrn", "wrn-DEPTH-WIDEN");
+
+}  // namespace
+}  // namespace temper::nn

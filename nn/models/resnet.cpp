@@ -1,0 +1,74 @@
+#include <temper/nn/models/stages.h>
+
+namespace temper::nn {
+namespace {
+
+class PostActBlock : public torch::nn::Module {
+ public:
+  explicit PostActBlock(const BlockShape& shape) {
+    if (shape.bottleneck) {
+      add(convolution(shape.inputs, shape.inner(), 1));
+      add(convolution(shape.inner(), shape.inner(), 3, shape.stride));
+      add(convolution(shape.inner(), shape.outputs, 1));
+    } else {
+      add(convolution(shape.inputs, shape.outputs, 3, shape.stride));
+      add(convolution(shape.outputs, shape.outputs, 3));
+    }
+    if (shape.changes_shape()) {
+      shortcut_ = register_module("shortcut", Chain(convolution(shape.inputs, shape.outputs, 1, shape.stride),
+                                                    BatchNorm(shape.outputs)));
+    }
+  }
+
+  at::Tensor forward(const at::Tensor& input) {
+    auto x = input;
+    for (size_t i = 0; i < convolutions_.size(); ++i) {
+      x = norms_[i](convolutions_[i](i == 0 ? x : x.relu_()));
+    }
+    return (x + (shortcut_ ? shortcut_(input) : input)).relu_();
+  }
+
+ private:
+  void add(const torch::nn::Conv2d& layer) {
+    const auto number = std::to_string(convolutions_.size() + 1);
+    convolutions_.push_back(register_module("conv" + number, layer));
+    norms_.push_back(register_module("bn" + number, BatchNorm(layer->options.out_channels())));
+  }
+
+  std::vector<torch::nn::Conv2d> convolutions_;
+  std::vector<BatchNorm> norms_;
+  Chain shortcut_ = nullptr;
+};
+
+/// ResNet (He et al., 2016) for small images: a 3×3 stem and no max pooling.
+class ResNet : public Model {
+ public:
+  using Options = NoOptions;
+
+  ResNet(const ModelSpec& spec, Options /*options*/) : Model(spec) {
+    const auto stages = Stages::of_resnet(spec);
+    stem_ = register_module("conv1", convolution(spec.channels, stages.stem, 3));
+    norm_ = register_module("bn1", BatchNorm(stages.stem));
+    for (size_t i = 0; i < stages.blocks.size(); ++i) {
+      stages_.push_back(register_module("layer" + std::to_string(i + 1), stages.build<PostActBlock>(i)));
+    }
+    head_ = register_module("linear", torch::nn::Linear(stages.features(), spec.classes));
+  }
+
+ private:
+  at::Tensor logits(const at::Tensor& normalised) override {
+    auto x = norm_(stem_(normalised)).relu_();
+    for (auto& stage : stages_) x = stage(x);
+    return head_(at::adaptive_avg_pool2d(x, {1, 1}).flatten(1));
+  }
+
+  torch::nn::Conv2d stem_ = nullptr;
+  BatchNorm norm_ = nullptr;
+  std::vector<Chain> stages_;
+  torch::nn::Linear head_ = nullptr;
+};
+
+const bool kResNetAdded = models().add<ResNet>("resnet", "resnet-DEPTH[-WIDTH]");
+
+}  // namespace
+}  // namespace temper::nn

@@ -1,0 +1,63 @@
+#include <temper/nn/models/stages.h>
+
+namespace temper::nn {
+namespace {
+
+Stages within_limits(const ModelSpec& spec, Stages stages) {
+  constexpr double kMostWeights = 4e9;
+  constexpr int64_t kMostBlocks = 1000;
+  double weights = 0;
+  for (size_t i = 0; i < stages.blocks.size(); ++i) {
+    weights += 18 * static_cast<double>(stages.blocks[i]) * std::pow(stages.width << i, 2);
+  }
+  if (stages.width < 1) refuse("'", spec.arch, "' has a width of 0");
+  if (weights > kMostWeights || stages.blocks[0] > kMostBlocks) {
+    refuse("'", spec.arch, "' is beyond the limit of 4 billion weights and 1000 blocks a stage");
+  }
+  return stages;
+}
+
+}  // namespace
+
+torch::nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t size, int64_t stride) {
+  torch::nn::Conv2d layer(
+      torch::nn::Conv2dOptions(inputs, outputs, size).stride(stride).padding(size / 2).bias(false));
+  layer->weight.set_data(layer->weight.detach().to(at::MemoryFormat::ChannelsLast));
+  return layer;
+}
+
+Stages Stages::of_resnet(const ModelSpec& spec) {
+  const auto numbers = spec.numbers();
+  if (numbers.empty() || numbers.size() > 2) {
+    refuse("'", spec.arch, "' needs a depth and may add a width, as in ", spec.family(), "-18 or ",
+           spec.family(), "-18-32");
+  }
+  static const std::map<int64_t, std::vector<int64_t>> published{
+      {34, {3, 4, 6, 3}}, {50, {3, 4, 6, 3}}, {101, {3, 4, 23, 3}}, {152, {3, 8, 36, 3}}};
+  const int64_t depth = numbers[0];
+  Stages stages{.width = 64};
+  if (published.contains(depth)) {
+    stages.blocks = published.at(depth);
+    stages.bottleneck = depth >= 50;
+  } else if (depth > 2 && depth % 8 == 2 && depth != 1202) {
+    stages.blocks.assign(4, depth / 8);
+  } else if (depth > 2 && depth % 6 == 2) {  // He et al.'s CIFAR networks, up to depth 1202
+    stages.blocks.assign(3, depth / 6);
+    stages.width = 16;
+  } else {
+    refuse("'", spec.arch, "': the depth must be 34, 50, 101, 152, 8n+2 (10, 18, ...) or 6n+2 (20, 32, ...)");
+  }
+  if (numbers.size() == 2) stages.width = numbers[1];
+  stages.stem = stages.width;
+  return within_limits(spec, stages);
+}
+
+Stages Stages::of_wide_resnet(const ModelSpec& spec) {
+  const auto numbers = spec.numbers();
+  if (numbers.size() != 2 || numbers[0] < 10 || numbers[0] % 6 != 4) {
+    refuse("'", spec.arch, "' needs a depth of 6n+4 and a width, as in wrn-28-10 or wrn-34-10");
+  }
+  return within_limits(spec, {16, 16 * numbers[1], std::vector<int64_t>(3, numbers[0] / 6)});
+}
+
+}  // namespace temper::nn

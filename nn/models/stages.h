@@ -1,0 +1,60 @@
+#pragma once
+
+#include <temper/nn/batch_norm.h>
+#include <temper/nn/models/model.h>
+
+#include <torch/nn/modules/container/sequential.h>
+#include <torch/nn/modules/conv.h>
+#include <torch/nn/modules/linear.h>
+
+/// What the built-in architectures are made of.
+namespace temper::nn {
+
+/// Without bias, padded to keep the size, and channels-last, which its output then is too.
+torch::nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t size, int64_t stride = 1);
+
+/// A Sequential that can sit inside another, which libtorch's cannot.
+struct ChainImpl : torch::nn::SequentialImpl {
+  using SequentialImpl::SequentialImpl;
+  at::Tensor forward(const at::Tensor& input) { return SequentialImpl::forward(input); }
+};
+TORCH_MODULE(Chain);
+
+struct BlockShape {
+  int64_t inputs;
+  int64_t outputs;
+  int64_t stride;
+  bool bottleneck;
+
+  bool changes_shape() const { return stride != 1 || inputs != outputs; }
+  int64_t inner() const { return bottleneck ? outputs / 4 : outputs; }
+};
+
+/// A residual network's stages. Each after the first halves the maps and doubles the channels.
+struct Stages {
+  int64_t stem = 0;
+  int64_t width = 0;
+  std::vector<int64_t> blocks = {};
+  bool bottleneck = false;
+
+  /// From "resnet-D" or "resnet-D-W", and from "wrn-D-K".
+  static Stages of_resnet(const ModelSpec& spec);
+  static Stages of_wide_resnet(const ModelSpec& spec);
+
+  int64_t outputs(size_t stage) const { return (bottleneck ? 4 : 1) * (width << stage); }
+  int64_t features() const { return outputs(blocks.size() - 1); }
+
+  template <class Block, class... Extra>
+  Chain build(size_t stage, const Extra&... extra) const {
+    Chain chain;
+    BlockShape shape{stage == 0 ? stem : outputs(stage - 1), outputs(stage), stage == 0 ? 1 : 2, bottleneck};
+    for (int64_t i = 0; i < blocks[stage]; ++i) {
+      chain->push_back(std::make_shared<Block>(shape, extra...));
+      shape.inputs = shape.outputs;
+      shape.stride = 1;
+    }
+    return chain;
+  }
+};
+
+}  // namespace temper::nn

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace temper::nn {
+
+enum class Precision : uint8_t { fp32, bf16, fp16 };
+
+/// The precision that autocast gives on this thread for `device`.
+Precision current_precision(at::Device device);
+
+/// The type that convolutions of `images` run in on this thread.
+at::ScalarType compute_type(const at::Tensor& images);
+
+/// Sets autocast for this thread while it lives; fp32 turns it off. Weights stay float32.
+/// The cast cache is off: it would serve stale weights after a step, and weights cut from the
+/// graph after a forward without grad.
+class Autocast {
+ public:
+  Autocast(at::Device device, Precision precision);
+  ~Autocast();
+  Autocast(const Autocast&) = delete;
+  Autocast& operator=(const Autocast&) = delete;
+
+ private:
+  at::DeviceType device_;
+  bool was_enabled_;
+  bool was_caching_;
+  at::ScalarType previous_type_;
+};
+
+/// Dynamic loss scaling, which keeps small fp16 gradients from flushing to zero.
+struct LossScaler {
+  double scale = 65536;
+  int64_t clean_steps = 0;
+
+  /// Divides the gradients of a scaled loss by `scale`, and adapts it. Returns false after an
+  /// overflow, when the step must be skipped. Call it after gradients are reduced: then one rank's
+  /// overflow has reached all of them.
+  bool unscale(at::TensorList parameters);
+};
+
+}  // namespace temper::nn
