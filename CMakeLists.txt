@@ -9,7 +9,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 # Each folder may use those before it; tests/layout_test.cpp reads this line.
-set(TEMPER_LAYERS core kernels dist nn attacks defenses io data eval train)
+set(TEMPER_LAYERS core kernels dist nn attacks defenses io data cli eval train)
 foreach(layer IN LISTS TEMPER_LAYERS)
   add_subdirectory(${layer})
 endforeach()

@@ -14,7 +14,10 @@ at::Tensor ordinary(const at::Tensor& tensor, at::Device device) {
 }  // namespace
 
 Attack::Attack(const Threat& threat, const Access& access, uint64_t seed)
-    : threat_(threat), access_(access), seed_(seed), unkeyed_calls_(std::make_shared<std::atomic<uint64_t>>(0)) {}
+    : threat_(threat),
+      access_(access),
+      seed_(seed),
+      unkeyed_calls_(std::make_shared<std::atomic<uint64_t>>(0)) {}
 
 at::Tensor Attack::operator()(const nn::Classifier& model, const nn::Batch& batch,
                               const Objective& objective) const {
@@ -26,7 +29,8 @@ at::Tensor Attack::operator()(const nn::Classifier& model, const at::Tensor& ima
   return (*this)(model, nn::Batch{images, labels}, objective);
 }
 
-Result Attack::run(const nn::Classifier& model, const nn::Batch& batch, const Objective& objective) const {
+Result Attack::run(const nn::Classifier& model, const nn::Batch& batch,
+                   const Objective& objective) const {
   const auto [adversarial, stalled] = perturb(model, batch, objective);
   return {adversarial, confirm(model, threat_, batch, adversarial),
           threat_.distance(batch.images.detach(), adversarial), stalled};
@@ -38,13 +42,15 @@ kernels::Stepped Attack::perturb(const nn::Classifier& model, nn::Batch batch,
   batch.check();
   threat_.check_fits(c10::multiply_integers(batch.images.sizes().slice(1)));
   const auto device = batch.images.device();
-  for (auto* tensor : {&batch.images, &batch.labels, &batch.targets}) *tensor = ordinary(*tensor, device);
+  for (auto* tensor : {&batch.images, &batch.labels, &batch.targets})
+    *tensor = ordinary(*tensor, device);
   if (threat_.eps() == 0 || batch.size() == 0) {
     return {batch.images.clone(), at::zeros_like(batch.labels, at::kBool)};
   }
 
-  const auto stream = batch.key ? batch.key->stream(kernels::Purpose::start) / seed_
-                                : kernels::Stream(seed_) / kernels::Purpose::unkeyed / (*unkeyed_calls_)++;
+  const auto stream =
+      batch.key ? batch.key->stream(kernels::Purpose::start) / seed_
+                : kernels::Stream(seed_) / kernels::Purpose::unkeyed / (*unkeyed_calls_)++;
   const auto samples = batch.key ? batch.key->samples : at::arange(batch.size());
   return search(Victim(model, batch.images, access_), batch, objective, stream, samples);
 }

@@ -29,7 +29,8 @@ class Attack {
   at::Tensor operator()(const nn::Classifier& model, const nn::Batch& batch,
                         const Objective& objective = CrossEntropy{}) const;
   at::Tensor operator()(const nn::Classifier& model, const at::Tensor& images,
-                        const at::Tensor& labels, const Objective& objective = CrossEntropy{}) const;
+                        const at::Tensor& labels,
+                        const Objective& objective = CrossEntropy{}) const;
 
   /// The same search, with every verdict checked.
   Result run(const nn::Classifier& model, const nn::Batch& batch,
@@ -46,7 +47,8 @@ class Attack {
                                   const at::Tensor& samples) const = 0;
 
  private:
-  kernels::Stepped perturb(const nn::Classifier& model, nn::Batch batch, const Objective& objective) const;
+  kernels::Stepped perturb(const nn::Classifier& model, nn::Batch batch,
+                           const Objective& objective) const;
 
   Threat threat_;
   Access access_;

@@ -29,6 +29,7 @@ void FgsmOptions::visit(Fields& field) {
   field("fast_path", fast_path, "fuse the model where that is possible");
 }
 
-Fgsm::Fgsm(const Threat& threat, const Options& options) : Pgd(threat, as_one_step(threat, options)) {}
+Fgsm::Fgsm(const Threat& threat, const Options& options)
+    : Pgd(threat, as_one_step(threat, options)) {}
 
 }  // namespace temper::attacks

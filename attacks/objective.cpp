@@ -14,12 +14,14 @@ at::Tensor CrossEntropy::operator()(const at::Tensor& logits, const nn::Batch& b
 
 at::Tensor Margin::operator()(const at::Tensor& logits, const nn::Batch& batch,
                               const at::Tensor& /*clean_logits*/) const {
-  return batch.targets.defined() ? nn::margin(logits, batch.targets) : -nn::margin(logits, batch.labels);
+  return batch.targets.defined() ? nn::margin(logits, batch.targets)
+                                 : -nn::margin(logits, batch.labels);
 }
 
 at::Tensor KlFromClean::operator()(const at::Tensor& logits, const nn::Batch& batch,
                                    const at::Tensor& clean_logits) const {
-  if (batch.targets.defined()) refuse("the KL objective takes no targets; use cross-entropy or the margin");
+  if (batch.targets.defined())
+    refuse("the KL objective takes no targets; use cross-entropy or the margin");
   return nn::kl_divergence(clean_logits, logits);
 }
 

@@ -43,9 +43,11 @@ struct Pgd::Run {
 Pgd::Pgd(const Threat& threat, const Options& options)
     : Attack(threat, {options.batch_norm, options.fast_path}, options.seed),
       options_(checked(options)),
-      step_size_(options.step_size.value_or(2.5 * threat.eps() / static_cast<double>(options.steps))) {
+      step_size_(
+          options.step_size.value_or(2.5 * threat.eps() / static_cast<double>(options.steps))) {
   if (threat.norm() == Norm::linf && options.step_size >= 1) {
-    refuse("step_size ", step_size_, " crosses the whole pixel range; did you mean \"", step_size_, "/255\"?");
+    refuse("step_size ", step_size_, " crosses the whole pixel range; did you mean \"", step_size_,
+           "/255\"?");
   }
   if (options.stop_at_success && options.batch_norm == nn::Statistics::batch) {
     refuse("stop_at_success shrinks the batch, so it cannot go with batch_norm = \"batch\"");
@@ -60,7 +62,8 @@ at::Tensor Pgd::starting_point(const Run& run, kernels::Stream stream) const {
   const auto& clean = run.batch.images;
   const bool needs_noise = run.objective->compares_with_clean();
   if (options_.start == Start::clean) {
-    if (needs_noise) refuse("this objective has no gradient at the clean image; give the attack a random start");
+    if (needs_noise)
+      refuse("this objective has no gradient at the clean image; give the attack a random start");
     return clean;
   }
   if (options_.start == Start::uniform || (options_.start == Start::automatic && !needs_noise)) {
@@ -89,7 +92,8 @@ kernels::Stepped Pgd::ascend(Run run, kernels::Stream stream) const {
       if (unbroken.size(0) < run.batch.size()) {
         settle();
         run.keep(unbroken);
-        for (auto* column : {&point, &gradient, &stalled}) *column = column->index_select(0, unbroken);
+        for (auto* column : {&point, &gradient, &stalled})
+          *column = column->index_select(0, unbroken);
       }
     }
     const auto next = threat().step(run.batch.images, point, gradient, step_size_);
@@ -100,8 +104,9 @@ kernels::Stepped Pgd::ascend(Run run, kernels::Stream stream) const {
   return end;
 }
 
-kernels::Stepped Pgd::search(const Victim& victim, const nn::Batch& batch, const Objective& objective,
-                             kernels::Stream stream, const at::Tensor& samples) const {
+kernels::Stepped Pgd::search(const Victim& victim, const nn::Batch& batch,
+                             const Objective& objective, kernels::Stream stream,
+                             const at::Tensor& samples) const {
   Run run{&victim, &objective, batch, samples,
           objective.compares_with_clean() ? victim.logits(batch.images) : at::Tensor()};
   if (options_.restarts == 1) return ascend(run, stream / 0);
@@ -112,7 +117,9 @@ kernels::Stepped Pgd::search(const Victim& victim, const nn::Batch& batch, const
     const auto end = ascend(run, stream / restart);
     const auto logits = victim.logits(end.point);
     const auto success = goal_met(logits, run.batch);
-    const auto score = objective(logits, run.batch, run.clean_logits).to(at::kDouble).masked_fill(success, HUGE_VAL);
+    const auto score = objective(logits, run.batch, run.clean_logits)
+                           .to(at::kDouble)
+                           .masked_fill(success, HUGE_VAL);
     const auto better = rows_where(score > best_score.index({run.rows}));
     best.point.index_put_({run.rows.index({better})}, end.point.index({better}));
     best_score.index_put_({run.rows.index({better})}, score.index({better}));

@@ -26,6 +26,11 @@ struct PgdOptions {
   void visit(Fields& field);
 };
 
+/// A quarter of the radius, as papers evaluate with, or more where that would not cross the ball.
+inline double evaluation_step_size(const Threat& threat, int64_t steps) {
+  return threat.eps() * std::clamp(2.5 / static_cast<double>(steps), 0.25, 1.0);
+}
+
 /// Projected gradient descent (Madry et al., 2018). Of several runs, a sample keeps the first that
 /// succeeds, or else the one with the highest objective.
 class Pgd : public Attack {

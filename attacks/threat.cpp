@@ -1,5 +1,6 @@
 #include <temper/attacks/threat.h>
 #include <temper/core/error.h>
+#include <temper/core/text.h>
 
 #include <ATen/ATen.h>
 
@@ -16,7 +17,8 @@ at::Tensor by_sample(const at::Tensor& values, const at::Tensor& batch) {
 }
 
 [[noreturn]] void refuse_pixel_levels(double eps) {
-  refuse("eps ", eps, " covers every image, since pixels lie in [0, 1]; did you mean \"", eps, "/255\"?");
+  refuse("eps ", eps, " covers every image, since pixels lie in [0, 1]; did you mean \"", eps,
+         "/255\"?");
 }
 
 }  // namespace
@@ -27,10 +29,7 @@ Threat::Threat(Norm norm, double eps) : norm_(norm), eps_(eps) {
 }
 
 std::string Threat::text() const {
-  if (norm_ == Norm::l2) return c10::str("L2 ", eps_);
-  const double levels = std::round(eps_ * 255);
-  const bool whole = levels > 0 && std::abs(eps_ * 255 - levels) < 1e-9;
-  return whole ? c10::str("Linf ", levels, "/255") : c10::str("Linf ", eps_);
+  return (norm_ == Norm::linf ? "Linf " : "L2 ") + number_text(eps_);
 }
 
 void Threat::check_fits(int64_t values) const {
@@ -65,12 +64,15 @@ at::Tensor Threat::random_point(const at::Tensor& clean, kernels::Stream stream,
                                 const at::Tensor& samples) const {
   using kernels::Distribution;
   if (norm_ == Norm::linf) {
-    auto noise = keyed_noise(Distribution::uniform, stream, samples, clean.sizes(), clean.options());
+    auto noise =
+        keyed_noise(Distribution::uniform, stream, samples, clean.sizes(), clean.options());
     return project(clean, noise.mul_(2).sub_(1).mul_(eps_).add_(clean));
   }
-  const auto direction = keyed_noise(Distribution::normal, stream, samples, clean.sizes(), clean.options());
-  const auto radius = eps_ * keyed_noise(Distribution::uniform, stream / kernels::Purpose::start_radius,
-                                         samples, {clean.size(0)}, clean.options());
+  const auto direction =
+      keyed_noise(Distribution::normal, stream, samples, clean.sizes(), clean.options());
+  const auto radius =
+      eps_ * keyed_noise(Distribution::uniform, stream / kernels::Purpose::start_radius, samples,
+                         {clean.size(0)}, clean.options());
   const auto stretch = radius / lengths(direction).clamp_min(1e-12);
   return project(clean, clean + direction * by_sample(stretch, clean));
 }
@@ -83,7 +85,8 @@ at::Tensor Threat::to_bytes(const at::Tensor& clean, const at::Tensor& points) c
   if (norm_ == Norm::linf) {
     levels = offset.round().clamp(-std::floor(budget), std::floor(budget));
   } else {  // rounding towards the clean image never lengthens the offset
-    levels = at::where(by_sample(lengths(offset.round()) <= budget, offset), offset.round(), offset.trunc());
+    levels = at::where(by_sample(lengths(offset.round()) <= budget, offset), offset.round(),
+                       offset.trunc());
   }
   return (origin + levels).clamp(0, 255).to(at::kByte);
 }

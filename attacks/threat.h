@@ -15,6 +15,9 @@ class Threat {
   static Threat linf(double eps) { return {Norm::linf, eps}; }
   static Threat l2(double eps) { return {Norm::l2, eps}; }
 
+  /// The radius that the field reports on CIFAR.
+  static double usual_eps(Norm norm) { return norm == Norm::linf ? 8.0 / 255 : 0.5; }
+
   Norm norm() const { return norm_; }
   double eps() const { return eps_; }
   /// As in "Linf 8/255".
@@ -29,8 +32,8 @@ class Threat {
   at::Tensor allows(const at::Tensor& clean, const at::Tensor& points) const;
 
   /// Moves `points` up `gradient` by `size`, then into the ball, then into [0, 1].
-  kernels::Stepped step(const at::Tensor& clean, const at::Tensor& points, const at::Tensor& gradient,
-                        double size) const;
+  kernels::Stepped step(const at::Tensor& clean, const at::Tensor& points,
+                        const at::Tensor& gradient, double size) const;
   at::Tensor project(const at::Tensor& clean, const at::Tensor& points) const;
 
   /// Uniform in the L∞ ball; in L2, a uniform direction and a uniform length (Rice et al., 2020).

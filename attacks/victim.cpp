@@ -42,15 +42,18 @@ Victim::Probe Victim::probe(const at::Tensor& points, const Objective& objective
   auto pull = torch::autograd::grad({objective(scores, batch, clean_logits).sum()}, {scores})[0];
   if (nn::compute_type(points) == at::kHalf) {
     // A confident sample's gradient would flush to zero. Steps use only its direction.
-    const auto largest = access_.batch_norm == nn::Statistics::eval ? pull.abs().amax(1, true) : pull.abs().max();
+    const auto largest =
+        access_.batch_norm == nn::Statistics::eval ? pull.abs().amax(1, true) : pull.abs().max();
     pull = 64 * (pull / largest.clamp_min(1e-37));
   }
-  const auto gradient = output.requires_grad()
-                            ? torch::autograd::grad({output}, {input}, {pull}, false, false, /*allow_unused=*/true)[0]
-                            : at::Tensor();
+  const auto gradient =
+      output.requires_grad()
+          ? torch::autograd::grad({output}, {input}, {pull}, false, false, /*allow_unused=*/true)[0]
+          : at::Tensor();
   if (!gradient.defined()) {
-    refuse("the model gives no gradient to its input: it detaches it, runs with grad off, or "
-           "computes outside libtorch");
+    refuse(
+        "the model gives no gradient to its input: it detaches it, runs with grad off, or "
+        "computes outside libtorch");
   }
   return {output.detach(), gradient};
 }

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save_file
 
 BENCH = Path(__file__).parent
 BATCH = 128
+DEFENSES = ("pgd-at", "trades")
 
 
 def train_with_pytorch(folder: Path, defense: str, seed: int, run: Path) -> None:
@@ -68,10 +69,11 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("runs/compare-training"))
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--trainers", nargs="+", choices=trainers, default=list(trainers))
+    parser.add_argument("--defenses", nargs="+", choices=DEFENSES, default=DEFENSES)
     args = parser.parse_args()
 
     print("| defense | trainer | clean | PGD-20 | each seed |\n|---|---|---|---|---|")
-    for defense in ("pgd-at", "trades"):
+    for defense in args.defenses:
         for name in args.trainers:
             scores = []
             for seed in range(args.seeds):

@@ -24,9 +24,10 @@ struct Choice {
 
 /// One member of an options struct: its name, where it lives, and what it may hold.
 struct Field {
-  using Target = std::variant<bool*, int64_t*, double*, std::string*, std::optional<int64_t>*,
-                              std::optional<double>*, std::vector<int64_t>*, std::vector<double>*,
-                              std::vector<EpochRange>*, Choice>;
+  using Target =
+      std::variant<bool*, int64_t*, double*, std::string*, std::optional<bool>*,
+                   std::optional<int64_t>*, std::optional<double>*, std::vector<int64_t>*,
+                   std::vector<double>*, std::vector<EpochRange>*, Choice>;
 
   std::string name;
   Target target;
@@ -60,6 +61,10 @@ class Fields {
     Choice choice{std::move(names), [&value] { return static_cast<size_t>(value); },
                   [&value](size_t index) { value = static_cast<Enum>(index); }};
     return list_.emplace_back(Field{std::move(name), std::move(choice), std::move(help)});
+  }
+
+  void append(const Fields& more) {
+    list_.insert(list_.end(), more.list_.begin(), more.list_.end());
   }
 
   const std::vector<Field>& list() const { return list_; }

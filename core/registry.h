@@ -56,7 +56,8 @@ class Registry {
 
   const Entry& entry(const std::string& name) const {
     const auto found = entries_.find(lower_case(name));
-    if (found == entries_.end()) refuse("unknown ", kind_, " '", name, "'; ", suggest(name, names()));
+    if (found == entries_.end())
+      refuse("unknown ", kind_, " '", name, "'; ", suggest(name, names()));
     return found->second;
   }
 

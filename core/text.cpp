@@ -1,6 +1,7 @@
 #include <temper/core/text.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <numeric>
@@ -41,6 +42,17 @@ std::optional<double> parse_number(std::string_view text) {
   const auto bottom = parse_decimal(text.substr(slash + 1));
   if (!top || !bottom || !std::isfinite(*top / *bottom)) return std::nullopt;
   return *top / *bottom;
+}
+
+std::string number_text(double value) {
+  const double levels = std::round(value * 255);
+  // 51/255 is better known as 0.2.
+  if (levels > 0 && levels < 255 && std::fmod(levels, 51) != 0 && levels / 255 == value) {
+    return std::to_string(static_cast<int>(levels)) + "/255";
+  }
+  std::array<char, 32> digits{};
+  return {digits.data(),
+          std::to_chars(digits.begin(), digits.end(), value, std::chars_format::general).ptr};
 }
 
 std::string lower_case(std::string_view text) {

@@ -9,8 +9,12 @@
 
 namespace temper {
 
-/// Reads "0.03", "8/255" or "8 / 255". Anything else, or a result that is not finite, gives nothing.
+/// Reads "0.03", "8/255" or "8 / 255". Anything else, or a result that is not finite, gives
+/// nothing.
 std::optional<double> parse_number(std::string_view text);
+
+/// "8/255" for a whole number of pixel levels below 1, and otherwise the shortest exact decimal.
+std::string number_text(double value);
 
 std::string lower_case(std::string_view text);
 

@@ -25,28 +25,35 @@ class Cifar : public Source {
 
   std::optional<io::Path> locate(const io::Path& path) const override {
     for (const auto& folder : {path, path / layout_.folder}) {
-      if (exists(folder / layout_.train_files.front()) || exists(folder / layout_.test_file)) return folder;
+      if (exists(folder / layout_.train_files.front()) || exists(folder / layout_.test_file))
+        return folder;
     }
     return std::nullopt;
   }
 
   std::string layout() const override {
-    return c10::str(layout_.train_files.front(), " or ", layout_.test_file, ", perhaps in ", layout_.folder);
+    return c10::str(layout_.train_files.front(), " or ", layout_.test_file, ", perhaps in ",
+                    layout_.folder);
   }
 
   std::optional<Dataset> read(const io::Path& folder, Split split) const override {
     const auto files = split == Split::train ? layout_.train_files : std::vector{layout_.test_file};
-    if (std::ranges::none_of(files, [&](const char* file) { return exists(folder / file); })) return std::nullopt;
+    if (std::ranges::none_of(files, [&](const char* file) { return exists(folder / file); }))
+      return std::nullopt;
     const int64_t record = layout_.label_bytes + int64_t{3} * 32 * 32;
     std::string bytes;
     for (const char* file : files) {
       bytes += io::read_file(folder / file);
       if (std::ssize(bytes) % record != 0) {
-        refuse((folder / file).string(), ": its size is no multiple of CIFAR-", layout_.classes, "'s ", record, "-byte record; it may be cut short");
+        refuse((folder / file).string(), ": its size is no multiple of CIFAR-", layout_.classes,
+               "'s ", record, "-byte record; it may be cut short");
       }
     }
-    const auto records = at::from_blob(bytes.data(), {std::ssize(bytes) / record, record}, at::kByte);
-    return Dataset{records.slice(1, layout_.label_bytes).unflatten(1, {3, 32, 32}).clone(at::MemoryFormat::Contiguous),
+    const auto records =
+        at::from_blob(bytes.data(), {std::ssize(bytes) / record, record}, at::kByte);
+    return Dataset{records.slice(1, layout_.label_bytes)
+                       .unflatten(1, {3, 32, 32})
+                       .clone(at::MemoryFormat::Contiguous),
                    records.select(1, layout_.label_bytes - 1).to(at::kLong), class_names(folder)};
   }
 
@@ -67,8 +74,12 @@ class Cifar : public Source {
 struct Cifar10 : Cifar {
   explicit Cifar10(Options /*options*/)
       : Cifar({"cifar-10-batches-bin",
-               {"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin", "data_batch_5.bin"},
-               "test_batch.bin", "batches.meta.txt", 10, 1}) {}
+               {"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin",
+                "data_batch_5.bin"},
+               "test_batch.bin",
+               "batches.meta.txt",
+               10,
+               1}) {}
 };
 
 struct Cifar100 : Cifar {

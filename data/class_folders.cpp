@@ -15,7 +15,8 @@ bool is_hidden(const io::Path& path) {
 }
 
 bool is_image(const io::Path& path) {
-  static const std::set<std::string> endings{".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"};
+  static const std::set<std::string> endings{".bmp", ".jpeg", ".jpg",  ".pgm", ".png",
+                                             ".ppm", ".tif",  ".tiff", ".webp"};
   return endings.contains(lower_case(path.extension().string()));
 }
 
@@ -37,7 +38,8 @@ std::vector<io::Path> subfolders(const io::Path& folder) {
 
 std::vector<io::Path> images_under(const io::Path& folder) {
   auto files = entries(folder, is_image);
-  for (const auto& inner : subfolders(folder)) std::ranges::copy(images_under(inner), std::back_inserter(files));
+  for (const auto& inner : subfolders(folder))
+    std::ranges::copy(images_under(inner), std::back_inserter(files));
   return files;
 }
 
@@ -66,13 +68,16 @@ at::Tensor read_images(const std::vector<io::Path>& files) {
   for (int64_t i = 0; i < std::ssize(files); ++i) {
     const auto image = io::read_image(files[i]);
     if (pixels.defined() && image.sizes().slice(1) != pixels.sizes().slice(2)) {
-      refuse(files[i].string(), " is ", shape_text(image.sizes().slice(1)), ", but ", files[0].string(), " is ",
-             shape_text(pixels.sizes().slice(2)), "; all images must have one size");
+      refuse(files[i].string(), " is ", shape_text(image.sizes().slice(1)), ", but ",
+             files[0].string(), " is ", shape_text(pixels.sizes().slice(2)),
+             "; all images must have one size");
     }
     if (!pixels.defined() || image.size(0) > pixels.size(1)) {
-      io::check_fits_in_memory(c10::str("a dataset of ", files.size(), " images of ", shape_text(image.sizes())),
-                               static_cast<double>(files.size() * image.nbytes()));
-      const auto wider = at::empty({std::ssize(files), image.size(0), image.size(1), image.size(2)}, at::kByte);
+      io::check_fits_in_memory(
+          c10::str("a dataset of ", files.size(), " images of ", shape_text(image.sizes())),
+          static_cast<double>(files.size() * image.nbytes()));
+      const auto wider =
+          at::empty({std::ssize(files), image.size(0), image.size(1), image.size(2)}, at::kByte);
       pixels = pixels.defined() ? wider.copy_(pixels) : wider;
     }
     pixels[i].copy_(image);
@@ -97,7 +102,9 @@ class ClassFolders : public Source {
     return std::nullopt;
   }
 
-  std::string layout() const override { return "a folder of images for each class, perhaps in train/ and test/"; }
+  std::string layout() const override {
+    return "a folder of images for each class, perhaps in train/ and test/";
+  }
 
   std::optional<Dataset> read(const io::Path& root, Split split) const override {
     const auto folder = split_folder(root, split);
@@ -111,7 +118,8 @@ class ClassFolders : public Source {
     size_t longest = 0;
     for (const auto& of_class : subfolders(*folder)) {
       const auto name = std::ranges::find(dataset.class_names, of_class.filename().string());
-      if (name == dataset.class_names.end()) refuse(of_class.string(), ": the training set has no such class");
+      if (name == dataset.class_names.end())
+        refuse(of_class.string(), ": the training set has no such class");
       classes.emplace_back(name - dataset.class_names.begin(), images_under(of_class));
       if (classes.back().second.empty()) refuse(of_class.string(), ": this class has no images");
       longest = std::max(longest, classes.back().second.size());

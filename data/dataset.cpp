@@ -7,6 +7,15 @@
 
 namespace temper::data {
 
+Dataset Dataset::first(int64_t count) const {
+  return {pixels.slice(0, 0, count), labels.slice(0, 0, count), class_names};
+}
+
+Dataset Dataset::with_channels(int64_t channels) const {
+  if (pixels.size(1) != 1) return *this;
+  return {pixels.expand({-1, channels, -1, -1}).contiguous(), labels, class_names};
+}
+
 uint32_t Dataset::fingerprint() const {
   uLong crc = 0;
   for (const auto& part : {pixels.contiguous(), labels.contiguous()}) {
@@ -22,15 +31,19 @@ Holdout hold_out(const Dataset& dataset, int64_t count) {
   const auto present = class_sizes.gt(0).sum().item<int64_t>();
   for (int64_t label = 0; label < dataset.classes(); ++label) {
     if (class_sizes[label].item<int64_t>() != 1) continue;
-    refuse("class '", dataset.class_names[label], "' has one image, which cannot be both trained on and held out; set data.validation = 0");
+    refuse(
+        "class '", dataset.class_names[label],
+        "' has one image, which cannot be both trained on and held out; set data.validation = 0");
   }
   if (count < present || count > size - present) {
-    refuse("data.validation is ", count, ", but with ", size, " images in ", present, " classes it must be 0, or from ", present, " to ", size - present);
+    refuse("data.validation is ", count, ", but with ", size, " images in ", present,
+           " classes it must be 0, or from ", present, " to ", size - present);
   }
 
   // In shuffled order, each sample gets the share of its class that comes before it, and the lowest
   // shares are held out: a class's first sample always is, and its last never.
-  const auto order = keyed_permutation(kernels::Stream(0) / kernels::Purpose::validation_split, size);
+  const auto order =
+      keyed_permutation(kernels::Stream(0) / kernels::Purpose::validation_split, size);
   const auto labels = dataset.labels.index({order});
   const auto label = labels.accessor<int64_t, 1>();
   const auto class_size = class_sizes.accessor<int64_t, 1>();

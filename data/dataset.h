@@ -14,6 +14,11 @@ struct Dataset {
   int64_t size() const { return labels.size(0); }
   int64_t classes() const { return std::ssize(class_names); }
 
+  /// At most `count` samples.
+  Dataset first(int64_t count) const;
+  /// Repeats grey images over `channels`, and leaves others as they are.
+  Dataset with_channels(int64_t channels) const;
+
   /// A CRC of the pixels and labels, to tell whether two runs or ranks have the same data.
   uint32_t fingerprint() const;
 };

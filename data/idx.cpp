@@ -9,15 +9,18 @@ namespace {
 at::Tensor read_idx(const io::Path& file, size_t dimensions) {
   std::string bytes = io::read_maybe_gzipped(file);
   const size_t header = 4 + 4 * dimensions;
-  if (bytes.size() < header || !bytes.starts_with(std::string{0, 0, 8, static_cast<char>(dimensions)})) {
+  if (bytes.size() < header ||
+      !bytes.starts_with(std::string{0, 0, 8, static_cast<char>(dimensions)})) {
     refuse(file.string(), ": not an IDX file of bytes in ", dimensions, " dimensions");
   }
   std::vector<int64_t> sizes(dimensions);
-  for (size_t i = 4; i < header; ++i) sizes[i / 4 - 1] = sizes[i / 4 - 1] << 8 | static_cast<uint8_t>(bytes[i]);
+  for (size_t i = 4; i < header; ++i)
+    sizes[i / 4 - 1] = sizes[i / 4 - 1] << 8 | static_cast<uint8_t>(bytes[i]);
   double expected = 1;
   for (const int64_t size : sizes) expected *= static_cast<double>(size);
   if (expected != static_cast<double>(bytes.size() - header)) {
-    refuse(file.string(), ": its header says ", shape_text(sizes), ", but ", bytes.size() - header, " bytes follow; it may be cut short");
+    refuse(file.string(), ": its header says ", shape_text(sizes), ", but ", bytes.size() - header,
+           " bytes follow; it may be cut short");
   }
   return at::from_blob(bytes.data() + header, sizes, at::kByte).clone();
 }
@@ -26,8 +29,9 @@ at::Tensor read_idx(const io::Path& file, size_t dimensions) {
 std::optional<io::Path> find_idx(const io::Path& folder, Split split, bool images) {
   for (const char* joint : {"-", "."}) {
     for (const char* ending : {"", ".gz"}) {
-      const auto file = folder / c10::str(split == Split::train ? "train" : "t10k", images ? "-images" : "-labels",
-                                          joint, images ? "idx3" : "idx1", "-ubyte", ending);
+      const auto file = folder / c10::str(split == Split::train ? "train" : "t10k",
+                                          images ? "-images" : "-labels", joint,
+                                          images ? "idx3" : "idx1", "-ubyte", ending);
       if (is_regular_file(file)) return file;
     }
   }
@@ -44,21 +48,26 @@ class Idx : public Source {
 
   std::optional<io::Path> locate(const io::Path& path) const override {
     for (const auto& folder : {path, path / "raw", path / subfolder_ / "raw"}) {
-      if (find_idx(folder, Split::train, true) || find_idx(folder, Split::test, true)) return folder;
+      if (find_idx(folder, Split::train, true) || find_idx(folder, Split::test, true))
+        return folder;
     }
     return std::nullopt;
   }
 
-  std::string layout() const override { return "train-images-idx3-ubyte or t10k-images-idx3-ubyte, gzipped or not"; }
+  std::string layout() const override {
+    return "train-images-idx3-ubyte or t10k-images-idx3-ubyte, gzipped or not";
+  }
 
   std::optional<Dataset> read(const io::Path& folder, Split split) const override {
     const auto images = find_idx(folder, split, true);
     const auto labels = find_idx(folder, split, false);
     if (!images) return std::nullopt;
     if (!labels) refuse(images->string(), " has no file of labels beside it");
-    Dataset dataset{read_idx(*images, 3).unsqueeze(1), read_idx(*labels, 1).to(at::kLong), class_names(folder)};
+    Dataset dataset{read_idx(*images, 3).unsqueeze(1), read_idx(*labels, 1).to(at::kLong),
+                    class_names(folder)};
     if (dataset.pixels.size(0) != dataset.size()) {
-      refuse(images->string(), " has ", dataset.pixels.size(0), " images, but there are ", dataset.size(), " labels");
+      refuse(images->string(), " has ", dataset.pixels.size(0), " images, but there are ",
+             dataset.size(), " labels");
     }
     return dataset;
   }
@@ -82,13 +91,15 @@ class Idx : public Source {
 };
 
 struct Mnist : Idx {
-  explicit Mnist(Options options) : Idx(options, "MNIST", {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}) {}
+  explicit Mnist(Options options)
+      : Idx(options, "MNIST", {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}) {}
 };
 
 struct FashionMnist : Idx {
   explicit FashionMnist(Options options)
       : Idx(options, "FashionMNIST",
-            {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"}) {}
+            {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker",
+             "Bag", "Ankle boot"}) {}
 };
 
 const bool kIdxAdded = sources().add<Idx>("idx", "any dataset in MNIST's files");

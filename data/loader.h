@@ -22,7 +22,8 @@ struct LoaderOptions {
 /// augmented, depends on the seed and the epoch, and not on the number of ranks.
 class Loader {
  public:
-  Loader(Dataset dataset, const at::Tensor& samples, const LoaderOptions& options, int64_t epoch = 0);
+  Loader(Dataset dataset, const at::Tensor& samples, const LoaderOptions& options,
+         int64_t epoch = 0);
 
   int64_t batches() const;
   int64_t samples() const { return order_.size(0); }

@@ -28,7 +28,8 @@ Located locate(const std::string& name, const io::Path& path) {
   const io::Path root = std::filesystem::is_directory(path) ? path : absolute(path).parent_path();
   if (named) {
     if (const auto folder = named->locate(root)) return {lower_case(name), named, *folder};
-    refuse(path.string(), " holds no ", name, " (", named->layout(), "); leave out data.name to let what is there decide");
+    refuse(path.string(), " holds no ", name, " (", named->layout(),
+           "); leave out data.name to let what is there decide");
   }
 
   std::vector<Located> found;
@@ -51,7 +52,8 @@ Located locate(const std::string& name, const io::Path& path) {
     }
   }
   if (found.empty()) refuse(path.string(), " holds no dataset; looked for ", join(layouts, "; "));
-  if (found.size() > 1) refuse(path.string(), " holds ", join(found_names, " and "), "; choose one with data.name");
+  if (found.size() > 1)
+    refuse(path.string(), " holds ", join(found_names, " and "), "; choose one with data.name");
   return found.front();
 }
 

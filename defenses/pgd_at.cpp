@@ -8,6 +8,7 @@ at::Tensor PgdAt::loss(const nn::Classifier& model, const nn::Batch& batch) {
   return nn::cross_entropy(model(adversarial), batch.labels).mean();
 }
 
-const bool kPgdAtAdded = defenses().add<PgdAt>("pgd-at", "adversarial training (Madry et al., 2018)");
+const bool kPgdAtAdded =
+    defenses().add<PgdAt>("pgd-at", "adversarial training (Madry et al., 2018)");
 
 }  // namespace temper::defenses

@@ -1,0 +1,10 @@
+temper_library(dist
+  SOURCES buffers.cpp data_parallel.cpp group.cpp join.cpp launch.cpp lifeline.cpp placement.cpp
+          rendezvous.cpp socket.cpp stop.cpp c10d/gloo.cpp c10d/reducer.cpp c10d/nccl_absent.cpp
+  USES Temper::core)
+
+foreach(header algorithm common/error context rendezvous/store transport/device)
+  file(CONFIGURE OUTPUT stand_ins/gloo/${header}.h
+       CONTENT "#include <temper/dist/c10d/gloo_stand_in.h>\n")
+endforeach()
+target_include_directories(temper_dist PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/stand_ins)

@@ -6,6 +6,14 @@
 
 namespace temper::dist {
 
+/// Averages parameters' gradients over the ranks while a backward pass is still running.
+class GradientReducer {
+ public:
+  virtual ~GradientReducer() = default;
+  /// No other backward pass is reduced.
+  virtual void backward(const at::Tensor& loss) = 0;
+};
+
 /// The ranks that work together. Each must call the same collectives in the same order.
 class Group {
  public:
@@ -21,11 +29,24 @@ class Group {
   /// Every rank's tensor, stacked in rank order.
   virtual at::Tensor gather(const at::Tensor& values) = 0;
 
+  virtual std::unique_ptr<GradientReducer> reducer(const std::vector<at::Tensor>& parameters,
+                                                   bool unused_parameters) = 0;
+
   /// How many collectives this rank has started, gradient reductions included.
   virtual int64_t collectives() const = 0;
 
+  /// Ends every rank's process with the first cause that any of them gave, on stderr.
+  /// It returns only if there is no other rank.
+  virtual void fail(const std::string& cause, int exit_code) = 0;
+
   bool leads() const { return rank() == 0; }
+  void barrier();
+  /// Rank 0's bytes.
+  std::string broadcast_text(std::string text);
 };
+
+/// A group of this process alone.
+std::shared_ptr<Group> solo();
 
 /// A layer that can take its batch statistics over all ranks.
 class Synchronisable {

@@ -15,7 +15,8 @@ struct Shard {
 /// Shards are disjoint, cover all samples and are never padded, so sizes differ by at most one.
 constexpr Shard shard(int64_t total, int64_t rank, int64_t ranks) {
   const int64_t spare = total % ranks;
-  return {rank * (total / ranks) + std::min(rank, spare), total / ranks + (rank < spare ? 1 : 0), total};
+  return {rank * (total / ranks) + std::min(rank, spare), total / ranks + (rank < spare ? 1 : 0),
+          total};
 }
 
 }  // namespace temper::dist

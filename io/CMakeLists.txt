@@ -1,4 +1,4 @@
-temper_library(io SOURCES file.cpp safetensors.cpp weights.cpp
+temper_library(io SOURCES file.cpp folder_lock.cpp safetensors.cpp weights.cpp
   USES Temper::nn fmt::fmt nlohmann_json::nlohmann_json)
 target_link_libraries(temper_io PRIVATE ZLIB::ZLIB)
 

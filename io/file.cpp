@@ -26,7 +26,8 @@ size_t size_of_readable(const Path& path) {
 std::string read_file(const Path& path) {
   std::string bytes(size_of_readable(path), '\0');
   std::ifstream file(path, std::ios::binary);
-  if (!file.read(bytes.data(), std::ssize(bytes))) refuse(path.string(), ": ", std::strerror(errno));
+  if (!file.read(bytes.data(), std::ssize(bytes)))
+    refuse(path.string(), ": ", std::strerror(errno));
   return bytes;
 }
 
@@ -66,7 +67,8 @@ Path expand_home(const std::string& path) {
 void check_fits_in_memory(const std::string& what, double bytes) {
   static const auto memory = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   if (bytes > memory) {
-    refuse(fmt::format("{} needs {:.1f} GB of memory, but this machine has {:.1f} GB", what, bytes / 1e9, memory / 1e9));
+    refuse(fmt::format("{} needs {:.1f} GB of memory, but this machine has {:.1f} GB", what,
+                       bytes / 1e9, memory / 1e9));
   }
 }
 

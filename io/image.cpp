@@ -17,7 +17,8 @@ at::Tensor read_image(const Path& path) {
                          cv::IMREAD_ANYCOLOR | cv::IMREAD_IGNORE_ORIENTATION);
   }
   if (image.empty()) refuse(path.string(), ": not an image that can be read; it may be cut short");
-  const auto blue_first = at::from_blob(image.data, {image.rows, image.cols, image.channels()}, at::kByte);
+  const auto blue_first =
+      at::from_blob(image.data, {image.rows, image.cols, image.channels()}, at::kByte);
   return blue_first.permute({2, 0, 1}).flip(0);
 }
 

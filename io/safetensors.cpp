@@ -16,23 +16,34 @@ static_assert(std::endian::native == std::endian::little);
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr uint64_t kLargestHeader = 100'000'000;  // the format's own limit
 
-constexpr std::array<std::pair<std::string_view, at::ScalarType>, 10> kTypeNames{{
-    {"F64", at::kDouble}, {"F32", at::kFloat}, {"F16", at::kHalf}, {"BF16", at::kBFloat16},
-    {"I64", at::kLong}, {"I32", at::kInt}, {"I16", at::kShort}, {"I8", at::kChar},
-    {"U8", at::kByte}, {"BOOL", at::kBool}}};
+constexpr std::array<std::pair<std::string_view, at::ScalarType>, 10> kTypeNames{
+    {{"F64", at::kDouble},
+     {"F32", at::kFloat},
+     {"F16", at::kHalf},
+     {"BF16", at::kBFloat16},
+     {"I64", at::kLong},
+     {"I32", at::kInt},
+     {"I16", at::kShort},
+     {"I8", at::kChar},
+     {"U8", at::kByte},
+     {"BOOL", at::kBool}}};
 
-at::Tensor read_tensor(const std::string& where, const nlohmann::json& entry, std::string_view data) {
+at::Tensor read_tensor(const std::string& where, const nlohmann::json& entry,
+                       std::string_view data) {
   const auto name = entry.at("dtype").get<std::string>();
-  const auto type = std::ranges::find_if(kTypeNames, [&](const auto& known) { return known.first == name; });
+  const auto type =
+      std::ranges::find_if(kTypeNames, [&](const auto& known) { return known.first == name; });
   if (type == kTypeNames.end()) refuse(where, " has the unsupported type ", name);
   const auto sizes = entry.at("shape").get<std::vector<int64_t>>();
   const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
   if (begin > end || end > data.size()) refuse(where, " ends after the file does; it is cut short");
   uint64_t bytes = c10::elementSize(type->second);
   for (const int64_t size : sizes) {
-    if (size < 0 || c10::mul_overflows(bytes, static_cast<uint64_t>(size), &bytes)) refuse(where, " has an impossible shape");
+    if (size < 0 || c10::mul_overflows(bytes, static_cast<uint64_t>(size), &bytes))
+      refuse(where, " has an impossible shape");
   }
-  if (bytes != end - begin) refuse(where, " has ", end - begin, " bytes, but its shape needs ", bytes);
+  if (bytes != end - begin)
+    refuse(where, " has ", end - begin, " bytes, but its shape needs ", bytes);
   auto tensor = at::empty(sizes, type->second);
   if (bytes > 0) std::memcpy(tensor.data_ptr(), data.data() + begin, bytes);
   return tensor;
@@ -40,15 +51,17 @@ at::Tensor read_tensor(const std::string& where, const nlohmann::json& entry, st
 
 }  // namespace
 
-Safetensors read_safetensors(const Path& path) {
-  const std::string bytes = read_file(path);
+Safetensors read_safetensors(const Path& path) { return parse_safetensors(read_file(path), path); }
+
+Safetensors parse_safetensors(std::string_view bytes, const Path& path) {
   uint64_t length = 0;
   if (bytes.size() > sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
   if (length == 0 || length > kLargestHeader || bytes[sizeof length] != '{') {
     refuse(path.string(), ": not a safetensors file");
   }
-  const auto rest = std::string_view(bytes).substr(sizeof length);
-  if (length > rest.size()) refuse(path.string(), ": the file ends inside its header; it is cut short");
+  const auto rest = bytes.substr(sizeof length);
+  if (length > rest.size())
+    refuse(path.string(), ": the file ends inside its header; it is cut short");
 
   Safetensors content;
   try {
@@ -59,7 +72,8 @@ Safetensors read_safetensors(const Path& path) {
         if (!entry.is_null()) entry.get_to(content.metadata);
         continue;
       }
-      content.tensors[name] = read_tensor(path.string() + ": '" + name + "'", entry, rest.substr(length));
+      content.tensors[name] =
+          read_tensor(path.string() + ": '" + name + "'", entry, rest.substr(length));
       total += content.tensors[name].nbytes();
       if (total > rest.size() - length) refuse(path.string(), ": its tensors overlap");
     }
@@ -71,15 +85,20 @@ Safetensors read_safetensors(const Path& path) {
 
 void write_safetensors(const Path& path, const Safetensors& content) {
   // Wide types first, so that every tensor is aligned for readers that map the file.
-  std::vector<std::pair<std::string, at::Tensor>> ordered(content.tensors.begin(), content.tensors.end());
-  std::ranges::stable_sort(ordered, std::greater(), [](const auto& item) { return item.second.element_size(); });
+  std::vector<std::pair<std::string, at::Tensor>> ordered(content.tensors.begin(),
+                                                          content.tensors.end());
+  std::ranges::stable_sort(ordered, std::greater(),
+                           [](const auto& item) { return item.second.element_size(); });
   nlohmann::json header{{kMetadataKey, content.metadata}};
   size_t offset = 0;
   for (const auto& item : ordered) {
     const auto& tensor = item.second;
-    const auto type = std::ranges::find_if(kTypeNames, [&](const auto& known) { return known.second == tensor.scalar_type(); });
+    const auto type = std::ranges::find_if(
+        kTypeNames, [&](const auto& known) { return known.second == tensor.scalar_type(); });
     TORCH_CHECK(type != kTypeNames.end(), "safetensors cannot hold ", tensor.scalar_type());
-    header[item.first] = {{"dtype", type->first}, {"shape", tensor.sizes().vec()}, {"data_offsets", {offset, offset + tensor.nbytes()}}};
+    header[item.first] = {{"dtype", type->first},
+                          {"shape", tensor.sizes().vec()},
+                          {"data_offsets", {offset, offset + tensor.nbytes()}}};
     offset += tensor.nbytes();
   }
   std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);

@@ -17,6 +17,8 @@ struct Safetensors {
 
 /// Tensors come back on the CPU.
 Safetensors read_safetensors(const Path& path);
+/// `path` is where the bytes came from, for messages.
+Safetensors parse_safetensors(std::string_view bytes, const Path& path);
 
 /// Atomically. The same content gives the same bytes.
 void write_safetensors(const Path& path, const Safetensors& content);

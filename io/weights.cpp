@@ -12,12 +12,17 @@ bool is_counter(const std::string& key) { return key.ends_with("num_batches_trac
 
 }  // namespace
 
-void save_model(const Path& path, const nn::Model& model, const std::vector<std::string>& class_names) {
+void save_model(const Path& path, const nn::Model& model,
+                const std::vector<std::string>& class_names) {
+  save_model(path, model.spec(), model.state(), class_names);
+}
+
+void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state,
+                const std::vector<std::string>& class_names) {
   const auto text = [](const nlohmann::json& value) {
     return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   };
-  const auto& spec = model.spec();
-  Safetensors content{model.state(),
+  Safetensors content{state,
                       {{kFormatKey, std::to_string(kWeightsFormat)},
                        {"arch", spec.arch},
                        {"classes", text(spec.classes)},
@@ -38,9 +43,12 @@ LoadedModel load_model(const Path& path) {
   nn::ModelSpec spec{.arch = content.metadata["arch"]};
   LoadedModel loaded;
   try {
-    const auto value = [&](const char* key) { return nlohmann::json::parse(content.metadata[key]); };
+    const auto value = [&](const char* key) {
+      return nlohmann::json::parse(content.metadata[key]);
+    };
     value("classes").get_to(spec.classes);
-    std::tie(spec.channels, spec.height, spec.width) = value("input").get<std::tuple<int64_t, int64_t, int64_t>>();
+    std::tie(spec.channels, spec.height, spec.width) =
+        value("input").get<std::tuple<int64_t, int64_t, int64_t>>();
     value("mean").get_to(spec.normalisation.mean);
     value("std").get_to(spec.normalisation.std);
     value("class_names").get_to(loaded.class_names);
@@ -61,11 +69,13 @@ void load_state(nn::Model& model, const Tensors& tensors, const std::string& sou
     if (found == tensors.end()) {
       if (!is_counter(key)) refuse(source, ": '", key, "' is missing, but ", needer, " needs it");
     } else if (found->second.sizes() != target.sizes()) {
-      refuse(source, ": '", key, "' is ", shape_text(found->second.sizes()), ", but ", needer, " needs ", shape_text(target.sizes()));
+      refuse(source, ": '", key, "' is ", shape_text(found->second.sizes()), ", but ", needer,
+             " needs ", shape_text(target.sizes()));
     }
   }
   for (const auto& item : tensors) {
-    if (!state.contains(item.first)) refuse(source, ": ", needer, " has no place for '", item.first, "'");
+    if (!state.contains(item.first))
+      refuse(source, ": ", needer, " has no place for '", item.first, "'");
   }
   const at::NoGradGuard in_place;
   for (const auto& [key, tensor] : tensors) state.at(key).copy_(tensor);
@@ -74,9 +84,11 @@ void load_state(nn::Model& model, const Tensors& tensors, const std::string& sou
 void check_format(const Safetensors& content, int known, const Path& path) {
   const auto found = content.metadata.find(kFormatKey);
   const auto version = found == content.metadata.end() ? std::nullopt : parse_number(found->second);
-  if (!version) refuse(path.string(), ": not written by Temper: its metadata has no '", kFormatKey, "'");
+  if (!version)
+    refuse(path.string(), ": not written by Temper: its metadata has no '", kFormatKey, "'");
   if (*version > known) {
-    refuse(path.string(), ": format version ", *version, " is newer than this release's ", known, "; upgrade Temper");
+    refuse(path.string(), ": format version ", *version, " is newer than this release's ", known,
+           "; upgrade Temper");
   }
 }
 

@@ -6,7 +6,10 @@
 namespace temper::io {
 
 /// Writes the model's state under PyTorch's keys, with all that `load_model` needs as metadata.
-void save_model(const Path& path, const nn::Model& model, const std::vector<std::string>& class_names = {});
+void save_model(const Path& path, const nn::Model& model,
+                const std::vector<std::string>& class_names = {});
+void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state,
+                const std::vector<std::string>& class_names);
 
 struct LoadedModel {
   std::shared_ptr<nn::Model> model;

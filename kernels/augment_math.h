@@ -17,7 +17,8 @@ C10_HOST_DEVICE inline int64_t padded_source(int64_t position, int64_t size, boo
 C10_HOST_DEVICE inline float moved_pixel(const uint8_t* plane, int64_t height, int64_t width,
                                          int64_t y, int64_t x, const int64_t* move, bool reflect) {
   const int64_t row = padded_source(y + move[0], height, reflect);
-  const int64_t column = padded_source((move[2] != 0 ? width - 1 - x : x) + move[1], width, reflect);
+  const int64_t column =
+      padded_source((move[2] != 0 ? width - 1 - x : x) + move[1], width, reflect);
   return row < 0 || column < 0 ? 0.0F : static_cast<float>(plane[row * width + column]) / 255.0F;
 }
 

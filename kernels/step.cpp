@@ -7,9 +7,9 @@ namespace temper::kernels {
 
 Stepped step(const at::Tensor& point, const at::Tensor& gradient, const at::Tensor& clean,
              const StepRule& rule) {
-  TORCH_CHECK(point.dim() >= 2 && point.sizes() == gradient.sizes() &&
-                  point.sizes() == clean.sizes(),
-              "an attack step needs batches of one shape");
+  TORCH_CHECK(
+      point.dim() >= 2 && point.sizes() == gradient.sizes() && point.sizes() == clean.sizes(),
+      "an attack step needs batches of one shape");
   if (!point.is_cpu()) return plain::step(point, gradient, clean, rule);
   Stepped out{at::empty(point.sizes(), point.options()),
               at::empty({point.size(0)}, point.options().dtype(at::kBool))};

@@ -20,7 +20,8 @@ void Batch::check() const {
     refuse("images must be a batch, with the samples along the first dimension");
   }
   if (images.scalar_type() != at::kFloat && images.scalar_type() != at::kDouble) {
-    refuse("images are of type ", images.scalar_type(), ", but must be float32 or float64 in [0, 1]");
+    refuse("images are of type ", images.scalar_type(),
+           ", but must be float32 or float64 in [0, 1]");
   }
   const auto check_column = [&](const char* name, const at::Tensor& column) {
     if (!column.defined()) refuse("the batch has no ", name);

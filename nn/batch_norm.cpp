@@ -54,10 +54,6 @@ std::shared_ptr<torch::nn::Module> BatchNormImpl::clone(
   return copy;
 }
 
-void BatchNormImpl::clone_(torch::nn::Module& other, const std::optional<at::Device>& device) {
-  *this = *other.clone(device)->as<BatchNormImpl>();
-}
-
 void freeze_batch_norm(torch::nn::Module& model, bool frozen) {
   model.apply([&](torch::nn::Module& module) {
     if (auto* own = module.as<BatchNormImpl>()) {

@@ -27,8 +27,6 @@ class BatchNormImpl : public torch::nn::BatchNorm2dImpl, public dist::Synchronis
       const std::optional<at::Device>& device = std::nullopt) const override;
 
  private:
-  void clone_(torch::nn::Module& other, const std::optional<at::Device>& device) override;
-
   std::shared_ptr<dist::Group> group_;
   bool frozen_ = false;
   bool asked_to_train_ = true;

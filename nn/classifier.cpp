@@ -43,7 +43,8 @@ Classifier::Classifier(const torch::jit::Module& script) : Classifier(nullptr, n
   script_ = std::make_shared<torch::jit::Module>(script);
   forward_ = [module = script_](const at::Tensor& images) {
     const auto output = module->forward({images});
-    if (!output.isTensor()) refuse("the model returns a ", output.tagKind(), ", not a tensor of logits");
+    if (!output.isTensor())
+      refuse("the model returns a ", output.tagKind(), ", not a tensor of logits");
     return output.toTensor();
   };
 }

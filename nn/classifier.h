@@ -24,7 +24,8 @@ class Classifier {
 
   template <std::derived_from<torch::nn::Module> Module>
   Classifier(const std::shared_ptr<Module>& module)
-      : Classifier([module](const at::Tensor& images) { return module->forward(images); }, module) {}
+      : Classifier([module](const at::Tensor& images) { return module->forward(images); }, module) {
+  }
 
   template <class Module>
   Classifier(const torch::nn::ModuleHolder<Module>& holder) : Classifier(holder.ptr()) {}

@@ -23,7 +23,8 @@ Autocast::Autocast(at::Device device, Precision precision)
       was_caching_(at::autocast::is_autocast_cache_enabled()),
       previous_type_(at::autocast::get_autocast_dtype(device_)) {
   at::autocast::set_autocast_enabled(device_, precision != Precision::fp32);
-  at::autocast::set_autocast_dtype(device_, precision == Precision::fp16 ? at::kHalf : at::kBFloat16);
+  at::autocast::set_autocast_dtype(device_,
+                                   precision == Precision::fp16 ? at::kHalf : at::kBFloat16);
   at::autocast::set_autocast_cache_enabled(false);
 }
 
@@ -41,7 +42,8 @@ bool LossScaler::unscale(at::TensorList parameters) {
   if (gradients.empty()) return true;
   const auto options = gradients.front().options().dtype(at::kFloat);
   auto overflow = at::zeros({1}, options);
-  at::_amp_foreach_non_finite_check_and_unscale_(gradients, overflow, at::full({1}, 1 / scale, options));
+  at::_amp_foreach_non_finite_check_and_unscale_(gradients, overflow,
+                                                 at::full({1}, 1 / scale, options));
   if (overflow.item<bool>()) {
     scale /= 2;
     clean_steps = 0;

@@ -106,12 +106,13 @@ struct SyncBatchNormFunction : torch::autograd::Function<SyncBatchNormFunction> 
 
 }  // namespace
 
-at::Tensor sync_batch_norm(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
-                           const SharedStatistics& statistics) {
+at::Tensor sync_batch_norm(const at::Tensor& input, const at::Tensor& weight,
+                           const at::Tensor& bias, const SharedStatistics& statistics) {
   const auto or_constant = [&](const at::Tensor& values, int constant) {
     return values.defined() ? values : at::full({input.size(1)}, constant, input.options());
   };
-  return SyncBatchNormFunction::apply(input, or_constant(weight, 1), or_constant(bias, 0), statistics);
+  return SyncBatchNormFunction::apply(input, or_constant(weight, 1), or_constant(bias, 0),
+                                      statistics);
 }
 
 }  // namespace temper::nn

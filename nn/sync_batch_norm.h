@@ -14,8 +14,9 @@ struct SharedStatistics {
 };
 
 /// Train-mode BatchNorm over the samples of all ranks, any of which may hold none. It takes one
-/// collective forward and one backward. Sums and counts travel as float64 whatever the input's type.
-at::Tensor sync_batch_norm(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& bias,
-                           const SharedStatistics& statistics);
+/// collective forward and one backward. Sums and counts travel as float64 whatever the input's
+/// type.
+at::Tensor sync_batch_norm(const at::Tensor& input, const at::Tensor& weight,
+                           const at::Tensor& bias, const SharedStatistics& statistics);
 
 }  // namespace temper::nn

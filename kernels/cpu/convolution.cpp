@@ -72,9 +72,9 @@ class DirectConvolution final : public Convolution {
         gaps, before, after, attributes);
     dnnl::primitive_desc chosen = forward;
     if (backward) {
-      chosen = dnnl::convolution_backward_data::primitive_desc(
-          cpu_engine(), direct, input, weights, output, stride, gaps, before, after, forward,
-          attributes);
+      chosen = dnnl::convolution_backward_data::primitive_desc(cpu_engine(), direct, input, weights,
+                                                               output, stride, gaps, before, after,
+                                                               forward, attributes);
     }
     const auto unbound = [](const dnnl::memory::desc& layout) {
       return dnnl::memory(layout, cpu_engine(), nullptr);
@@ -144,7 +144,8 @@ class DirectConvolution final : public Convolution {
 
 }  // namespace
 
-std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape, Workspace& workspace) {
+std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape,
+                                                Workspace& workspace) {
   return std::make_unique<DirectConvolution>(shape, workspace);
 }
 

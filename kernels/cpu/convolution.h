@@ -6,6 +6,7 @@
 namespace temper::kernels::cpu {
 
 /// oneDNN's direct convolution on packed weights, writing into `workspace`.
-std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape, Workspace& workspace);
+std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape,
+                                                Workspace& workspace);
 
 }  // namespace temper::kernels::cpu

@@ -12,7 +12,8 @@ namespace temper::kernels::cpu {
 template <class Body>
 void parallel_for(int64_t count, int64_t item_size, Body body) {
   constexpr int64_t kElementsWorthAThread = 16384;
-  const int64_t grain = std::max<int64_t>(1, kElementsWorthAThread / std::max<int64_t>(1, item_size));
+  const int64_t grain =
+      std::max<int64_t>(1, kElementsWorthAThread / std::max<int64_t>(1, item_size));
   const auto call = [](int64_t begin, int64_t end, void* context) {
     (*static_cast<Body*>(context))(begin, end);
   };

@@ -45,7 +45,9 @@ class PortableConvolution final : public Convolution {
     const auto padded = std::get<0>(at::convolution_backward(
         gradient, input, weight_, std::nullopt, shape_.stride, padding_, shape_.dilation,
         /*transposed=*/false, {0, 0}, shape_.groups, {true, false, false}));
-    return padded.narrow(2, uneven_[2], height).narrow(3, uneven_[0], width).contiguous(kChannelsLast);
+    return padded.narrow(2, uneven_[2], height)
+        .narrow(3, uneven_[0], width)
+        .contiguous(kChannelsLast);
   }
 
  private:

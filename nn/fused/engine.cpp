@@ -153,7 +153,8 @@ at::Tensor Engine::backward(const at::Tensor& to_logits, const Tape& tape) {
   const auto sources = to_logits.to(options_).contiguous().split(block_);
   const auto targets = to_images.split(block_);
   for (size_t i = 0; i < sources.size(); ++i) {
-    targets[i].copy_(backward_block(as_maps(sources[i], program_.back().form.shape.output), tape[i]));
+    targets[i].copy_(
+        backward_block(as_maps(sources[i], program_.back().form.shape.output), tape[i]));
   }
   return to_images;
 }
@@ -172,7 +173,8 @@ at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<at::Tenso
   return values.back();
 }
 
-at::Tensor Engine::backward_block(const at::Tensor& to_logits, const std::vector<at::Tensor>& saved) {
+at::Tensor Engine::backward_block(const at::Tensor& to_logits,
+                                  const std::vector<at::Tensor>& saved) {
   std::vector<at::Tensor> gradients(program_.size());
   const auto add_to = [&](int node, const at::Tensor& gradient) {
     auto& total = gradients[node];

@@ -41,8 +41,10 @@ class Recorder {
       return;
     }
     try {
-      if (!at::GradMode::is_enabled()) throw Unsupported("runs with grad off, as a custom backward does");
-      if (schema.returns().size() != 1 || !stack.back().isTensor()) throw Unsupported("is not known");
+      if (!at::GradMode::is_enabled())
+        throw Unsupported("runs with grad off, as a custom backward does");
+      if (schema.returns().size() != 1 || !stack.back().isTensor())
+        throw Unsupported("is not known");
       call.result = stack.back().toTensor();
       const int node = translate(call, graph_);
       if (schema.is_mutable()) outdate_aliases(call.result);
@@ -56,7 +58,8 @@ class Recorder {
     const int last = node_of(logits);
     if (!obstacle_.empty()) throw Unsupported(obstacle_);
     if (last <= 0) throw Unsupported("the logits are not computed from the images by libtorch");
-    if (graph_[last].shape.output[0] != logits.size(1)) throw Unsupported("the logits are a flattened map");
+    if (graph_[last].shape.output[0] != logits.size(1))
+      throw Unsupported("the logits are a flattened map");
     graph_.resize(last + 1);
     return std::move(graph_);
   }

@@ -57,8 +57,12 @@ class Translator {
     return affine(unflattened(0), by_channel(1).reciprocal(), {});
   }
 
-  int relu() { return append({{.op = Op::pointwise, .input = node(0), .activation = Activation::relu}}); }
-  int silu() { return append({{.op = Op::pointwise, .input = node(0), .activation = Activation::silu}}); }
+  int relu() {
+    return append({{.op = Op::pointwise, .input = node(0), .activation = Activation::relu}});
+  }
+  int silu() {
+    return append({{.op = Op::pointwise, .input = node(0), .activation = Activation::silu}});
+  }
 
   int max_pool() {
     Node pool = window(Op::max_pool);
@@ -85,7 +89,8 @@ class Translator {
     }
     require(call_.result.numel() == input.size(0) * input.size(1), "is not over whole maps");
     const Pair whole{input.size(2), input.size(3)};
-    return append({{.op = Op::average_pool, .input = node(0), .shape = {.kernel = whole, .stride = whole}}});
+    return append(
+        {{.op = Op::average_pool, .input = node(0), .shape = {.kernel = whole, .stride = whole}}});
   }
 
   int dropout() {
@@ -132,10 +137,12 @@ class Translator {
   at::Tensor by_channel(size_t index) const {
     const auto& result = call_.result;
     const auto values = constant(index);
-    if (!values.defined()) return at::full({result.size(1)}, argument(index).toScalar(), result.options());
+    if (!values.defined())
+      return at::full({result.size(1)}, argument(index).toScalar(), result.options());
     const int64_t channel_axis = values.dim() - (result.dim() - 1);
-    require(values.numel() == 1 || (channel_axis >= 0 && values.size(channel_axis) == values.numel()),
-            "has an operand that varies within a channel");
+    require(
+        values.numel() == 1 || (channel_axis >= 0 && values.size(channel_axis) == values.numel()),
+        "has an operand that varies within a channel");
     return values.to(result.options()).reshape({-1}).expand({result.size(1)});
   }
 
@@ -182,14 +189,18 @@ class Translator {
                 argument(0).toTensor().sizes() == argument(1).toTensor().sizes(),
             "broadcasts its input");
     // The later branch goes first, since only its layers can be fused with the sum.
-    return append({{.op = Op::pointwise, .input = std::max(node(0), node(1)), .residual = std::min(node(0), node(1))}});
+    return append({{.op = Op::pointwise,
+                    .input = std::max(node(0), node(1)),
+                    .residual = std::min(node(0), node(1))}});
   }
 
   Node window(Op op) const {
     const Pair stride = argument(2).toIntVector().empty() ? pair(1) : pair(2);
-    return {{.op = op,
-             .input = node(0),
-             .shape = {.kernel = pair(1), .stride = stride, .pad_before = pair(3), .pad_after = pair(3)}}};
+    return {
+        {.op = op,
+         .input = node(0),
+         .shape = {
+             .kernel = pair(1), .stride = stride, .pad_before = pair(3), .pad_after = pair(3)}}};
   }
 
   const Call& call_;

@@ -56,13 +56,15 @@ class PreActNetwork : public Model {
       const auto number = std::to_string(i + 1);
       const auto& stage = stages_.emplace_back(stages.build<PreActBlock>(i, keys));
       if (wide) {
-        register_module("block" + number, std::make_shared<Module>("Group"))->register_module("layer", stage);
+        register_module("block" + number, std::make_shared<Module>("Group"))
+            ->register_module("layer", stage);
       } else {
         register_module("layer" + number, stage);
       }
     }
     norm_ = register_module(wide ? "bn1" : "bn", BatchNorm(stages.features()));
-    head_ = register_module(wide ? "fc" : "linear", torch::nn::Linear(stages.features(), spec.classes));
+    head_ =
+        register_module(wide ? "fc" : "linear", torch::nn::Linear(stages.features(), spec.classes));
   }
 
  private:
@@ -94,13 +96,15 @@ struct WideResNet : PreActNetwork {
   WideResNet(const ModelSpec& spec, Options /*options*/)
       : PreActNetwork(spec, Stages::of_wide_resnet(spec), Keys::wide) {
     for (const auto& item : named_parameters()) {
-      if (item->dim() == 4) torch::nn::init::kaiming_normal_(item.value(), 0, torch::kFanOut, torch::kReLU);
+      if (item->dim() == 4)
+        torch::nn::init::kaiming_normal_(item.value(), 0, torch::kFanOut, torch::kReLU);
       if (item.key() == "fc.bias") torch::nn::init::zeros_(item.value());
     }
   }
 };
 
-const bool kPreActAdded = models().add<PreActResNet>("preact-resnet", "preact-resnet-DEPTH[-WIDTH]");
+const bool kPreActAdded =
+    models().add<PreActResNet>("preact-resnet", "preact-resnet-DEPTH[-WIDTH]");
 const bool kWideAdded = models().add<WideResNet>("wrn", "wrn-DEPTH-WIDEN");
 
 }  // namespace

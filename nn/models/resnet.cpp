@@ -15,8 +15,9 @@ class PostActBlock : public torch::nn::Module {
       add(convolution(shape.outputs, shape.outputs, 3));
     }
     if (shape.changes_shape()) {
-      shortcut_ = register_module("shortcut", Chain(convolution(shape.inputs, shape.outputs, 1, shape.stride),
-                                                    BatchNorm(shape.outputs)));
+      shortcut_ = register_module("shortcut",
+                                  Chain(convolution(shape.inputs, shape.outputs, 1, shape.stride),
+                                        BatchNorm(shape.outputs)));
     }
   }
 
@@ -50,7 +51,8 @@ class ResNet : public Model {
     stem_ = register_module("conv1", convolution(spec.channels, stages.stem, 3));
     norm_ = register_module("bn1", BatchNorm(stages.stem));
     for (size_t i = 0; i < stages.blocks.size(); ++i) {
-      stages_.push_back(register_module("layer" + std::to_string(i + 1), stages.build<PostActBlock>(i)));
+      stages_.push_back(
+          register_module("layer" + std::to_string(i + 1), stages.build<PostActBlock>(i)));
     }
     head_ = register_module("linear", torch::nn::Linear(stages.features(), spec.classes));
   }

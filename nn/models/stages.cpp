@@ -45,7 +45,8 @@ Stages Stages::of_resnet(const ModelSpec& spec) {
     stages.blocks.assign(3, depth / 6);
     stages.width = 16;
   } else {
-    refuse("'", spec.arch, "': the depth must be 34, 50, 101, 152, 8n+2 (10, 18, ...) or 6n+2 (20, 32, ...)");
+    refuse("'", spec.arch,
+           "': the depth must be 34, 50, 101, 152, 8n+2 (10, 18, ...) or 6n+2 (20, 32, ...)");
   }
   if (numbers.size() == 2) stages.width = numbers[1];
   stages.stem = stages.width;

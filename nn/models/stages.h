@@ -47,7 +47,8 @@ struct Stages {
   template <class Block, class... Extra>
   Chain build(size_t stage, const Extra&... extra) const {
     Chain chain;
-    BlockShape shape{stage == 0 ? stem : outputs(stage - 1), outputs(stage), stage == 0 ? 1 : 2, bottleneck};
+    BlockShape shape{stage == 0 ? stem : outputs(stage - 1), outputs(stage), stage == 0 ? 1 : 2,
+                     bottleneck};
     for (int64_t i = 0; i < blocks[stage]; ++i) {
       chain->push_back(std::make_shared<Block>(shape, extra...));
       shape.inputs = shape.outputs;

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <temper/cli/program.h>
+#include <temper/core/error.h>
+
+#include <CLI/CLI.hpp>
+
+namespace temper::cli {
+
+inline void add_nproc(CLI::App& app, int& ranks) {
+  constexpr int kMostLocalRanks = 1024;
+  app.add_option("--nproc", ranks, "Share the work among this many processes")
+      ->check(CLI::Range(1, kMostLocalRanks));
+}
+
+/// A program's `main`. `Arguments` lists its flags in `declare(CLI::App&)`.
+template <class Arguments>
+int run_program(int count, char** words, const char* purpose,
+                int (*body)(Program&, const Arguments&)) noexcept {
+  Program program({words, static_cast<size_t>(count)});
+  return program.run([&] {
+    CLI::App app(purpose);
+    app.set_version_flag("--version", version);
+    Arguments arguments;
+    arguments.declare(app);
+    try {
+      app.parse(count, words);
+    } catch (const CLI::Success& request) {
+      return app.exit(request);
+    } catch (const CLI::ParseError& error) {
+      refuse(error.what(), "; --help lists the arguments");
+    }
+    return body(program, arguments);
+  });
+}
+
+}  // namespace temper::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+/// Pieces of a self-contained page. Every argument but one called `html` is plain text.
+namespace temper::cli::html {
+
+std::string escape(std::string_view text);
+
+std::string page(const std::string& title, const std::string& html);
+
+/// The first row is the heading.
+std::string table(const std::vector<std::vector<std::string>>& rows);
+
+struct Series {
+  std::string name;
+  std::vector<std::pair<double, double>> points;
+};
+
+/// The vertical axis runs from 0 to `top`.
+std::string line_chart(const std::string& x_label, const std::string& y_label, double top,
+                       const std::vector<Series>& lines);
+
+}  // namespace temper::cli::html

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <string>
+
+namespace temper::cli {
+
+/// "45 s", "12 min" or "3.5 h".
+std::string duration_text(double seconds);
+
+/// A bar on stderr with the rate and the time left. In a log it is a line every half minute.
+class ProgressBar {
+ public:
+  /// `done` of `total` images are done already, and `later` more follow this bar's.
+  ProgressBar(bool visible, std::string title, int64_t done, int64_t total, int64_t later = 0);
+  ~ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+
+  /// `detail` is called only when the bar is drawn, so it may wait for a GPU.
+  void advance(int64_t images, const std::function<std::string()>& detail = {});
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool visible_;
+  bool on_terminal_;
+  std::string title_;
+  int64_t first_;
+  int64_t done_;
+  int64_t total_;
+  int64_t later_;
+  Clock::time_point started_ = Clock::now();
+  Clock::time_point drawn_ = started_;
+};
+
+}  // namespace temper::cli

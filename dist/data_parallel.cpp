@@ -1,0 +1,87 @@
+#include <temper/core/error.h>
+#include <temper/dist/data_parallel.h>
+#include <temper/dist/statistics.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::dist {
+namespace {
+
+void check_synchronisable(const torch::nn::Module& model) {
+  model.apply([](const std::string& name, const torch::nn::Module& layer) {
+    if (!is_batch_norm(layer) || dynamic_cast<const Synchronisable*>(&layer)) return;
+    refuse("'", name, "' is a ", layer.name(),
+           ", which cannot be synchronised; build it as "
+           "temper::nn::BatchNorm, or leave BatchNorm unsynchronised");
+  });
+}
+
+void check_same_everywhere(Group& group, const std::vector<at::Tensor>& tensors) {
+  std::string own;
+  for (const auto& tensor : tensors)
+    own += c10::str(tensor.sizes(), tensor.dtype(), tensor.requires_grad());
+  const auto differs = at::full({1}, group.broadcast_text(own) == own ? 0 : 1, at::kLong);
+  group.sum(differs);
+  if (differs.item<bool>()) refuse("the ranks hold models of different shapes or types");
+}
+
+}  // namespace
+
+DataParallel::DataParallel(std::shared_ptr<torch::nn::Module> module, std::shared_ptr<Group> group,
+                           const DataParallelOptions& options)
+    : module_(std::move(module)), group_(std::move(group)), options_(options) {
+  if (options.sync_batch_norm) check_synchronisable(*module_);
+  std::vector<at::Tensor> state;
+  std::vector<at::Tensor> trained;
+  std::unordered_set<const c10::TensorImpl*> seen;  // tied weights are listed twice
+  for (const auto& parameter : module_->parameters()) {
+    if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
+    state.push_back(parameter);
+    if (parameter.requires_grad()) trained.push_back(parameter);
+  }
+  if (trained.empty()) refuse("the model has no parameter to train");
+  std::ranges::copy(module_->buffers(), std::back_inserter(state));
+  check_same_everywhere(*group_, state);
+  if (group_->size() > 1) broadcast_together(*group_, state);
+
+  reducer_ = group_->reducer(trained, options.unused_parameters);
+  if (options.sync_batch_norm) synchronise_layers(group_);
+  if (options.buffers == Buffers::average) average_.emplace(*module_);
+}
+
+DataParallel::~DataParallel() {
+  if (options_.sync_batch_norm) synchronise_layers(nullptr);
+}
+
+void DataParallel::synchronise_layers(const std::shared_ptr<Group>& group) {
+  for (const auto& layer : module_->modules()) {
+    if (auto* shared = dynamic_cast<Synchronisable*>(layer.get())) shared->synchronise(group);
+  }
+}
+
+at::Tensor DataParallel::weighted(const at::Tensor& loss, const Shard& shard) {
+  if (shard.size < 0 || shard.total < std::max<int64_t>(shard.size, 1)) {
+    refuse("a shard of ", shard.size, " samples cannot be part of ", shard.total);
+  }
+  samples_seen_ += shard.size;
+  // The reducer divides by the number of ranks.
+  return loss *
+         (static_cast<double>(shard.size * group_->size()) / static_cast<double>(shard.total));
+}
+
+void DataParallel::backward(const at::Tensor& loss, const Shard& shard) {
+  reducer_->backward(weighted(loss, shard));
+}
+
+void DataParallel::accumulate(const at::Tensor& loss, const Shard& shard) {
+  weighted(loss, shard).backward();
+}
+
+void DataParallel::reconcile_buffers() {
+  const auto weight = static_cast<double>(std::exchange(samples_seen_, 0));
+  if (group_->size() == 1) return;
+  if (average_) average_->reconcile(*group_, weight);
+  if (options_.buffers == Buffers::rank0) broadcast_together(*group_, module_->buffers());
+}
+
+}  // namespace temper::dist

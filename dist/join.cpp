@@ -1,0 +1,109 @@
+#include <temper/core/error.h>
+#include <temper/dist/c10d/backends.h>
+#include <temper/dist/join.h>
+#include <temper/dist/lifeline.h>
+#include <temper/dist/rendezvous.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::dist {
+namespace {
+
+class Ranks final : public Group {
+ public:
+  Ranks(const Placement& placement, Meeting meeting, at::Device device, Backend backend,
+        std::chrono::milliseconds timeout)
+      : timeout_(timeout),
+        c10d_(
+            c10::make_intrusive<c10d::ProcessGroup>(meeting.store, placement.rank, placement.size)),
+        lifeline_(placement, std::move(meeting.links)) {
+    using Kind = c10d::ProcessGroup::BackendType;
+    const auto add = [&](at::DeviceType type, Kind kind, const BackendPointer& made) {
+      c10d_->setBackend(type, kind, made);
+      c10d_->setDefaultBackend(kind);
+      if (backends_.empty() || backends_.back() != made) backends_.push_back(made);
+    };
+    const BackendSetting setting{meeting.store, placement.rank, placement.size, timeout};
+    add(at::kCPU, Kind::GLOO, gloo_backend(setting, meeting.address));
+    if (device.is_cpu()) return;
+    if (backend == Backend::gloo) {
+      add(device.type(), Kind::GLOO, BackendPointer(backends_.front()));
+    } else {
+      add(device.type(), Kind::NCCL, nccl_backend(setting));
+    }
+  }
+
+  int64_t rank() const override { return c10d_->getRank(); }
+  int64_t size() const override { return c10d_->getSize(); }
+
+  void sum(const at::Tensor& values) override {
+    std::vector tensors{values};
+    backend_for(values).allreduce(tensors)->wait();
+  }
+
+  void broadcast(const at::Tensor& values) override {
+    std::vector tensors{values};
+    backend_for(values).broadcast(tensors)->wait();
+  }
+
+  at::Tensor gather(const at::Tensor& values) override {
+    auto all = at::empty({size(), values.numel()}, values.options());
+    std::vector own{values.detach().contiguous().flatten()};
+    std::vector<std::vector<at::Tensor>> rows{all.unbind(0)};
+    backend_for(values).allgather(rows, own)->wait();
+    auto sizes = values.sizes().vec();
+    sizes.insert(sizes.begin(), size());
+    return all.view(sizes);
+  }
+
+  std::unique_ptr<GradientReducer> reducer(const std::vector<at::Tensor>& parameters,
+                                           bool unused_parameters) override {
+    return bucketed_reducer(c10d_, parameters, unused_parameters);
+  }
+
+  int64_t collectives() const override {
+    uint64_t count = 0;
+    for (const auto& backend : backends_) count += backend->getSequenceNumberForGroup();
+    return static_cast<int64_t>(count);
+  }
+
+  void fail(const std::string& cause, int exit_code) override {
+    if (size() == 1) return;
+    // Gloo's words for it name a source file and a buffer.
+    if (cause.find("Timed out waiting") == std::string::npos) lifeline_.fail(cause, exit_code);
+    lifeline_.fail(
+        c10::str("another rank has stalled: no answer within ",
+                 std::chrono::duration<double>(timeout_).count(), " s (distributed.timeout)"),
+        exit_code);
+  }
+
+ private:
+  c10d::Backend& backend_for(const at::Tensor& values) const {
+    return *c10d_->getBackend(values.device().type());
+  }
+
+  std::chrono::milliseconds timeout_;
+  std::vector<BackendPointer> backends_;
+  c10::intrusive_ptr<c10d::ProcessGroup> c10d_;
+  Lifeline lifeline_;
+};
+
+}  // namespace
+
+void JoinOptions::visit(Fields& field) {
+  field("timeout", timeout, "seconds to wait for another rank").at_least(1).at_most(1e6);
+  field("backend", backend, {"auto", "gloo"}, "auto is NCCL on GPUs; gloo lets ranks share one");
+}
+
+std::shared_ptr<Group> join(at::Device device, const JoinOptions& options,
+                            const Placement& placement) {
+  if (placement.launcher.empty()) return solo();
+  const auto timeout = std::chrono::ceil<std::chrono::milliseconds>(
+      std::chrono::duration<double>(checked(options).timeout));
+  // Ranks start at different times, so a timeout chosen for a step does not bound the meeting.
+  auto meeting =
+      meet(placement, std::max<std::chrono::milliseconds>(timeout, std::chrono::minutes(1)));
+  return std::make_shared<Ranks>(placement, std::move(meeting), device, options.backend, timeout);
+}
+
+}  // namespace temper::dist

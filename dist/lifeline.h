@@ -1,0 +1,46 @@
+#pragma once
+
+#include <temper/dist/placement.h>
+#include <temper/dist/socket.h>
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace temper::dist {
+
+/// Ends all ranks when one dies or fails, wherever their own threads are waiting. Rank 0 decides
+/// which fault came first, and tells the others.
+class Lifeline {
+ public:
+  Lifeline(Placement placement, std::map<int, Socket> links);
+  /// Takes leave, unless an exception is passing.
+  ~Lifeline();
+  Lifeline(const Lifeline&) = delete;
+  Lifeline& operator=(const Lifeline&) = delete;
+
+  [[noreturn]] void fail(const std::string& cause, int exit_code);
+
+ private:
+  struct Fault {
+    int exit_code = 1;
+    std::string cause;
+    bool is_death = false;
+  };
+
+  void watch();
+  std::vector<Fault> listen(std::chrono::milliseconds patience);
+  [[noreturn]] void conclude_as_leader(std::vector<Fault> faults);
+  [[noreturn]] void conclude_as_follower(const std::optional<Fault>& own, std::vector<Fault> heard);
+
+  Placement placement_;
+  std::map<int, Socket> links_;
+  std::mutex mutex_;
+  std::optional<Fault> own_fault_;
+  std::atomic<bool> leaving_ = false;
+  std::thread watcher_;
+};
+
+}  // namespace temper::dist

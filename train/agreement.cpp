@@ -1,0 +1,38 @@
+#include <temper/train/agreement.h>
+#include <temper/train/recipe_reader.h>
+
+namespace temper::train {
+
+void check_ranks_agree(dist::Group& group, const Recipe& recipe,
+                       const std::string& data_fingerprint) {
+  const auto leader = parse_recipe(group.broadcast_text(recipe.text()), "rank 0's recipe");
+  const auto leader_data = group.broadcast_text(data_fingerprint);
+  const auto difference = first_difference(recipe, leader, {"output", "data.path"});
+  if (!difference.empty()) refuse("the ranks have different recipes: ", difference, " on rank 0");
+  if (leader_data != data_fingerprint) {
+    refuse("the ranks have different data: ", recipe.data.path, " here is not ", leader.data.path,
+           " on rank 0");
+  }
+  group.barrier();
+}
+
+void check_resumable(const Checkpoint& state, const Recipe& recipe,
+                     const std::string& data_fingerprint) {
+  const auto stored = parse_recipe(state.recipe, recipe.output + "'s stored recipe");
+  std::vector<std::string> free{"output",      "device",      "data.path", "evaluation.batch_size",
+                                "checkpoint.", "distributed."};
+  const int64_t begun = std::ssize(state.history.epochs) + (state.steps > 0 ? 1 : 0);
+  if (!recipe.schedule.depends_on_length() && recipe.schedule.epochs >= begun)
+    free.emplace_back("optimizer.epochs");
+  const auto difference = first_difference(recipe, stored, free);
+  if (!difference.empty()) {
+    refuse("cannot resume ", recipe.output, ": ", difference,
+           " in that run; undo the change, or choose another output");
+  }
+  if (state.data_fingerprint != data_fingerprint) {
+    refuse("cannot resume ", recipe.output, ": the images or labels in ", recipe.data.path,
+           " are not those that it was trained on");
+  }
+}
+
+}  // namespace temper::train

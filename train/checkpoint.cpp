@@ -1,0 +1,60 @@
+#include <temper/core/error.h>
+#include <temper/io/weights.h>
+#include <temper/train/checkpoint.h>
+
+#include <nlohmann/json.hpp>
+
+namespace temper::train {
+namespace {
+
+constexpr int kStateFormat = 1;
+
+constexpr std::array<std::pair<std::string_view, io::Tensors Checkpoint::*>, 4> kParts{
+    {{"model/", &Checkpoint::model},
+     {"best/", &Checkpoint::best},
+     {"optimizer/", &Checkpoint::optimizer},
+     {"ranks/", &Checkpoint::rank_buffers}}};
+
+}  // namespace
+
+void Checkpoint::write(const io::Path& path) const {
+  const nlohmann::json position{{"steps", steps},
+                                {"seconds", seconds},
+                                {"loss_scale", scaler.scale},
+                                {"clean_steps", scaler.clean_steps}};
+  io::Safetensors content{{{"losses", losses}},
+                          {{io::kFormatKey, std::to_string(kStateFormat)},
+                           {"recipe", recipe},
+                           {"data", data_fingerprint},
+                           {"history", history.to_text()},
+                           {"position", position.dump()}}};
+  for (const auto& [prefix, part] : kParts) {
+    for (const auto& [key, tensor] : this->*part)
+      content.tensors[std::string(prefix) + key] = tensor;
+  }
+  io::write_safetensors(path, content);
+}
+
+Checkpoint Checkpoint::parse(std::string_view bytes, const io::Path& path) {
+  auto content = io::parse_safetensors(bytes, path);
+  io::check_format(content, kStateFormat, path);
+  Checkpoint state{content.metadata["recipe"], content.metadata["data"]};
+  try {
+    state.history = History::from_text(content.metadata["history"]);
+    const auto position = nlohmann::json::parse(content.metadata["position"]);
+    state.steps = position.at("steps");
+    state.seconds = position.at("seconds");
+    state.scaler = {position.at("loss_scale"), position.at("clean_steps")};
+    state.losses = content.tensors.at("losses");
+  } catch (const std::exception& error) {
+    refuse(path.string(), ": not a run's state, or a damaged one: ", error.what());
+  }
+  for (const auto& [key, tensor] : content.tensors) {
+    for (const auto& [prefix, part] : kParts) {
+      if (key.starts_with(prefix)) (state.*part)[key.substr(prefix.size())] = tensor;
+    }
+  }
+  return state;
+}
+
+}  // namespace temper::train

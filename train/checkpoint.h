@@ -1,0 +1,32 @@
+#pragma once
+
+#include <temper/io/safetensors.h>
+#include <temper/nn/precision.h>
+#include <temper/train/history.h>
+
+namespace temper::train {
+
+/// All that a run needs to go on. It is one file, so that no crash can leave its parts at odds.
+struct Checkpoint {
+  std::string recipe = {};
+  std::string data_fingerprint = {};
+  History history = {};
+
+  /// Of the epoch after the history's last: the steps taken, each step's summed loss, and their
+  /// time.
+  int64_t steps = 0;
+  at::Tensor losses = {};
+  double seconds = 0;
+  nn::LossScaler scaler = {};
+
+  io::Tensors model = {};
+  io::Tensors best = {};
+  io::Tensors optimizer = {};
+  /// Where ranks keep their own buffers: each one's values, stacked by rank.
+  io::Tensors rank_buffers = {};
+
+  void write(const io::Path& path) const;
+  static Checkpoint parse(std::string_view bytes, const io::Path& path);
+};
+
+}  // namespace temper::train

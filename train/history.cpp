@@ -1,0 +1,85 @@
+#include <temper/train/history.h>
+
+#include <nlohmann/json.hpp>
+
+namespace temper::train {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json stored(const Scores& scores) {
+  auto list = Json::array();
+  for (const auto& score : scores) list.push_back({score.samples, score.correct, score.robust});
+  return list;
+}
+
+Scores restored(const Json& list) {
+  Scores scores;
+  for (const auto& counts : list) scores.push_back({counts.at(0), counts.at(1), counts.at(2)});
+  return scores;
+}
+
+Json shares(const eval::Accuracy& score) {
+  return {{"clean_accuracy", score.clean_share()}, {"robust_accuracy", score.robust_share()}};
+}
+
+}  // namespace
+
+bool History::add(const EpochRecord& record, bool by_robustness) {
+  const auto merit = [&](const EpochRecord& of) {
+    const auto& score = of.validation.front();
+    return by_robustness ? std::pair(score.robust, score.correct)
+                         : std::pair(score.correct, score.robust);
+  };
+  const bool best =
+      best_epoch == 0 || record.validation.empty() || merit(record) > merit(epochs[best_epoch - 1]);
+  epochs.push_back(record);
+  if (best) best_epoch = std::ssize(epochs);
+  return best;
+}
+
+std::string History::metrics() const {
+  std::string lines;
+  for (size_t i = 0; i < epochs.size(); ++i) {
+    const auto& [loss, seconds, validation] = epochs[i];
+    Json line{{"epoch", i + 1},
+              {"train_loss", loss},
+              {"clean_accuracy", nullptr},
+              {"robust_accuracy", nullptr},
+              {"seconds", seconds}};
+    if (!validation.empty()) line.update(shares(validation.front()));
+    if (validation.size() > 1) {
+      for (const auto& score : validation) line["ranks"].push_back(shares(score));
+    }
+    lines += line.dump() + "\n";
+  }
+  return lines;
+}
+
+std::string History::to_text() const {
+  Json whole{{"epochs", Json::array()},
+             {"best_epoch", best_epoch},
+             {"best_test", stored(best_test)},
+             {"last_test", stored(last_test)}};
+  for (const auto& record : epochs) {
+    whole["epochs"].push_back({{"train_loss", record.train_loss},
+                               {"seconds", record.seconds},
+                               {"validation", stored(record.validation)}});
+  }
+  return whole.dump();
+}
+
+History History::from_text(const std::string& text) {
+  const auto whole = Json::parse(text);
+  History history{
+      {}, whole.at("best_epoch"), restored(whole.at("best_test")), restored(whole.at("last_test"))};
+  for (const auto& record : whole.at("epochs")) {
+    const auto& loss =
+        record.at("train_loss");  // JSON has no NaN, which an fp16 overflow can leave
+    history.epochs.push_back({loss.is_null() ? NAN : loss.get<double>(), record.at("seconds"),
+                              restored(record.at("validation"))});
+  }
+  return history;
+}
+
+}  // namespace temper::train

@@ -1,0 +1,65 @@
+#include <temper/cli/arguments.h>
+#include <temper/train/recipe_reader.h>
+#include <temper/train/report.h>
+#include <temper/train/training.h>
+
+#include <iostream>
+
+namespace temper::train {
+namespace {
+
+struct Arguments {
+  std::string recipe;
+  std::vector<std::string> overrides;
+  int ranks = 1;
+  bool resume = false;
+  bool overwrite = false;
+  bool dry_run = false;
+
+  void declare(CLI::App& app) {
+    app.add_option("RECIPE", recipe, "A TOML file; docs/recipes.md lists its keys")->required();
+    app.add_option("--set", overrides, "Override a key, as in --set optimizer.lr=0.05")
+        ->type_name("KEY=VALUE")
+        ->allow_extra_args(false);
+    cli::add_nproc(app, ranks);
+    auto* resuming =
+        app.add_flag("--resume", resume, "Go on with the run, or start it if there is none");
+    app.add_flag("--overwrite", overwrite, "Replace the run that is in the output folder")
+        ->excludes(resuming);
+    app.add_flag("--dry-run", dry_run,
+                 "Check recipe, data and model, print the resolved recipe, and write nothing");
+  }
+
+  Existing existing() const {
+    if (resume) return Existing::resume;
+    return overwrite ? Existing::overwrite : Existing::refuse;
+  }
+};
+
+int train(cli::Program& program, const Arguments& arguments) {
+  const auto file = io::expand_home(arguments.recipe);
+  auto recipe = read_recipe(file, arguments.overrides);
+  const auto device = cli::choose_device(recipe.device);
+  if (const auto exit_code = program.delegate(arguments.ranks)) return *exit_code;
+  if (recipe.output.empty()) recipe.output = default_output(file.stem(), arguments.existing());
+
+  const auto group = program.join(device, recipe.distributed);
+  Training training(std::move(recipe), device, group, arguments.existing());
+  if (group->leads()) std::cerr << training.summary();
+  if (arguments.dry_run) {
+    training.rehearse();
+    if (group->leads()) std::cout << training.recipe().text() << std::flush;
+    return 0;
+  }
+  const auto& history = training.run();
+  if (group->leads()) std::cout << results_table(training.recipe(), history) << std::flush;
+  return 0;
+}
+
+}  // namespace
+}  // namespace temper::train
+
+int main(int count, char** words) {
+  return temper::cli::run_program(count, words, "Train a classifier to withstand attacks.",
+                                  temper::train::train);
+}

@@ -1,0 +1,137 @@
+#include <temper/train/optimizer.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::train {
+namespace {
+
+at::Tensor zeros_for(const at::Tensor& parameter) { return at::zeros_like(parameter.detach()); }
+
+class Sgd final : public Optimizer {
+ public:
+  struct Options {
+    double lr = 0.1;
+    double momentum = 0.9;
+    bool nesterov = false;
+    double weight_decay = 5e-4;
+
+    void visit(Fields& field) {
+      field("lr", lr, "learning rate, at its highest").above(0);
+      field("momentum", momentum, "momentum").at_least(0).at_most(1);
+      field("nesterov", nesterov, "Nesterov's momentum");
+      field("weight_decay", weight_decay, "on every parameter").at_least(0);
+    }
+  };
+
+  Sgd(const NamedTensors& parameters, const Options& options)
+      : Optimizer(parameters), options_(options) {
+    add_slot("momentum", zeros_for);
+  }
+
+  void step(double factor) override {
+    const at::NoGradGuard in_place;
+    const auto descent = gradients();
+    const auto velocity = slot("momentum");
+    at::_foreach_add_(descent, weights(), options_.weight_decay);
+    at::_foreach_mul_(velocity, options_.momentum);
+    at::_foreach_add_(velocity, descent);
+    if (options_.nesterov) at::_foreach_add_(descent, velocity, options_.momentum);
+    at::_foreach_add_(weights(), options_.nesterov ? descent : velocity, -options_.lr * factor);
+  }
+
+ private:
+  Options options_;
+};
+
+/// Loshchilov and Hutter (2019).
+class AdamW final : public Optimizer {
+ public:
+  struct Options {
+    double lr = 1e-3;
+    std::vector<double> betas{0.9, 0.999};
+    double eps = 1e-8;
+    double weight_decay = 1e-2;
+
+    void visit(Fields& field) {
+      field("lr", lr, "learning rate, at its highest").above(0);
+      field("betas", betas, "decay of the two moments").at_least(0).at_most(1 - 1e-9);
+      field("eps", eps, "added to the denominator").above(0);
+      field("weight_decay", weight_decay, "on every parameter, decoupled").at_least(0);
+    }
+  };
+
+  AdamW(const NamedTensors& parameters, const Options& options)
+      : Optimizer(parameters), options_(options) {
+    if (options.betas.size() != 2)
+      refuse("'optimizer.betas' must be two numbers, as in [0.9, 0.999]");
+    add_slot("mean", zeros_for);
+    add_slot("square", zeros_for);
+    add_slot("steps", [](const at::Tensor& /*parameter*/) { return at::zeros({}, at::kDouble); });
+  }
+
+  void step(double factor) override {
+    const at::NoGradGuard in_place;
+    const double rate = options_.lr * factor;
+    const auto mean = slot("mean");
+    const auto square = slot("square");
+    at::_foreach_mul_(weights(), 1 - rate * options_.weight_decay);
+    at::_foreach_lerp_(mean, gradients(), 1 - options_.betas[0]);
+    at::_foreach_mul_(square, options_.betas[1]);
+    at::_foreach_addcmul_(square, gradients(), gradients(), 1 - options_.betas[1]);
+
+    std::vector<at::Scalar> lengths;
+    std::vector<at::Scalar> corrections;
+    for (const auto& steps : slot("steps")) {
+      const auto count = steps.add_(1).item<double>();
+      lengths.emplace_back(-rate / (1 - std::pow(options_.betas[0], count)));
+      corrections.emplace_back(std::sqrt(1 - std::pow(options_.betas[1], count)));
+    }
+    const auto spread = at::_foreach_sqrt(square);
+    at::_foreach_div_(spread, corrections);
+    at::_foreach_add_(spread, options_.eps);
+    at::_foreach_addcdiv_(weights(), mean, spread, lengths);
+  }
+
+ private:
+  Options options_;
+};
+
+const bool kSgdAdded = optimizers().add<Sgd>("sgd", "stochastic gradient descent");
+const bool kAdamWAdded = optimizers().add<AdamW>("adamw", "Adam with decoupled weight decay");
+
+}  // namespace
+
+std::vector<at::Tensor> Optimizer::weights() const {
+  std::vector<at::Tensor> result;
+  for (const auto& [key, parameter] : parameters_) {
+    if (parameter.grad().defined()) result.push_back(parameter);
+  }
+  return result;
+}
+
+std::vector<at::Tensor> Optimizer::gradients() const {
+  auto result = weights();
+  for (auto& tensor : result) tensor = at::Tensor(tensor.grad());
+  return result;
+}
+
+std::vector<at::Tensor> Optimizer::slot(const std::string& name) const {
+  std::vector<at::Tensor> result;
+  for (const auto& [key, parameter] : parameters_) {
+    if (parameter.grad().defined()) result.push_back(state_.at(c10::str(name, "/", key)));
+  }
+  return result;
+}
+
+void Optimizer::add_slot(const std::string& name,
+                         const std::function<at::Tensor(const at::Tensor&)>& initial) {
+  for (const auto& [key, parameter] : parameters_)
+    state_[c10::str(name, "/", key)] = initial(parameter);
+}
+
+Registry<Optimizer, NamedTensors>& optimizers() {
+  static Registry<Optimizer, NamedTensors> registry("optimizer");
+  return registry;
+}
+
+}  // namespace temper::train

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <temper/core/registry.h>
+
+#include <ATen/core/Tensor.h>
+
+namespace temper::train {
+
+using NamedTensors = std::map<std::string, at::Tensor>;
+
+/// A rule that updates parameters from their gradients. Unlike libtorch's optimizers, it keeps its
+/// state as named tensors, which a checkpoint can hold, and updates all parameters at once.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+
+  /// `factor` multiplies the learning rate. Parameters without a gradient are left alone.
+  virtual void step(double factor) = 0;
+
+  /// The tensors themselves: writing to them restores the state.
+  const NamedTensors& state() const { return state_; }
+
+ protected:
+  explicit Optimizer(NamedTensors parameters) : parameters_(std::move(parameters)) {}
+
+  /// Of the parameters that have a gradient.
+  std::vector<at::Tensor> weights() const;
+  std::vector<at::Tensor> gradients() const;
+  std::vector<at::Tensor> slot(const std::string& name) const;
+
+  void add_slot(const std::string& name,
+                const std::function<at::Tensor(const at::Tensor&)>& initial);
+
+ private:
+  NamedTensors parameters_;
+  NamedTensors state_;
+};
+
+/// "sgd" and "adamw", which follow PyTorch's.
+Registry<Optimizer, NamedTensors>& optimizers();
+
+}  // namespace temper::train

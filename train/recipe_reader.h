@@ -1,0 +1,15 @@
+#pragma once
+
+#include <temper/train/recipe.h>
+
+namespace temper::train {
+
+/// Reads a recipe, and then `overrides` such as "optimizer.lr=0.05". Anything wrong is refused with
+/// its file and line. `data.path` comes back absolute.
+Recipe read_recipe(const io::Path& file, const std::vector<std::string>& overrides = {});
+
+/// The same for text that came from `file`.
+Recipe parse_recipe(std::string_view text, const io::Path& file,
+                    const std::vector<std::string>& overrides = {});
+
+}  // namespace temper::train

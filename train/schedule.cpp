@@ -1,0 +1,33 @@
+#include <temper/train/schedule.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace temper::train {
+
+void Schedule::visit(Fields& field) {
+  field("epochs", epochs, "passes over the training set").at_least(1).at_most(1e6);
+  field("schedule", shape, {"constant", "step", "cosine", "one-cycle"}, "how the rate moves");
+  field("milestones", milestones, "step: the rate falls after this many whole epochs").at_least(1);
+  field("decay", decay, "step: what the rate is multiplied by").above(0).at_most(1);
+  field("peak", peak, "one-cycle: the share of training spent rising").at_least(0).at_most(1);
+}
+
+double Schedule::factor(int64_t epoch, int64_t step, int64_t steps) const {
+  const double done =
+      static_cast<double>((epoch - 1) * steps + step) / static_cast<double>(epochs * steps);
+  switch (shape) {
+    case Shape::step:
+      return std::pow(
+          decay, std::ranges::count_if(milestones, [&](int64_t after) { return after < epoch; }));
+    case Shape::cosine:
+      return (1 + std::cos(std::numbers::pi * done)) / 2;
+    case Shape::one_cycle:
+      return done < peak ? done / peak : (1 - done) / (1 - peak);
+    default:
+      return 1;
+  }
+}
+
+}  // namespace temper::train

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <temper/core/options.h>
+
+namespace temper::train {
+
+/// How long training lasts, and how the learning rate moves meanwhile.
+struct Schedule {
+  enum class Shape : uint8_t { constant, step, cosine, one_cycle };
+
+  int64_t epochs = 10;
+  Shape shape = Shape::constant;
+  std::vector<int64_t> milestones = {};
+  double decay = 0.1;
+  double peak = 0.5;
+
+  void visit(Fields& field);
+
+  /// What the rate is multiplied by at `step` (from 0) of the `steps` in `epoch` (from 1).
+  double factor(int64_t epoch, int64_t step, int64_t steps) const;
+
+  /// Whether the early rates would change with `epochs`.
+  bool depends_on_length() const { return shape == Shape::cosine || shape == Shape::one_cycle; }
+};
+
+}  // namespace temper::train
