@@ -4,8 +4,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - clang-format=21.*
-  - clang-tools=21.*
+  - clang-format=22.*
+  - clang-tools=22.*
   - ruff
   - mypy
   - shellcheck

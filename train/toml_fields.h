@@ -2,7 +2,7 @@
 
 #include <temper/core/options.h>
 
-#include <toml++/toml.hpp>
+#include <toml++/toml.h>
 
 /// Between an options struct's fields and TOML values.
 namespace temper::train {
@@ -14,7 +14,7 @@ void assign(const Field& field, const toml::node& value, const std::string& key)
 std::optional<std::string> toml_text(const Field& field);
 
 inline std::string dotted(const std::string& table, std::string_view key) {
-  return (table.empty() ? table : table + ".").append(key);
+  return (table.empty() ? table : table + ".") + std::string(key);
 }
 
 }  // namespace temper::train

@@ -125,3 +125,11 @@ class SmallCnn(nn.Module):
         x = max_pool2d(relu(self.bn1(self.conv1(x))), 2, ceil_mode=True)
         x = max_pool2d(relu(self.bn2(self.conv2(x))), 2, ceil_mode=True)
         return self.fc2(relu(self.fc1(x.flatten(1))))
+
+
+def by_name(arch: str) -> nn.Module:
+    """The ten-class network that Temper calls `arch`."""
+    if arch == "preact-resnet-18":
+        return PreActResNet18()
+    depth, widen = arch.removeprefix("wrn-").split("-")
+    return WideResNet(int(depth), int(widen))

@@ -1,0 +1,110 @@
+"""Runs Temper's worker and its peers' in alternation, on the same weights, batch and threads."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+import torch
+from peers import models
+from safetensors.torch import save_file
+
+BENCH = Path(__file__).resolve().parent
+PROGRAMS = Path(os.environ.get("TEMPER_PROGRAMS", BENCH.parent / "build/bin"))
+
+
+@dataclass
+class Contestant:
+    """`peer` is "temper", or a name that peers/worker.py knows."""
+
+    peer: str
+    precision: str = "fp32"
+    ranks: int = 1
+    seconds: list[float] = field(default_factory=list)
+    result: float = 0
+    peak_megabytes: float = 0
+
+    @property
+    def typical(self) -> float:
+        return median(self.seconds)
+
+    @property
+    def timing(self) -> str:
+        return f"{self.typical:.3g} ({min(self.seconds):.3g}–{max(self.seconds):.3g})"
+
+    def start(self, arguments: list[str], threads: int) -> list[subprocess.Popen[str]]:
+        python = [sys.executable, "-m", "peers.worker", self.peer]
+        program = [str(PROGRAMS / "bench-worker")] if self.peer == "temper" else python
+        shared = os.environ | {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+        return [
+            subprocess.Popen(
+                [*program, *arguments, self.precision],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                cwd=BENCH,
+                env=shared | placement,
+            )
+            for placement in placements(self.ranks)
+        ]
+
+
+def placements(ranks: int) -> list[dict[str, str]]:
+    if ranks == 1:
+        return [{}]
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
+    return [meeting | {"WORLD_SIZE": str(ranks), "RANK": str(rank)} for rank in range(ranks)]
+
+
+def ask(ranks: list[subprocess.Popen[str]]) -> dict[str, float]:
+    """The slowest rank's answer."""
+    for rank in ranks:
+        print(file=rank.stdin, flush=True)
+    answers = [json.loads(rank.stdout.readline()) for rank in ranks if rank.stdout]
+    time.sleep(0.3)  # OpenMP's threads spin for a while
+    return max(answers, key=lambda answer: answer["seconds"])
+
+
+def compete(contestants: list[Contestant], arguments: list[str], threads: int, rounds: int) -> None:
+    """Fills in their figures. One more round comes first, and is not counted."""
+    workers = [contestant.start(arguments, threads) for contestant in contestants]
+    for counted in [False] + [True] * rounds:
+        for contestant, ranks in zip(contestants, workers, strict=True):
+            answer = ask(ranks)
+            contestant.result = answer["result"]
+            contestant.seconds += [answer["seconds"]] * counted
+    for contestant, ranks in zip(contestants, workers, strict=True):
+        status = Path(f"/proc/{ranks[0].pid}/status").read_text()
+        contestant.peak_megabytes = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+        for rank in ranks:
+            if rank.stdin:
+                rank.stdin.close()
+        for rank in ranks:
+            rank.wait()
+
+
+def write_inputs(file: Path, arch: str, batch: int) -> None:
+    """Random weights with fitted statistics, and random images labelled as the model sees them."""
+    torch.manual_seed(0)
+    model = models.by_name(arch)
+    with torch.no_grad():
+        for _ in range(20):
+            model(torch.rand(4, 3, 32, 32))
+        images = torch.rand(batch, 3, 32, 32)
+        labels = model.eval()(images).argmax(1)
+    save_file(model.state_dict() | {"images": images, "labels": labels}, file)
+
+
+def machine(device: str, threads: int) -> str:
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+    name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return f"{name} ({vectors}), {threads} threads, PyTorch {torch.__version__}"

@@ -1,0 +1,90 @@
+"""A peer's side of the benchmarks. It takes worker.cpp's arguments, after the peer's name."""
+
+import argparse
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from peers import defenses, models
+
+Work = Callable[[Tensor, Tensor], Tensor]
+ATTACK = defenses.Linf()
+
+
+def shipped_attack(model: nn.Module) -> Work:
+    import torchattacks  # noqa: PLC0415 - slow to import, and only this peer needs it
+
+    return torchattacks.PGD(model, ATTACK.eps, ATTACK.step_size, ATTACK.steps)
+
+
+def tuned_attack(model: nn.Module, compiled: bool, device: str) -> Work:
+    """Channels-last, with frozen parameters."""
+    model = model.to(memory_format=torch.channels_last).requires_grad_(False)
+    if compiled:
+        model = torch.compile(model, mode="reduce-overhead" if device == "cuda" else None)
+
+    def attack(images: Tensor, labels: Tensor) -> Tensor:
+        images = images.contiguous(memory_format=torch.channels_last)
+        return defenses.pgd(model, images, labels, torch.rand_like(images), ATTACK)
+
+    return attack
+
+
+def training_step(model: nn.Module, defense: str) -> Work:
+    if "RANK" in os.environ:
+        torch.distributed.init_process_group("gloo")
+        model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4)
+
+    def step(images: Tensor, labels: Tensor) -> Tensor:
+        if defense == "trades":
+            loss = defenses.trades(model, images, labels, torch.randn_like(images), ATTACK)
+        else:
+            loss = defenses.pgd_at(model, images, labels, torch.rand_like(images), ATTACK)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
+    return step
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("peer", "work", "inputs", "arch", "device", "precision"):
+        parser.add_argument(name)
+    args = parser.parse_args()
+
+    tensors = load_file(args.inputs, args.device)
+    images, labels = tensors.pop("images"), tensors.pop("labels")
+    model = models.by_name(args.arch).to(args.device).eval()
+    model.load_state_dict(tensors)
+    del tensors
+    if args.work != "pgd":
+        work = training_step(model, args.work)
+    elif args.peer == "torchattacks":
+        work = shipped_attack(model)
+    else:
+        work = tuned_attack(model, args.peer == "compiled", args.device)
+
+    for _ in sys.stdin:
+        started = time.perf_counter()
+        with torch.autocast(args.device, torch.bfloat16, enabled=args.precision == "bf16"):
+            result = work(images, labels)
+        result.flatten()[0].item()  # waits for a GPU
+        seconds = time.perf_counter() - started
+        if args.work == "pgd":
+            with torch.no_grad():
+                logits = torch.cat([model(few) for few in result.split(8)])
+            result = (logits.argmax(1) == labels).double().mean()
+        print(json.dumps({"seconds": seconds, "result": result.item()}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

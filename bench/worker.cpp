@@ -1,0 +1,85 @@
+// Temper's side of the benchmarks. For each line on stdin it does the work once, and answers with a
+// line of JSON. peers/worker.py takes the same arguments.
+#include <temper/attacks/pgd.h>
+#include <temper/cli/arguments.h>
+#include <temper/io/weights.h>
+#include <temper/train/learner.h>
+#include <temper/train/recipe_reader.h>
+
+#include <ATen/ATen.h>
+#include <nlohmann/json.hpp>
+
+#include <chrono>
+#include <iostream>
+
+namespace temper::bench {
+namespace {
+
+struct Arguments {
+  std::string work;
+  std::string inputs;
+  std::string arch;
+  std::string device;
+  std::string precision;
+
+  void declare(CLI::App& app) {
+    app.add_option("WORK", work, "pgd, or a defense whose whole step is timed")->required();
+    app.add_option("INPUTS", inputs, "Weights, 'images' and 'labels', as safetensors")->required();
+    app.add_option("ARCH", arch)->required();
+    app.add_option("DEVICE", device)->required();
+    app.add_option("PRECISION", precision)->required();
+  }
+};
+
+int serve(cli::Program& program, const Arguments& arguments) {
+  const bool trains = arguments.work != "pgd";
+  auto recipe = train::parse_recipe(
+      "data.path = '.'\nattack.step_size = '2/255'\noptimizer.lr = 0.01", "the benchmark",
+      {"device=" + arguments.device, "precision=" + arguments.precision,
+       "defense.name=" + (trains ? arguments.work : "standard")});
+  const auto device = cli::choose_device(recipe.device);
+  recipe.settle_precision(device);
+  const auto group = program.join(device, {});
+
+  auto tensors = io::read_safetensors(arguments.inputs).tensors;
+  const nn::Batch batch{tensors.extract("images").mapped().to(device),
+                        tensors.extract("labels").mapped().to(device)};
+  const auto module = nn::make_model({arguments.arch});
+  io::load_state(*module, std::exchange(tensors, {}), arguments.inputs);
+  module->to(device);
+  module->eval();
+  const nn::Classifier model(module);
+  const auto attack = recipe.attack.blueprint.build(recipe.threat());
+  const auto learner = trains ? std::make_unique<train::Learner>(recipe, module, group) : nullptr;
+  const auto shard = dist::shard(batch.size() * group->size(), group->rank(), group->size());
+
+  for (std::string line; std::getline(std::cin, line);) {
+    const auto started = std::chrono::steady_clock::now();
+    at::Tensor result;
+    if (learner) {
+      result = learner->step(batch, shard, 1) / batch.size();
+    } else {
+      const nn::Autocast mixed(device, recipe.training_precision());
+      result = (*attack)(model, batch);
+    }
+    result.flatten()[0].item();  // waits for a GPU
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - started;
+    if (!trains) {  // in small batches, which add nothing to the peak of memory
+      std::vector<at::Tensor> logits;
+      for (const auto& few : result.split(8)) logits.push_back(attacks::plain_logits(model, few));
+      result = at::cat(logits).argmax(1).eq(batch.labels).to(at::kDouble).mean();
+    }
+    std::cout << nlohmann::json{{"seconds", seconds.count()}, {"result", result.item<double>()}}
+              << "\n"
+              << std::flush;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace temper::bench
+
+int main(int count, char** words) {
+  return temper::cli::run_program(count, words, "Time Temper's work on request.",
+                                  temper::bench::serve);
+}

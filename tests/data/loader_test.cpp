@@ -1,0 +1,61 @@
+#include <temper/data/loader.h>
+#include <temper/tests/support/models.h>
+#include <temper/tests/support/testing.h>
+
+namespace temper::test {
+namespace {
+
+/// Sorted by class, with the sizes 90, 8 and 2.
+data::Dataset lopsided() {
+  const auto index = at::arange(100);
+  return {(uniform(1, {100, 1, 4, 4}) * 255).to(at::kCPU, at::kByte),
+          index.ge(90).to(at::kLong) + index.ge(98),
+          {"a", "b", "c"}};
+}
+
+/// One epoch's sample indices and images, with each batch's shards in rank order.
+std::pair<at::Tensor, at::Tensor> epoch_of(int64_t epoch, uint64_t seed, int64_t batch_size,
+                                           int64_t ranks) {
+  std::vector<at::Tensor> samples;
+  std::vector<at::Tensor> images;
+  for (int64_t i = 0; i * batch_size < 100; ++i) {
+    for (int64_t rank = 0; rank < ranks; ++rank) {
+      const data::Loader loader(lopsided(), at::arange(100),
+                                {batch_size, true, {1, false, true}, seed, device(), rank, ranks},
+                                epoch);
+      const auto batch = loader.batch(i);
+      samples.push_back(batch.key.value().samples.cpu());
+      images.push_back(batch.images);
+    }
+  }
+  return {at::cat(samples), at::cat(images)};
+}
+
+}  // namespace
+
+TEST_CASE("shards are disjoint and cover the data, in an order set by seed and epoch alone") {
+  const auto [order, images] = epoch_of(1, 0, 32, 1);
+  CHECK(order.msort().equal(at::arange(100)));
+  for (const int64_t ranks : {1, 2, 3, 8}) {
+    const auto shared = epoch_of(1, 0, 49, ranks);
+    CHECK(shared.first.equal(order));
+    CHECK(shared.second.equal(images));
+  }
+  CHECK_FALSE(epoch_of(2, 0, 32, 1).first.equal(order));
+  CHECK_FALSE(epoch_of(1, 1, 32, 1).first.equal(order));
+}
+
+TEST_CASE("validation holds every class, also when the files are sorted by class") {
+  const auto dataset = lopsided();
+  const auto class_sizes = [&](int64_t count) {
+    const auto [kept, held_out] = data::hold_out(dataset, count);
+    CHECK(at::cat({kept, held_out}).msort().equal(at::arange(100)));
+    return values(dataset.labels.index({held_out}).bincount());
+  };
+  CHECK(class_sizes(3) == std::vector<double>{1, 1, 1});
+  CHECK(class_sizes(50) == std::vector<double>{45, 4, 1});
+  CHECK(class_sizes(97) == std::vector<double>{89, 7, 1});
+  CHECK_THAT(refusal([&] { class_sizes(2); }), has("from 3 to 97"));
+}
+
+}  // namespace temper::test

@@ -1,0 +1,58 @@
+#include <temper/kernels/augment.h>
+#include <temper/kernels/noise.h>
+#include <temper/tests/support/models.h>
+#include <temper/tests/support/testing.h>
+
+namespace temper::test {
+namespace {
+
+using kernels::Distribution;
+using kernels::Stream;
+
+at::Tensor draw(Distribution distribution, Stream stream, const at::Tensor& samples, int64_t width) {
+  return keyed_noise(distribution, stream, samples, {samples.size(0), width},
+                     at::TensorOptions(device()).dtype(at::kDouble));
+}
+
+}  // namespace
+
+TEST_CASE("uniform noise is Philox's published sequence") {
+  // Random123's known answer for a key and counter of zero.
+  CHECK(values(draw(Distribution::uniform, Stream(0), at::arange(1), 4) * 0x1p24) ==
+        std::vector<double>{0x6627e8, 0xe169c5, 0xbc57ac, 0x9b00db});
+}
+
+TEST_CASE("a sample's noise depends on its index and stream, and not on its batch") {
+  const auto distribution = GENERATE(Distribution::uniform, Distribution::normal);
+  const auto all = draw(distribution, Stream(3), at::arange(9), 7);
+  const auto some = at::tensor({8, 2}, at::kLong);
+  CHECK(draw(distribution, Stream(3), some, 7).equal(all.index({some})));
+  CHECK_FALSE(draw(distribution, Stream(3) / 1, at::arange(9), 7).eq(all).any().item<bool>());
+}
+
+TEST_CASE("normal noise has the moments of a normal distribution") {
+  const auto noise = draw(Distribution::normal, Stream(1), at::arange(400), 501);
+  CHECK(noise.mean().item<double>() == Approx(0).margin(0.01));
+  CHECK(noise.var().item<double>() == Approx(1).margin(0.02));
+  CHECK(noise.pow(4).mean().item<double>() == Approx(3).margin(0.1));
+}
+
+TEST_CASE("every augmented image is a crop of the padded one or of its mirror, and all occur") {
+  const bool reflect = GENERATE(false, true);
+  const auto image = (uniform(1, {1, 2, 4, 5}) * 255).to(at::kByte);
+  const auto augmented = kernels::crop_and_flip(image.repeat({300, 1, 1, 1}), at::arange(300),
+                                                {1, reflect, true}, Stream(0));
+  const auto padded =
+      at::pad(image.cpu() / 255, {1, 1, 1, 1}, reflect ? "reflect" : "constant").to(device());
+  int64_t explained = 0;
+  for (int64_t move = 0; move < 18; ++move) {
+    const auto crop = padded.narrow(2, move % 3, 4).narrow(3, move / 3 % 3, 5);
+    const auto equal = augmented == (move < 9 ? crop : crop.flip(3));
+    const auto count = equal.flatten(1).all(1).sum().item<int64_t>();
+    CHECK(count > 5);
+    explained += count;
+  }
+  CHECK(explained == 300);
+}
+
+}  // namespace temper::test

@@ -1,0 +1,40 @@
+#include <temper/kernels/step.h>
+#include <temper/tests/support/models.h>
+#include <temper/tests/support/testing.h>
+
+namespace temper::test {
+
+using kernels::Norm;
+
+TEST_CASE("a step follows the gradient, then keeps to the ball and the box") {
+  const auto row = [](at::ArrayRef<double> of) { return at::tensor(of).view({1, -1}).to(device()); };
+  const auto clean = row({0.5, 0.5, 0.98, 0.5});
+  const auto in_linf = kernels::step(row({0.5, 0.58, 0.98, 0.5}), row({-3, 1e-30, 1, 0}), clean,
+                                     {Norm::linf, 0.1, 0.05});
+  CHECK(largest_difference(in_linf.point, row({0.45, 0.6, 1, 0.5})) < 1e-15);
+  const auto in_l2 = kernels::step(clean, row({3, -4, 0, 0}), clean, {Norm::l2, 0.1, 0.5});
+  CHECK(largest_difference(in_l2.point, row({0.56, 0.42, 0.98, 0.5})) < 1e-15);
+}
+
+TEST_CASE("the fused step equals the plain one for any size, type and layout") {
+  const kernels::StepRule rule{GENERATE(Norm::linf, Norm::l2), 0.07, 0.03};
+  const auto type = GENERATE(at::kFloat, at::kDouble);
+  const int64_t width = GENERATE(1, 3, 37, 2049);
+  // Offset by one element, and with gaps between the rows.
+  const auto view = [&](uint64_t seed) { return uniform(seed, {11, width + 1}, type).slice(1, 1); };
+  const auto clean = view(1);
+  const auto point = (clean + (view(2) - 0.5) * 0.1).clamp(0, 1);
+  const auto gradient = view(3).sub_(0.5);
+  gradient[1].zero_();
+  gradient[2][0] = NAN;
+  gradient[3][0] = HUGE_VAL;
+  gradient[4].mul_(1e-30);
+
+  const auto fused = kernels::step(point, gradient, clean, rule);
+  const auto plain = kernels::plain::step(point, gradient, clean, rule);
+  CHECK(largest_difference(fused.point, plain.point) < (type == at::kFloat ? 2e-7 : 1e-15));
+  CHECK(values(fused.stalled) == std::vector<double>{0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0});
+  CHECK(fused.stalled.equal(plain.stalled));
+}
+
+}  // namespace temper::test

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <temper/tests/support/process.h>
+
+#include <nlohmann/json.hpp>
+
+namespace temper::test {
+
+/// A user's folder with a small dataset and a recipe for it, whose run folder is "run".
+/// The recipe has four epochs of five steps, with a rate drop after the third.
+class Project : public TempFolder {
+ public:
+  Project();
+
+  /// The command for train-robust, with `settings` as --set flags.
+  static Words command(const Words& settings = {}, const Words& flags = {});
+  /// Throws unless it succeeds.
+  Outcome train(const Words& settings = {}, const Words& flags = {}) const;
+  Outcome attempt(const Words& settings = {}, const Words& flags = {}) const;
+
+  std::string read(const io::Path& file) const { return io::read_file(*this / file); }
+  /// The lines of metrics.jsonl, without their times.
+  std::vector<nlohmann::json> metrics(const io::Path& run = "run") const;
+  void wait_for(const io::Path& file) const;
+};
+
+}  // namespace temper::test

@@ -1,0 +1,109 @@
+#include <temper/io/folder_lock.h>
+#include <temper/tests/support/project.h>
+#include <temper/tests/support/testing.h>
+
+#include <csignal>
+
+namespace temper::test {
+
+TEST_CASE("a run learns, prints its test figures and fills its folder") {
+  const Project project;
+  const auto outcome = project.train({"optimizer.epochs=12", "optimizer.milestones=10"});
+  CHECK_THAT(outcome.out, has("30 images") && has("best") && has("last") && has("PGD-3"));
+  CHECK_THAT(outcome.err, has("epoch 12/12") && has("img/s") && !has("note:"));
+  const auto metrics = project.metrics();
+  REQUIRE(metrics.size() == 12);
+  CHECK(metrics.back()["epoch"] == 12);
+  CHECK(metrics.back()["train_loss"] < metrics.front()["train_loss"]);
+  CHECK(metrics.back()["clean_accuracy"] > 0.6);
+  CHECK_THAT(project.read("run/recipe.toml"), has("momentum = 0.9") && has("beta = 6"));
+  CHECK_THAT(project.read("run/report.html"), has("12 of 12 epochs"));
+}
+
+TEST_CASE("two epochs, a resume and two more equal four straight, bit for bit") {
+  const Project project;
+  const Words variant = GENERATE(Words{}, Words{"optimizer.name=adamw", "precision=fp16"});
+  const auto straight = project.train(variant + Words{"output=straight"});
+  project.train(variant + Words{"optimizer.epochs=2"}, {"--resume"});
+  CHECK(project.read("run/last.safetensors") != project.read("straight/last.safetensors"));
+  CHECK(project.train(variant, {"--resume"}).out == straight.out);
+  CHECK((project.read("run/last.safetensors") == project.read("straight/last.safetensors")));
+  CHECK((project.read("run/best.safetensors") == project.read("straight/best.safetensors")));
+  CHECK(project.metrics() == project.metrics("straight"));
+
+  const auto finished = project.train(variant, {"--resume"});
+  CHECK(finished.out == straight.out);
+  CHECK_THAT(finished.err, !has("img/s"));
+}
+
+TEST_CASE("a run killed inside an epoch resumes from its timed checkpoint, bit for bit") {
+  const Project project;
+  const Words slow{"attack.steps=40", "data.batch_size=3", "optimizer.epochs=1"};
+  project.train(slow + Words{"output=straight"});
+  Process killed(Project::command(slow + Words{"checkpoint.minutes=0"}), project.path());
+  project.wait_for("run/state.safetensors");
+  kill(killed.id(), SIGKILL);
+  killed.finish();
+  CHECK_THAT(project.train(slow, {"--resume"}).err, has("resuming after 0 epochs"));
+  CHECK((project.read("run/last.safetensors") == project.read("straight/last.safetensors")));
+  CHECK(project.metrics() == project.metrics("straight"));
+}
+
+TEST_CASE("a run is never overwritten unasked, nor resumed as another") {
+  const Project project;
+  project.train();
+  const auto state = project.read("run/state.safetensors");
+  const auto refused = [&](const Words& settings, const Words& flags) {
+    const auto outcome = project.attempt(settings, flags);
+    CHECK(outcome.exit_code == 2);
+    return outcome.err;
+  };
+  CHECK_THAT(refused({}, {}), has("holds a run already") && has("--resume"));
+  CHECK_THAT(refused({"optimizer.lr=0.2"}, {"--resume"}), has("'optimizer.lr' is 0.2, but 0.1"));
+  CHECK_THAT(refused({"model.arch=wrn-9-1"}, {"--overwrite"}), has("6n+4"));
+  CHECK_THAT(refused({"output=."}, {"--overwrite"}), has("was not written by a run"));
+  write_stripes(project, "other", 60, 1);
+  CHECK_THAT(refused({"data.path=other"}, {"--resume"}), has("not those that it was trained on"));
+  {
+    const io::FolderLock in_use(project / "run");
+    CHECK_THAT(refused({}, {"--overwrite"}), has("in use by another process"));
+  }
+  CHECK((project.read("run/state.safetensors") == state));
+  project.train({"optimizer.epochs=1"}, {"--overwrite"});
+  CHECK(project.metrics().size() == 1);
+}
+
+TEST_CASE("test labels cannot affect which epoch is best") {
+  const Project project;
+  const auto honest = project.train({"output=honest"});
+  project.write("stripes/t10k-labels-idx1-ubyte", idx_file((at::arange(30) + 1) % 3));
+  CHECK(project.train().out != honest.out);
+  CHECK((project.read("run/best.safetensors") == project.read("honest/best.safetensors")));
+}
+
+TEST_CASE("a dry run prints the resolved recipe and writes nothing") {
+  const Project project;
+  CHECK_THAT(project.train({"seed=3"}, {"--dry-run"}).out, has("seed = 3") && has("name = \"idx\""));
+  CHECK_FALSE(exists(project / "run"));
+}
+
+TEST_CASE("weights that are not finite are never saved") {
+  const Project project;
+  const auto outcome = project.attempt({"optimizer.lr=1e30"});
+  CHECK(outcome.exit_code == 1);
+  CHECK_THAT(outcome.err, has("diverged") && !has("frame #"));
+  CHECK_FALSE(exists(project / "run/last.safetensors"));
+}
+
+TEST_CASE("the quick start can be run twice") {
+  const TempFolder folder;
+  const Words brief{program("train-robust"), source("recipes/quickstart.toml"),
+                    "--set=optimizer.epochs=1", "--set=data.limit=200", "--set=data.validation=20",
+                    "--set=evaluation.limit=20"};
+  for (const char* output : {"runs/quickstart", "runs/quickstart-2"}) {
+    CHECK(run(brief, folder.path()).exit_code == 0);
+    CHECK(exists(folder / output / "best.safetensors"));
+  }
+}
+
+}  // namespace temper::test
