@@ -37,13 +37,14 @@ std::string read_maybe_gzipped(const Path& path) {
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) refuse(path.string(), ": ", std::strerror(errno));
   std::string piece(size_t{1} << 20, '\0');
-  for (int count = 0; (count = gzread(file.get(), piece.data(), piece.size())) > 0;) {
+  while (gzeof(file.get()) == 0) {
+    const int count = gzread(file.get(), piece.data(), piece.size());
+    int status = Z_OK;
+    const char* cause = gzerror(file.get(), &status);
+    if (status != Z_OK) refuse(cause, "; the file is cut short or damaged");
     bytes.append(piece, 0, count);
     check_fits_in_memory(path.string(), 3.0 * static_cast<double>(bytes.size()));
   }
-  int status = Z_OK;
-  const char* cause = gzerror(file.get(), &status);
-  if (status != Z_OK) refuse(cause, "; the file is cut short or damaged");
   return bytes;
 }
 

@@ -34,7 +34,7 @@ class Classifier {
 
   /// A callable's state is its owner's: nothing in it is switched to eval mode or restored.
   template <class Callable>
-    requires(!std::derived_from<Callable, torch::detail::ModuleHolderIndicator> &&
+    requires(!torch::detail::is_module_holder<Callable>::value &&
              !std::same_as<Callable, Classifier> && std::convertible_to<Callable, Forward>)
   Classifier(Callable callable) : Classifier(Forward(std::move(callable)), nullptr) {}
 

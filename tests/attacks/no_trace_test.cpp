@@ -1,7 +1,11 @@
 #include <temper/attacks/pgd.h>
+#include <temper/nn/batch_norm.h>
+#include <temper/nn/models/stages.h>
 #include <temper/nn/precision.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/testing.h>
+
+#include <torch/nn/modules/linear.h>
 
 #include <future>
 
@@ -41,6 +45,17 @@ TEST_CASE("an attack leaves no trace, also after an exception") {
   CHECK(at::GradMode::is_enabled());
   CHECK(nn::current_precision(device()) == nn::Precision::bf16);
   CHECK_NOTHROW(earlier_graph.backward());
+}
+
+TEST_CASE("a module is guarded however it is handed over") {
+  const nn::Chain holder{nn::BatchNorm(3), torch::nn::Flatten()};
+  holder.ptr()->to(device());
+  const auto before = snapshot(*holder);
+  const Pgd attack(Threat::linf(0.03));
+  attack(holder, tiny_batch(2));
+  attack(holder.ptr(), tiny_batch(2));
+  attack(torch::nn::ModuleHolder<nn::ChainImpl>(holder.ptr()), tiny_batch(2));
+  CHECK(snapshot(*holder).equal(before));
 }
 
 TEST_CASE("an attack gives the same under NoGradGuard and InferenceMode, and restores the mode") {

@@ -1,0 +1,31 @@
+# What ./run installs to build, test and run Temper on NVIDIA GPUs. libtorch, cuDNN and NCCL come
+# with PyTorch's wheel, whose CUDA version the compiler has to share.
+name: temper-cuda
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cuda-version=13.0
+  - cuda-nvcc
+  - cuda-libraries-dev
+  - cuda-nvtx-dev
+  - gxx_linux-64=14.*
+  - sysroot_linux-64=2.28
+  - libopencv
+  - tomlplusplus
+  - cli11
+  - fmt
+  - nlohmann_json
+  - zlib
+  - catch2=3.*
+  - cmake>=3.25
+  - ninja
+  - ccache
+  - python=3.12
+  - pip
+  - pip:
+      - torch==2.11.0
+      - torchvision==0.26.0
+      - safetensors
+      - scipy
+      - tqdm
