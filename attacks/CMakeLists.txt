@@ -1,3 +1,4 @@
 temper_library(attacks
-  SOURCES attack.cpp fgsm.cpp objective.cpp pgd.cpp threat.cpp victim.cpp
+  SOURCES apgd.cpp attack.cpp autoattack.cpp fab.cpp fgsm.cpp objective.cpp pgd.cpp pool.cpp
+          pooled_attack.cpp square.cpp threat.cpp victim.cpp
   USES Temper::nn)

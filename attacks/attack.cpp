@@ -1,4 +1,5 @@
 #include <temper/attacks/attack.h>
+#include <temper/nn/losses.h>
 
 #include <ATen/ATen.h>
 
@@ -31,39 +32,63 @@ at::Tensor Attack::operator()(const nn::Classifier& model, const at::Tensor& ima
 
 Result Attack::run(const nn::Classifier& model, const nn::Batch& batch,
                    const Objective& objective) const {
-  const auto [adversarial, stalled] = perturb(model, batch, objective);
-  return {adversarial, confirm(model, threat_, batch, adversarial),
-          threat_.distance(batch.images.detach(), adversarial), stalled};
+  const auto found = perturb(model, batch, objective);
+  return judge(threat_, batch, found, plain_logits(model, found.point));
 }
 
-kernels::Stepped Attack::perturb(const nn::Classifier& model, nn::Batch batch,
-                                 const Objective& objective) const {
-  const c10::InferenceMode differentiable(false);
+void Attack::drain(const nn::Classifier& model, Queue& queue, int64_t batch_size,
+                   const Objective& objective) const {
+  int64_t taken = 0;
+  for (auto batch = queue.take(batch_size); batch.size() > 0; batch = queue.take(batch_size)) {
+    queue.finish(at::arange(batch.size()) + taken, run(model, batch, objective));
+    queue.advance(0);
+    taken += batch.size();
+  }
+}
+
+nn::Batch Attack::admitted(nn::Batch batch) const {
   batch.check();
   threat_.check_fits(c10::multiply_integers(batch.images.sizes().slice(1)));
   const auto device = batch.images.device();
   for (auto* tensor : {&batch.images, &batch.labels, &batch.targets})
     *tensor = ordinary(*tensor, device);
+  if (batch.key) batch.key->samples = ordinary(batch.key->samples, device);
+  return batch;
+}
+
+kernels::Stream Attack::stream_for(const nn::Batch& batch) const {
+  return batch.key ? batch.key->stream(kernels::Purpose::start) / seed_
+                   : kernels::Stream(seed_) / kernels::Purpose::unkeyed / (*unkeyed_calls_)++;
+}
+
+kernels::Stepped Attack::perturb(const nn::Classifier& model, const nn::Batch& given,
+                                 const Objective& objective) const {
+  const c10::InferenceMode differentiable(false);
+  const auto batch = admitted(given);
   if (threat_.eps() == 0 || batch.size() == 0) {
     return {batch.images.clone(), at::zeros_like(batch.labels, at::kBool)};
   }
-
-  const auto stream =
-      batch.key ? batch.key->stream(kernels::Purpose::start) / seed_
-                : kernels::Stream(seed_) / kernels::Purpose::unkeyed / (*unkeyed_calls_)++;
-  const auto samples = batch.key ? batch.key->samples : at::arange(batch.size());
-  return search(Victim(model, batch.images, access_), batch, objective, stream, samples);
+  const auto samples =
+      batch.key ? batch.key->samples : at::arange(batch.size(), batch.labels.options());
+  return search(Victim(model, batch.images, access_), batch, objective, stream_for(batch), samples);
 }
 
 at::Tensor plain_logits(const nn::Classifier& model, const at::Tensor& images) {
-  const nn::Autocast exact(images.device(), nn::Precision::fp32);
-  return Victim(model, images, {.fast_path = false}).logits(images);
+  return Victim(model, images, {.fast_path = false}).plain_logits(images);
+}
+
+Result judge(const Threat& threat, const nn::Batch& batch, const kernels::Stepped& candidates,
+             const at::Tensor& logits) {
+  const auto& points = candidates.point;
+  const auto clean = batch.images.detach();
+  const auto met = goal_met(logits.to(batch.labels.device()), batch).to(points.device());
+  return {points, threat.allows(clean, points) & met, threat.distance(clean, points),
+          candidates.stalled, nn::predict(logits)};
 }
 
 at::Tensor confirm(const nn::Classifier& model, const Threat& threat, const nn::Batch& batch,
                    const at::Tensor& candidates) {
-  const auto logits = plain_logits(model, candidates).to(batch.labels.device());
-  return threat.allows(batch.images, candidates) & goal_met(logits, batch).to(candidates.device());
+  return judge(threat, batch, {candidates, {}}, plain_logits(model, candidates)).success;
 }
 
 Registry<Attack, Threat>& attacks() {

@@ -16,6 +16,21 @@ struct Result {
   at::Tensor distance;
   /// Whether a gradient on the way was all zero or not finite, so that a failure proves little.
   at::Tensor stalled;
+  /// The plain module's class for it, or -1 for NaN logits.
+  at::Tensor prediction;
+};
+
+/// More samples than fit in one batch.
+class Queue {
+ public:
+  virtual ~Queue() = default;
+
+  /// At most `count` more, with a key; none at the end.
+  virtual nn::Batch take(int64_t count) = 0;
+  /// Results come in any order. A sample's ticket counts those taken before it.
+  virtual void finish(const at::Tensor& tickets, const Result& result) = 0;
+  /// Called often, with how many samples' worth of work the unfinished ones have had. It may throw.
+  virtual void advance(double /*samples*/) {}
 };
 
 /// A threat model and a search. A call leaves no trace: weights, gradients, buffers, modes, grad
@@ -36,6 +51,11 @@ class Attack {
   Result run(const nn::Classifier& model, const nn::Batch& batch,
              const Objective& objective = CrossEntropy{}) const;
 
+  /// The same for all of a queue, with at most `batch_size` samples in memory.
+  virtual void drain(const nn::Classifier& model, Queue& queue, int64_t batch_size,
+                     const Objective& objective) const;
+
+  virtual bool needs_gradient() const { return true; }
   const Threat& threat() const { return threat_; }
 
  protected:
@@ -46,8 +66,13 @@ class Attack {
                                   const Objective& objective, kernels::Stream stream,
                                   const at::Tensor& samples) const = 0;
 
+  const Access& access() const { return access_; }
+  /// Checks the batch, and returns it detached, contiguous and on one device.
+  nn::Batch admitted(nn::Batch batch) const;
+  kernels::Stream stream_for(const nn::Batch& batch) const;
+
  private:
-  kernels::Stepped perturb(const nn::Classifier& model, nn::Batch batch,
+  kernels::Stepped perturb(const nn::Classifier& model, const nn::Batch& given,
                            const Objective& objective) const;
 
   Threat threat_;
@@ -58,6 +83,10 @@ class Attack {
 
 /// Logits of the plain module in eval mode, without autocast. They decide every reported figure.
 at::Tensor plain_logits(const nn::Classifier& model, const at::Tensor& images);
+
+/// The verdicts on `candidates`, given the plain module's `logits` for them.
+Result judge(const Threat& threat, const nn::Batch& batch, const kernels::Stepped& candidates,
+             const at::Tensor& logits);
 
 /// Whether each candidate is allowed by the threat and meets the goal on the plain module.
 at::Tensor confirm(const nn::Classifier& model, const Threat& threat, const nn::Batch& batch,

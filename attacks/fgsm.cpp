@@ -14,7 +14,8 @@ PgdOptions as_one_step(const Threat& threat, const FgsmOptions& options) {
           .restarts = options.restarts,
           .batch_norm = options.batch_norm,
           .fast_path = options.fast_path,
-          .seed = options.seed};
+          .seed = options.seed,
+          .eot = options.eot};
 }
 
 const bool kFgsmAdded = attacks().add<Fgsm>("fgsm", "one gradient step");
@@ -27,6 +28,7 @@ void FgsmOptions::visit(Fields& field) {
   field("restarts", restarts, "runs, the first included").at_least(1).at_most(1e6);
   field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that BatchNorm uses");
   field("fast_path", fast_path, "fuse the model where that is possible");
+  field("eot", eot, "passes to average a gradient over").at_least(1).at_most(1e4);
 }
 
 Fgsm::Fgsm(const Threat& threat, const Options& options)

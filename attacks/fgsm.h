@@ -11,6 +11,7 @@ struct FgsmOptions {
   nn::Statistics batch_norm = nn::Statistics::eval;
   bool fast_path = true;
   uint64_t seed = 0;
+  int64_t eot = 1;
 
   void visit(Fields& field);
 };

@@ -1,5 +1,6 @@
 #include <temper/attacks/objective.h>
 #include <temper/core/error.h>
+#include <temper/core/notice.h>
 #include <temper/nn/losses.h>
 
 #include <ATen/ATen.h>
@@ -16,6 +17,31 @@ at::Tensor Margin::operator()(const at::Tensor& logits, const nn::Batch& batch,
                               const at::Tensor& /*clean_logits*/) const {
   return batch.targets.defined() ? nn::margin(logits, batch.targets)
                                  : -nn::margin(logits, batch.labels);
+}
+
+at::Tensor Dlr::operator()(const at::Tensor& logits, const nn::Batch& batch,
+                           const at::Tensor& clean_logits) const {
+  const bool targeted = batch.targets.defined();
+  auto lead =
+      targeted ? TargetLead{}(logits, batch, clean_logits) : -nn::margin(logits, batch.labels);
+  const int64_t needed = targeted ? 4 : 3;
+  if (logits.size(1) < needed) {
+    notice(c10::str(targeted ? "the targeted" : "the", " DLR loss needs ", needed,
+                    " classes, and the model has ", logits.size(1),
+                    "; the margin loss takes its place"));
+    return lead;
+  }
+  const auto top = std::get<0>(logits.topk(needed, 1));
+  const auto low = targeted ? (top.select(1, 2) + top.select(1, 3)) / 2 : top.select(1, 2);
+  return lead / (top.select(1, 0) - low + 1e-12);
+}
+
+at::Tensor TargetLead::operator()(const at::Tensor& logits, const nn::Batch& batch,
+                                  const at::Tensor& /*clean_logits*/) const {
+  if (!batch.targets.defined()) refuse("the batch has no targets");
+  return (logits.gather(1, batch.targets.unsqueeze(1)) -
+          logits.gather(1, batch.labels.unsqueeze(1)))
+      .squeeze(1);
 }
 
 at::Tensor KlFromClean::operator()(const at::Tensor& logits, const nn::Batch& batch,

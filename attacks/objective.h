@@ -16,6 +16,9 @@ class Objective {
   /// True for a divergence from the clean prediction. Its gradient vanishes at the clean image, so
   /// an attack has to start beside it.
   virtual bool compares_with_clean() const { return false; }
+
+  /// True if it holds no state and never waits for a GPU, so that a CUDA Graph may stand in for it.
+  virtual bool replayable() const { return false; }
 };
 
 /// Away from the label, or towards the target if the batch has targets.
@@ -23,11 +26,28 @@ class CrossEntropy final : public Objective {
  public:
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
                         const at::Tensor& clean_logits) const override;
+  bool replayable() const override { return true; }
 };
 
 /// The best other logit less the label's, or the target's less the best other (Carlini and
 /// Wagner, 2017). It does not saturate on a confident model.
 class Margin final : public Objective {
+ public:
+  at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
+                        const at::Tensor& clean_logits) const override;
+  bool replayable() const override { return true; }
+};
+
+/// The difference of logits ratio (Croce and Hein, 2020), which no rescaling of the logits changes.
+/// It needs three classes, and four with targets; with fewer it is its numerator, with a notice.
+class Dlr final : public Objective {
+ public:
+  at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
+                        const at::Tensor& clean_logits) const override;
+};
+
+/// The target's logit less the label's.
+class TargetLead final : public Objective {
  public:
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
                         const at::Tensor& clean_logits) const override;
@@ -38,6 +58,7 @@ class KlFromClean final : public Objective {
  public:
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
                         const at::Tensor& clean_logits) const override;
+  bool replayable() const override { return true; }
   bool compares_with_clean() const override { return true; }
 };
 

@@ -20,6 +20,7 @@ void PgdOptions::visit(Fields& field) {
   field("stop_at_success", stop_at_success, "leave each sample at its first success");
   field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that BatchNorm uses");
   field("fast_path", fast_path, "fuse the model where that is possible");
+  field("eot", eot, "passes to average a gradient over").at_least(1).at_most(1e4);
 }
 
 /// The samples that are still under attack.
@@ -41,7 +42,7 @@ struct Pgd::Run {
 };
 
 Pgd::Pgd(const Threat& threat, const Options& options)
-    : Attack(threat, {options.batch_norm, options.fast_path}, options.seed),
+    : Attack(threat, {options.batch_norm, options.fast_path, options.eot}, options.seed),
       options_(checked(options)),
       step_size_(
           options.step_size.value_or(2.5 * threat.eps() / static_cast<double>(options.steps))) {
@@ -75,8 +76,33 @@ at::Tensor Pgd::starting_point(const Run& run, kernels::Stream stream) const {
   return options_.stop_at_success ? threat().project(clean, near) : near;
 }
 
-kernels::Stepped Pgd::ascend(Run run, kernels::Stream stream) const {
-  auto point = starting_point(run, stream);
+kernels::Stepped Pgd::ascend(const Run& run, kernels::Stream stream) const {
+  const auto start = starting_point(run, stream);
+  return options_.stop_at_success ? step_until_broken(run, start) : take_all_steps(run, start);
+}
+
+kernels::Stepped Pgd::take_all_steps(const Run& run, const at::Tensor& start) const {
+  const auto& objective = *run.objective;
+  const auto steps = [&](const kernels::Tensors& given) {
+    const nn::Batch batch{given[1], given[2], given[3], run.batch.key, run.batch.trusted};
+    kernels::Stepped end{given[0], at::zeros_like(batch.labels, at::kBool)};
+    for (int64_t i = 0; i < options_.steps; ++i) {
+      const auto gradient = run.victim->probe(end.point, objective, batch, given[4]).gradient;
+      const auto next = threat().step(batch.images, end.point, gradient, step_size_);
+      end = {next.point, end.stalled | next.stalled};
+    }
+    return kernels::Tensors{end.point, end.stalled};
+  };
+  const kernels::Tensors inputs{start, run.batch.images, run.batch.labels, run.batch.targets,
+                                run.clean_logits};
+  const auto name = c10::str("PGD ", threat().text(), " ", options_.steps, " ",
+                             number_text(step_size_), " ", typeid(objective).name());
+  const auto end =
+      objective.replayable() ? run.victim->replayed(name, inputs, steps) : steps(inputs);
+  return {end[0], end[1]};
+}
+
+kernels::Stepped Pgd::step_until_broken(Run run, at::Tensor point) const {
   kernels::Stepped end{at::empty_like(point), at::zeros_like(run.batch.labels, at::kBool)};
   auto stalled = end.stalled.clone();
   const auto settle = [&] {
@@ -86,15 +112,14 @@ kernels::Stepped Pgd::ascend(Run run, kernels::Stream stream) const {
   run.rows = at::arange(run.batch.size(), run.rows.options());
 
   for (int64_t i = 0; i < options_.steps && run.batch.size() > 0; ++i) {
-    auto [logits, gradient] = run.victim->probe(point, *run.objective, run.batch, run.clean_logits);
-    if (options_.stop_at_success) {
-      const auto unbroken = rows_where(~goal_met(logits, run.batch));
-      if (unbroken.size(0) < run.batch.size()) {
-        settle();
-        run.keep(unbroken);
-        for (auto* column : {&point, &gradient, &stalled})
-          *column = column->index_select(0, unbroken);
-      }
+    const auto probe = run.victim->probe(point, *run.objective, run.batch, run.clean_logits);
+    auto gradient = probe.gradient;
+    const auto unbroken = rows_where(~goal_met(probe.logits, run.batch));
+    if (unbroken.size(0) < run.batch.size()) {
+      settle();
+      run.keep(unbroken);
+      for (auto* column : {&point, &gradient, &stalled})
+        *column = column->index_select(0, unbroken);
     }
     const auto next = threat().step(run.batch.images, point, gradient, step_size_);
     point = next.point;

@@ -22,6 +22,7 @@ struct PgdOptions {
   nn::Statistics batch_norm = nn::Statistics::eval;
   bool fast_path = true;
   uint64_t seed = 0;
+  int64_t eot = 1;
 
   void visit(Fields& field);
 };
@@ -47,7 +48,9 @@ class Pgd : public Attack {
   kernels::Stepped search(const Victim& victim, const nn::Batch& batch, const Objective& objective,
                           kernels::Stream stream, const at::Tensor& samples) const override;
   at::Tensor starting_point(const Run& run, kernels::Stream stream) const;
-  kernels::Stepped ascend(Run run, kernels::Stream stream) const;
+  kernels::Stepped ascend(const Run& run, kernels::Stream stream) const;
+  kernels::Stepped take_all_steps(const Run& run, const at::Tensor& start) const;
+  kernels::Stepped step_until_broken(Run run, at::Tensor point) const;
 
   Options options_;
   double step_size_;

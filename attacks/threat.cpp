@@ -9,13 +9,6 @@ namespace {
 
 at::Tensor lengths(const at::Tensor& batch) { return batch.flatten(1).norm(2, {1}); }
 
-/// One value for each sample, shaped to broadcast over `batch`.
-at::Tensor by_sample(const at::Tensor& values, const at::Tensor& batch) {
-  std::vector<int64_t> sizes(batch.dim(), 1);
-  sizes[0] = batch.size(0);
-  return values.view(sizes);
-}
-
 [[noreturn]] void refuse_pixel_levels(double eps) {
   refuse("eps ", eps, " covers every image, since pixels lie in [0, 1]; did you mean \"", eps,
          "/255\"?");
@@ -75,6 +68,17 @@ at::Tensor Threat::random_point(const at::Tensor& clean, kernels::Stream stream,
                          {clean.size(0)}, clean.options());
   const auto stretch = radius / lengths(direction).clamp_min(1e-12);
   return project(clean, clean + direction * by_sample(stretch, clean));
+}
+
+at::Tensor Threat::point_on_surface(const at::Tensor& clean, kernels::Stream stream,
+                                    const at::Tensor& samples) const {
+  using kernels::Distribution;
+  const bool linf = norm_ == Norm::linf;
+  auto noise = keyed_noise(linf ? Distribution::uniform : Distribution::normal, stream, samples,
+                           clean.sizes(), clean.options());
+  if (linf) noise = 2 * noise - 1;
+  const auto length = (linf ? noise.flatten(1).abs().amax(1) : lengths(noise)) + 1e-12;
+  return project(clean, clean + eps_ * (noise / by_sample(length, noise)));
 }
 
 at::Tensor Threat::to_bytes(const at::Tensor& clean, const at::Tensor& points) const {

@@ -7,6 +7,13 @@ namespace temper {
 
 using kernels::Norm;
 
+/// One value for each sample, shaped to broadcast over `batch`.
+inline at::Tensor by_sample(const at::Tensor& values, const at::Tensor& batch) {
+  std::vector<int64_t> sizes(batch.dim(), 1);
+  sizes[0] = batch.size(0);
+  return values.view(sizes);
+}
+
 /// What an attacker may do: move each image by at most `eps` in a norm, staying in [0, 1].
 class Threat {
  public:
@@ -39,6 +46,10 @@ class Threat {
   /// Uniform in the L∞ ball; in L2, a uniform direction and a uniform length (Rice et al., 2020).
   at::Tensor random_point(const at::Tensor& clean, kernels::Stream stream,
                           const at::Tensor& samples) const;
+
+  /// Uniform noise in L∞ and normal noise in L2, stretched to the length eps and then clipped.
+  at::Tensor point_on_surface(const at::Tensor& clean, kernels::Stream stream,
+                              const at::Tensor& samples) const;
 
   /// 8-bit images near `points` that are still in the ball around 8-bit clean images. Rounding can
   /// undo a break, so judge the bytes that are saved.

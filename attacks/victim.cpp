@@ -2,6 +2,7 @@
 #include <temper/core/error.h>
 
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 
 namespace temper::attacks {
@@ -32,30 +33,64 @@ at::Tensor Victim::forward(const at::Tensor& points) const {
 
 at::Tensor Victim::logits(const at::Tensor& points) const { return forward(points.detach()); }
 
-Victim::Probe Victim::probe(const at::Tensor& points, const Objective& objective,
-                            const nn::Batch& batch, const at::Tensor& clean_logits) const {
+at::Tensor Victim::plain_logits(const at::Tensor& points) const {
+  const nn::Autocast uncast(points.device(), nn::Precision::fp32);
+  const kernels::ExactFloats without_tf32;
+  return model_(points.detach());
+}
+
+Victim::Probe Victim::probe_once(const at::Tensor& points, const Objective& objective,
+                                 const nn::Batch& batch, const at::Tensor& clean_logits) const {
   const at::AutoGradMode with_grad(true);
+  // A GPU's backward pass would otherwise wait for another thread, without this one's settings.
+  auto& autograd = c10::AutogradState::get_tls_state();
+  const auto restore =
+      c10::make_scope_exit([&autograd, was = autograd.get_multithreading_enabled()] {
+        autograd.set_multithreading_enabled(was);
+      });
+  autograd.set_multithreading_enabled(false);
+
   const auto input = points.detach().requires_grad_();
   const auto output = forward(input);
-
   const auto scores = output.detach().requires_grad_();
-  auto pull = torch::autograd::grad({objective(scores, batch, clean_logits).sum()}, {scores})[0];
-  if (nn::compute_type(points) == at::kHalf) {
-    // A confident sample's gradient would flush to zero. Steps use only its direction.
+  const auto values = objective(scores, batch, clean_logits);
+  auto pull = torch::autograd::grad({values.sum()}, {scores})[0];
+  at::Tensor shrunk_by;
+  if (nn::compute_type(points) == at::kHalf) {  // a confident sample's gradient would flush to zero
     const auto largest =
         access_.batch_norm == nn::Statistics::eval ? pull.abs().amax(1, true) : pull.abs().max();
-    pull = 64 * (pull / largest.clamp_min(1e-37));
+    shrunk_by = largest.clamp_min(1e-35) / 64;
+    pull = pull / shrunk_by;
   }
-  const auto gradient =
-      output.requires_grad()
-          ? torch::autograd::grad({output}, {input}, {pull}, false, false, /*allow_unused=*/true)[0]
-          : at::Tensor();
+  auto gradient = output.requires_grad() ? torch::autograd::grad({output}, {input}, {pull}, false,
+                                                                 false, /*allow_unused=*/true)[0]
+                                         : at::Tensor();
   if (!gradient.defined()) {
-    refuse(
+    throw NoGradient(
         "the model gives no gradient to its input: it detaches it, runs with grad off, or "
         "computes outside libtorch");
   }
-  return {output.detach(), gradient};
+  if (shrunk_by.defined()) gradient = (gradient.flatten(1) * shrunk_by).view(points.sizes());
+  return {{points, values.detach(), gradient}, output.detach()};
+}
+
+Victim::Probe Victim::probe(const at::Tensor& points, const Objective& objective,
+                            const nn::Batch& batch, const at::Tensor& clean_logits) const {
+  auto last = probe_once(points, objective, batch, clean_logits);
+  if (access_.eot == 1) return last;
+  auto sum = last.gradient;
+  for (int64_t pass = 1; pass < access_.eot; ++pass) {
+    last = probe_once(points, objective, batch, clean_logits);
+    sum = sum + last.gradient;
+  }
+  last.gradient = sum / access_.eot;
+  return last;
+}
+
+kernels::Tensors Victim::replayed(const std::string& name, const kernels::Tensors& inputs,
+                                  const kernels::Operation& work) const {
+  auto* replays = fast_ ? fast_->replays() : nullptr;
+  return replays ? replays->run(c10::str(name, " ", access_.eot), inputs, work) : work(inputs);
 }
 
 }  // namespace temper::attacks

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <temper/attacks/objective.h>
+#include <temper/core/error.h>
+#include <temper/kernels/updates.h>
 #include <temper/nn/fused/fast_path.h>
 #include <temper/nn/guard.h>
 #include <temper/nn/precision.h>
@@ -10,10 +12,17 @@
 
 namespace temper::attacks {
 
+/// Thrown when a gradient attack meets a model that gives none.
+struct NoGradient : InputError {
+  using InputError::InputError;
+};
+
 /// How an attack reaches the model.
 struct Access {
   nn::Statistics batch_norm = nn::Statistics::eval;
   bool fast_path = true;
+  /// Gradients are the mean of this many passes, for a randomised model (Athalye et al., 2018).
+  int64_t eot = 1;
 };
 
 /// A model while it is under attack. All that attacking changes, in the model and on this thread,
@@ -25,13 +34,22 @@ class Victim {
   /// Without a graph.
   at::Tensor logits(const at::Tensor& points) const;
 
-  struct Probe {
+  /// Of the plain module in full precision, which decide every reported figure.
+  at::Tensor plain_logits(const at::Tensor& points) const;
+
+  /// The logits and the objective are those of the last pass.
+  struct Probe : kernels::Evaluated {
     at::Tensor logits;
-    /// For each sample, a positive multiple of the objective's gradient.
-    at::Tensor gradient;
   };
   Probe probe(const at::Tensor& points, const Objective& objective, const nn::Batch& batch,
               const at::Tensor& clean_logits) const;
+
+  /// `work(inputs)`, as a CUDA Graph where it recurs and the fast path allows. See
+  /// kernels::Replays.
+  kernels::Tensors replayed(const std::string& name, const kernels::Tensors& inputs,
+                            const kernels::Operation& work) const;
+
+  const nn::Classifier& model() const { return model_; }
 
  private:
   /// Undoes what a randomised model draws from libtorch's global generator.
@@ -48,6 +66,8 @@ class Victim {
   };
 
   at::Tensor forward(const at::Tensor& points) const;
+  Probe probe_once(const at::Tensor& points, const Objective& objective, const nn::Batch& batch,
+                   const at::Tensor& clean_logits) const;
 
   nn::Classifier model_;
   Access access_;

@@ -4,6 +4,7 @@
 #include <temper/dist/launch.h>
 #include <temper/dist/stop.h>
 #include <temper/io/image.h>
+#include <temper/kernels/gpu.h>
 #include <temper/kernels/layers.h>
 
 #include <ATen/Context.h>
@@ -31,17 +32,21 @@ std::string version() {
   };
   return c10::str("Temper " TEMPER_VERSION " (libtorch " TORCH_VERSION ")",
                   part(kernels::tuned_cpu_layers() != nullptr, "oneDNN"),
-                  part(io::reads_images(), "OpenCV"));
+                  part(io::reads_images(), "OpenCV"), part(kernels::built_with_cuda(), "CUDA"));
 }
 
 at::Device choose_device(DeviceChoice choice) {
   if (choice == DeviceChoice::cpu) return at::kCPU;
-  const int count = at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0;
+  const bool able = kernels::built_with_cuda();
+  const int count = able && at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0;
+  if (count == 0 && choice == DeviceChoice::automatic) return at::kCPU;
   if (count == 0) {
-    if (choice == DeviceChoice::cuda)
-      refuse("the device is \"cuda\", but libtorch finds no GPU; use \"cpu\" or \"auto\"");
-    return at::kCPU;
+    refuse("the device is \"cuda\", but ",
+           able ? "libtorch finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+                : "this build has no CUDA; build with TEMPER_CUDA=1 ./run",
+           ", or choose \"cpu\" or \"auto\"");
   }
+  at::globalContext().setDeterministicCuDNN(true);  // so that resuming is exact
   const auto index =
       static_cast<at::DeviceIndex>(dist::Placement::from_environment().local_rank % count);
   at::accelerator::setDeviceIndex(index);
@@ -62,6 +67,13 @@ int Program::run(const std::function<int()>& body) {
     return run([] { return dist::kStoppedExitCode; });
   } catch (const InputError& error) {
     return report(error.what(), kWrongInputExitCode);
+  } catch (const c10::OutOfMemoryError& error) {
+    const auto message = message_of(error);
+    return report(
+        "out of GPU memory; lower the batch size, share the batch among more GPUs with "
+        "--nproc, or train in bf16\n(" +
+            message.substr(0, message.find(" is free")) + " is free)",
+        1);
   } catch (const std::exception& error) {
     return report(message_of(error), 1);
   }

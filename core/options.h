@@ -67,6 +67,20 @@ class Fields {
     list_.insert(list_.end(), more.list_.begin(), more.list_.end());
   }
 
+  /// Returns false if no field of that name holds this type.
+  template <class Value>
+  bool set(const std::string& name, const Value& value) const {
+    for (const Field& field : list_) {
+      if (field.name != name) continue;
+      const auto* plain = std::get_if<Value*>(&field.target);
+      const auto* optional = std::get_if<std::optional<Value>*>(&field.target);
+      if (plain) **plain = value;
+      if (optional) **optional = value;
+      return plain || optional;
+    }
+    return false;
+  }
+
   const std::vector<Field>& list() const { return list_; }
 
  private:

@@ -1,5 +1,6 @@
 #include <temper/core/error.h>
 #include <temper/data/dataset.h>
+#include <temper/kernels/gpu.h>
 #include <temper/kernels/noise.h>
 
 #include <ATen/ATen.h>
@@ -14,6 +15,11 @@ Dataset Dataset::first(int64_t count) const {
 Dataset Dataset::with_channels(int64_t channels) const {
   if (pixels.size(1) != 1) return *this;
   return {pixels.expand({-1, channels, -1, -1}).contiguous(), labels, class_names};
+}
+
+Dataset Dataset::resident_on(at::Device device) const {
+  if (device.is_cpu() || pixels.numel() > kernels::free_gpu_memory(device) / 4) return *this;
+  return {pixels.to(device), labels.to(device), class_names};
 }
 
 uint32_t Dataset::fingerprint() const {

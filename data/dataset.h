@@ -19,6 +19,8 @@ struct Dataset {
   /// Repeats grey images over `channels`, and leaves others as they are.
   Dataset with_channels(int64_t channels) const;
 
+  /// On the device if it takes at most a quarter of the free memory there, and otherwise as it is.
+  Dataset resident_on(at::Device device) const;
   /// A CRC of the pixels and labels, to tell whether two runs or ranks have the same data.
   uint32_t fingerprint() const;
 };

@@ -7,9 +7,11 @@ namespace temper::data {
 Loader::Loader(Dataset dataset, const at::Tensor& samples, const LoaderOptions& options,
                int64_t epoch)
     : dataset_(std::move(dataset)), options_(options), epoch_(epoch), order_(samples) {
-  if (!options.shuffle) return;
-  const auto stream = nn::DrawKey{options.seed, epoch}.stream(kernels::Purpose::order);
-  order_ = samples.index({keyed_permutation(stream, samples.size(0))});
+  if (options.shuffle) {
+    const auto stream = nn::DrawKey{options.seed, epoch}.stream(kernels::Purpose::order);
+    order_ = samples.index({keyed_permutation(stream, samples.size(0))});
+  }
+  order_ = order_.to(dataset_.pixels.device());
 }
 
 int64_t Loader::batches() const {
@@ -23,12 +25,19 @@ dist::Shard Loader::shard(int64_t index) const {
 
 nn::Batch Loader::batch(int64_t index) const {
   const auto part = shard(index);
-  const nn::DrawKey key{options_.seed, epoch_,
-                        order_.narrow(0, index * options_.batch_size + part.begin, part.size)};
-  const auto images = kernels::crop_and_flip(dataset_.pixels, key.samples, options_.augmentation,
-                                             key.stream(kernels::Purpose::augmentation));
-  return {.images = images.to(options_.device),
-          .labels = dataset_.labels.index({key.samples}).to(options_.device),
+  const auto rows = order_.narrow(0, index * options_.batch_size + part.begin, part.size);
+  // From pageable memory, a copy would wait for all that the GPU has still to do.
+  const auto on_device = [&](const at::Tensor& values) {
+    if (values.device() == options_.device) return values;
+    const bool pin = values.is_cpu() && values.numel() > 0;
+    return (pin ? values.pin_memory() : values)
+        .to(options_.device, values.scalar_type(), /*non_blocking=*/pin);
+  };
+  const nn::DrawKey key{options_.seed, epoch_, on_device(rows)};
+  return {.images = kernels::crop_and_flip(on_device(dataset_.pixels.index_select(0, rows)),
+                                           key.samples, options_.augmentation,
+                                           key.stream(kernels::Purpose::augmentation)),
+          .labels = on_device(dataset_.labels.index_select(0, rows)),
           .key = key,
           .trusted = true};
 }

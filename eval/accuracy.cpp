@@ -7,6 +7,7 @@ namespace temper::eval {
 Accuracy score(const nn::Classifier& model, const attacks::Attack& attack, const nn::Batch& batch) {
   if (batch.size() == 0) return {};
   const nn::Autocast exact(batch.images.device(), nn::Precision::fp32);
+  const kernels::ExactFloats without_tf32;
   const auto wrong = attacks::goal_met(attacks::plain_logits(model, batch.images), batch);
   const auto correct = batch.select((~wrong).nonzero().squeeze(1));
   const int64_t broken =

@@ -1,6 +1,6 @@
 temper_library(kernels
-  SOURCES augment.cpp noise.cpp step.cpp workspace.cpp
-          cpu/augment.cpp cpu/noise.cpp cpu/step.cpp plain/layers.cpp plain/step.cpp
+  SOURCES augment.cpp exact_floats.cpp launch.cpp noise.cpp replays.cpp step.cpp updates.cpp
+          vetting.cpp workspace.cpp cuda/layers.cpp plain/layers.cpp plain/step.cpp
   USES Temper::core)
 
 if(TEMPER_WITH_ONEDNN)
@@ -11,4 +11,15 @@ if(TEMPER_WITH_ONEDNN)
     SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 else()
   target_sources(temper_kernels PRIVATE cpu/layers_absent.cpp)
+endif()
+
+if(TEMPER_WITH_CUDA)
+  target_sources(temper_kernels PRIVATE cuda/enqueue.cu cuda/runtime.cpp)
+  set_target_properties(temper_kernels PROPERTIES
+    CUDA_ARCHITECTURES OFF CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Shared)
+  # Without fused multiply-adds the kernels round as on a CPU; memory bounds their speed anyway.
+  set_source_files_properties(cuda/enqueue.cu PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+    COMPILE_OPTIONS "--fmad=false;-Xptxas=--warn-on-spills")
+else()
+  target_sources(temper_kernels PRIVATE cuda/runtime_absent.cpp)
 endif()

@@ -1,27 +1,31 @@
 #include <temper/core/error.h>
 #include <temper/core/text.h>
 #include <temper/kernels/augment.h>
-#include <temper/kernels/cpu/kernels.h>
+#include <temper/kernels/launch.h>
+#include <temper/kernels/vetting.h>
 
 #include <ATen/ATen.h>
 
 namespace temper::kernels {
 
-at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& rows, const CropAndFlip& rule,
-                         Stream stream) {
+at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& samples,
+                         const CropAndFlip& rule, Stream stream) {
   TORCH_CHECK(pixels.dim() == 4 && pixels.scalar_type() == at::kByte && pixels.is_contiguous());
   if (rule.shift >= std::min(pixels.size(2), pixels.size(3))) {
     refuse("a crop of ", rule.shift, " pixels would shift ", shape_text(pixels.sizes().slice(2)),
            " images out of view; lower data.crop");
   }
-  const int64_t count = rows.size(0);
-  auto moves = keyed_noise(Distribution::uniform, stream, rows, {count, 3}, at::kDouble);
-  moves.narrow(1, 0, 2).mul_(2 * rule.shift + 1).floor_().sub_(rule.shift);
-  moves.select(1, 2).mul_(rule.flip ? 2 : 0).floor_();
-
-  auto out = at::empty({count, pixels.size(1), pixels.size(2), pixels.size(3)}, at::kFloat);
-  cpu::crop_and_flip(out, pixels, rows.contiguous(), moves.to(at::kLong), rule.reflect);
-  return out;
+  TORCH_CHECK(samples.numel() == pixels.size(0));
+  const auto size = [&](int axis) { return c10::checked_convert<int>(pixels.size(axis), "int"); };
+  const auto augment = [&](const Tensors& given) {
+    const auto images = at::empty_like(given[0], at::kFloat);
+    launch(bodies::Augment{elements<float>(images), elements<uint8_t>(given[0]),
+                           elements<int64_t>(given[1]), size(1), size(2), size(3), stream.key(),
+                           static_cast<int>(rule.shift), rule.reflect, rule.flip},
+           images.device(), size(0), c10::multiply_integers(pixels.sizes().slice(1)));
+    return Tensors{images};
+  };
+  return vetted("augmentation", {pixels, samples.to(pixels.device()).contiguous()}, augment)[0];
 }
 
 }  // namespace temper::kernels

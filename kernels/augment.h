@@ -11,9 +11,9 @@ struct CropAndFlip {
   bool flip = false;
 };
 
-/// Gathers `rows` of `pixels` (bytes, N×C×H×W) as floats in [0, 1], each shifted and mirrored as
-/// `stream` decides for that row.
-at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& rows, const CropAndFlip& rule,
-                         Stream stream);
+/// `pixels` (bytes, N×C×H×W) as floats in [0, 1], each image shifted and mirrored as `stream`
+/// decides for its entry in `samples`.
+at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& samples,
+                         const CropAndFlip& rule, Stream stream);
 
 }  // namespace temper::kernels

@@ -26,6 +26,8 @@ struct ConvolutionShape {
   bool operator==(const ConvolutionShape&) const = default;
 };
 
+class Pointwise;
+
 class Convolution {
  public:
   virtual ~Convolution() = default;
@@ -33,6 +35,9 @@ class Convolution {
   virtual void load(const at::Tensor& weight, const at::Tensor& scale) = 0;
   virtual at::Tensor forward(const at::Tensor& input) = 0;
   virtual at::Tensor backward(const at::Tensor& gradient) = 0;
+  /// `next.forward` of this layer's output, which a back end may do in one pass.
+  virtual at::Tensor forward_through(Pointwise& next, const at::Tensor& input,
+                                     const at::Tensor& residual, at::Tensor* slope);
 };
 
 enum class Activation : uint8_t { none, relu, silu };
@@ -51,6 +56,11 @@ class Pointwise {
                               const at::Tensor& addend) = 0;
 };
 
+inline at::Tensor Convolution::forward_through(Pointwise& next, const at::Tensor& input,
+                                               const at::Tensor& residual, at::Tensor* slope) {
+  return next.forward(forward(input), residual, slope);
+}
+
 /// Makes layers for one device and type. It outlives them, and serves one thread at a time.
 class LayerBackend {
  public:
@@ -60,6 +70,10 @@ class LayerBackend {
   virtual std::unique_ptr<Pointwise> pointwise(int64_t channels, Activation activation) = 0;
   /// How many samples to take through all layers together, given the widest layer's elements.
   virtual int64_t block_size(int64_t widest) const = 0;
+  /// The size to pad a block to, where planning for a new size costs more than idle samples.
+  virtual int64_t padded_size(int64_t samples) const { return samples; }
+  /// Whether `load` keeps every address, so that a recording of the layers sees new weights.
+  virtual bool loads_in_place() const { return false; }
 };
 
 /// ATen operations, for any device and type. They define what the others must compute.
@@ -67,5 +81,8 @@ std::unique_ptr<LayerBackend> portable_layers(const at::TensorOptions& options);
 
 /// oneDNN and Highway, for float32 on a CPU. Null in a build without them.
 std::unique_ptr<LayerBackend> tuned_cpu_layers();
+
+/// cuDNN through ATen, and Temper's own kernels between the convolutions.
+std::unique_ptr<LayerBackend> gpu_layers(const at::TensorOptions& options);
 
 }  // namespace temper::kernels

@@ -1,5 +1,6 @@
-#include <temper/kernels/cpu/kernels.h>
+#include <temper/kernels/launch.h>
 #include <temper/kernels/noise.h>
+#include <temper/kernels/vetting.h>
 
 #include <ATen/ATen.h>
 
@@ -9,11 +10,19 @@ at::Tensor keyed_noise(Distribution distribution, Stream stream, const at::Tenso
                        at::IntArrayRef sizes, const at::TensorOptions& options) {
   TORCH_CHECK(samples.dim() == 1 && !sizes.empty() && sizes[0] == samples.size(0),
               "keyed noise needs one sample index for each row");
-  const auto noise = at::empty(sizes, options.device(at::kCPU));
-  if (noise.numel() > 0) {
-    cpu::fill_noise(noise, distribution, stream, samples.to(at::kCPU, at::kLong).contiguous());
-  }
-  return noise.to(options.device());
+  const auto fill = [&](const Tensors& given) {
+    const auto& noise = given[0];
+    const int64_t width = c10::multiply_integers(sizes.slice(1));
+    AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, noise.scalar_type(), "noise", [&] {
+      launch(bodies::Noise<scalar_t>{elements<scalar_t>(noise), elements<int64_t>(given[1]), width,
+                                     stream.key(), distribution == Distribution::normal},
+             noise.device(), sizes[0], width);
+    });
+    return Tensors{noise};
+  };
+  return vetted(distribution == Distribution::normal ? "normal noise" : "uniform noise",
+                {at::empty(sizes, options), samples.to(options.device(), at::kLong).contiguous()},
+                fill)[0];
 }
 
 at::Tensor keyed_permutation(Stream stream, int64_t count) {

@@ -44,7 +44,7 @@ class Stream {
 enum class Distribution : uint8_t { uniform, normal };
 
 /// Noise of shape `sizes`, whose row i depends only on `stream` and `samples[i]`.
-/// Uniform values are multiples of 2^-24 in [0, 1). The type is float or double.
+/// Uniform values are multiples of 2^-24 in [0, 1), before a 16-bit type rounds them.
 at::Tensor keyed_noise(Distribution distribution, Stream stream, const at::Tensor& samples,
                        at::IntArrayRef sizes, const at::TensorOptions& options);
 

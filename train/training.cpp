@@ -55,6 +55,7 @@ Training::Training(Recipe recipe, at::Device device, std::shared_ptr<dist::Group
   state_.recipe = recipe_.text();
   state_.data_fingerprint = fingerprint;
   recipe_.threat().check_fits(splits_.train.pixels[0].numel());
+  splits_.train = splits_.train.resident_on(device_);
   loader(1, 1).batch(0);  // refuses a crop that is too large
   build_learner();
 }

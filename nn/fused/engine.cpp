@@ -1,3 +1,4 @@
+#include <temper/kernels/vetting.h>
 #include <temper/nn/fused/engine.h>
 #include <temper/nn/precision.h>
 
@@ -18,6 +19,14 @@ at::Tensor as_maps(const at::Tensor& rows, const kernels::Extent& extent) {
   return rows.view({rows.size(0), extent[1], extent[2], extent[0]}).permute({0, 3, 1, 2});
 }
 
+/// Null where only the portable back end serves.
+std::unique_ptr<kernels::LayerBackend> fastest_layers(const at::TensorOptions& options) {
+  if (options.device().is_cuda() || kernels::GpuEmulation::active())
+    return kernels::gpu_layers(options);
+  return options.device().is_cpu() && options.dtype() == at::kFloat ? kernels::tuned_cpu_layers()
+                                                                    : nullptr;
+}
+
 }  // namespace
 
 struct Engine::Layer {
@@ -31,6 +40,7 @@ struct Engine::Layer {
   std::unique_ptr<kernels::Pointwise> adder;
   at::Tensor matrix;
   bool scaled = false;
+  bool shifted = false;
 
   bool averages_whole_maps() const {
     const auto& shape = form.shape;
@@ -82,15 +92,15 @@ struct Engine::Layer {
 
 Engine::Engine(const Graph& graph, const at::TensorOptions& options, Backend backend)
     : options_(options), backend_(backend), program_(graph.size()) {
-  if (backend == Backend::fastest && options.device().is_cpu() && options.dtype() == at::kFloat) {
-    layers_ = kernels::tuned_cpu_layers();
-  }
+  if (backend == Backend::fastest) layers_ = fastest_layers(options);
   if (!layers_) layers_ = kernels::portable_layers(options);
 
   int64_t widest = 1;
   for (size_t i = 0; i < graph.size(); ++i) {
     Layer& layer = program_[i];
     const Form& form = layer.form = graph[i];
+    layer.scaled = graph[i].scale.defined();
+    layer.shifted = graph[i].shift.defined();
     const int64_t channels = form.shape.output[0];
     widest = std::max(widest, c10::multiply_integers(form.shape.output));
     layer.adder = layers_->pointwise(channels, kernels::Activation::none);
@@ -109,8 +119,9 @@ Engine::~Engine() = default;
 bool Engine::fits(const Graph& graph, const at::TensorOptions& options, Backend backend) const {
   return backend == backend_ && options.device() == options_.device() &&
          options.dtype() == options_.dtype() &&
-         std::ranges::equal(graph, program_, [](const Form& form, const Layer& layer) {
-           return form == layer.form;
+         std::ranges::equal(graph, program_, [](const Node& node, const Layer& layer) {
+           return layer.form == node && layer.scaled == node.scale.defined() &&
+                  layer.shifted == node.shift.defined();
          });
 }
 
@@ -119,7 +130,6 @@ void Engine::load(const Graph& graph) {
   for (size_t i = 0; i < graph.size(); ++i) {
     const Node& node = graph[i];
     Layer& layer = program_[i];
-    layer.scaled = node.scale.defined();
     if (node.op == Op::convolution) layer.convolution->load(node.weight, node.scale);
     if (node.op == Op::pointwise) layer.pointwise->load(node.scale, node.shift);
     if (node.op == Op::linear) {
@@ -139,7 +149,7 @@ at::Tensor Engine::forward(const at::Tensor& images, Tape* tape) {
   std::vector<at::Tensor> logits;
   for (const auto& block : maps.split(block_)) {
     auto* saved = tape ? &tape->emplace_back(program_.size()) : nullptr;
-    const auto rows = as_rows(forward_block(block.contiguous(kChannelsLast), saved));
+    const auto rows = as_rows(forward_block(padded(block), saved)).slice(0, 0, block.size(0));
     logits.push_back(rows.to(images.scalar_type(), /*non_blocking=*/false, /*copy=*/true));
   }
   return at::cat(logits);
@@ -153,21 +163,39 @@ at::Tensor Engine::backward(const at::Tensor& to_logits, const Tape& tape) {
   const auto sources = to_logits.to(options_).contiguous().split(block_);
   const auto targets = to_images.split(block_);
   for (size_t i = 0; i < sources.size(); ++i) {
-    targets[i].copy_(
-        backward_block(as_maps(sources[i], program_.back().form.shape.output), tape[i]));
+    const auto pull = padded(as_maps(sources[i], program_.back().form.shape.output));
+    targets[i].copy_(backward_block(pull, tape[i]).slice(0, 0, sources[i].size(0)));
   }
   return to_images;
+}
+
+at::Tensor Engine::padded(const at::Tensor& block) const {
+  const int64_t idle = layers_->padded_size(block.size(0)) - block.size(0);
+  return (idle == 0 ? block : at::constant_pad_nd(block, {0, 0, 0, 0, 0, 0, 0, idle}))
+      .contiguous(kChannelsLast);
+}
+
+bool Engine::runs_with_next(size_t node) const {
+  if (program_[node].form.op != Op::convolution || program_[node].last_reader != node + 1)
+    return false;
+  const Form& next = program_[node + 1].form;
+  return next.op == Op::pointwise && std::cmp_not_equal(next.residual, node);
 }
 
 at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<at::Tensor>* saved) {
   std::vector<at::Tensor> values(program_.size());
   values[0] = images.to(options_);
-  for (size_t i = 1; i < program_.size(); ++i) {
-    const Form& form = program_[i].form;
-    const auto residual = form.residual == kNoNode ? at::Tensor() : values[form.residual];
-    values[i] = program_[i].forward(values[form.input], residual, saved ? &(*saved)[i] : nullptr);
-    for (const int read : {form.input, form.residual}) {
-      if (read != kNoNode && program_[read].last_reader == i) values[read].reset();
+  for (size_t first = 1, last = 0; first < program_.size(); first = last + 1) {
+    last = runs_with_next(first) ? first + 1 : first;
+    const int input = program_[first].form.input;
+    const int residual = program_[last].form.residual;
+    const auto added = residual == kNoNode ? at::Tensor() : values[residual];
+    auto* kept = saved ? &(*saved)[last] : nullptr;
+    values[last] = last == first ? program_[last].forward(values[input], added, kept)
+                                 : program_[first].convolution->forward_through(
+                                       *program_[last].pointwise, values[input], added, kept);
+    for (const int read : {input, residual}) {
+      if (read != kNoNode && program_[read].last_reader <= last) values[read].reset();
     }
   }
   return values.back();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <temper/kernels/replays.h>
 #include <temper/nn/fused/graph.h>
 
 namespace temper::nn::fused {
@@ -28,10 +29,17 @@ class Engine {
   at::Tensor backward(const at::Tensor& to_logits, const Tape& tape);
 
   std::string backend_name() const { return layers_->name(); }
+  /// For work that runs through this engine; null unless it can be captured.
+  kernels::Replays* replays() {
+    return options_.device().is_cuda() && layers_->loads_in_place() ? &replays_ : nullptr;
+  }
 
  private:
   struct Layer;
 
+  at::Tensor padded(const at::Tensor& block) const;
+  /// Whether this is a convolution that only the pointwise node after it reads.
+  bool runs_with_next(size_t node) const;
   at::Tensor forward_block(const at::Tensor& images, std::vector<at::Tensor>* saved);
   at::Tensor backward_block(const at::Tensor& to_logits, const std::vector<at::Tensor>& saved);
 
@@ -39,6 +47,7 @@ class Engine {
   Backend backend_;
   std::unique_ptr<kernels::LayerBackend> layers_;
   std::vector<Layer> program_;
+  kernels::Replays replays_;
   int64_t block_ = 1;
 };
 

@@ -44,6 +44,7 @@ std::string find_disagreement(const Classifier& model, const std::shared_ptr<Eng
                               const at::Tensor& images) {
   const Tolerance allowed = tolerance(compute_type(images));
   const Autocast exact(images.device(), Precision::fp32);
+  const kernels::ExactFloats without_tf32;
   const at::AutoGradMode with_grad(true);
   // Flat regions tie in max pooling, where either path's choice is right; noise breaks the ties.
   const auto few = images.detach().slice(0, 0, 4);

@@ -34,6 +34,10 @@ class FastPath {
   /// Why calls go to the plain module instead; empty if they do not.
   const std::string& obstacle() const { return obstacle_; }
   std::string backend_name() const;
+  /// Null unless work through this can be captured as a CUDA Graph.
+  kernels::Replays* replays() const {
+    return obstacle_.empty() ? held_.engine->replays() : nullptr;
+  }
 
   at::Tensor operator()(const at::Tensor& images) const;
 

@@ -77,7 +77,9 @@ TEST_CASE("threads can attack one eval-mode model at once") {
   module->eval();
   const nn::Classifier model(module);
   const Pgd attack(Threat::linf(0.03), {.steps = 30});
-  const auto attacked = [&](int64_t epoch) { return attack(model, tiny_batch(4, at::kFloat, epoch)); };
+  const auto attacked = [&](int64_t epoch) {
+    return attack(model, tiny_batch(4, at::kFloat, epoch));
+  };
   auto other = std::async(std::launch::async, attacked, 1);
   CHECK(attacked(2).equal(attacked(2)));
   CHECK(other.get().equal(attacked(1)));

@@ -56,7 +56,8 @@ TEST_CASE("a zero or NaN gradient gives a finite point in the ball, and is count
   const double factor = GENERATE(0.0, std::nan(""));
   const nn::Classifier model([&](const at::Tensor& images) {
     const auto logits = lin_model()(images);
-    if (logits.requires_grad()) logits.register_hook([&](const at::Tensor& g) { return g * factor; });
+    if (logits.requires_grad())
+      logits.register_hook([&](const at::Tensor& g) { return g * factor; });
     return logits;
   });
   const auto result = Pgd(threat, {.fast_path = false}).run(model, lin_batch());
@@ -90,7 +91,9 @@ TEST_CASE("a batch that is empty, all wrong, or broken by the first step works")
 TEST_CASE("one grey, oblong image is attacked as on the plain path") {
   const auto model = keyed_model({"resnet-8-4", 3, 1, 5, 11}, at::kDouble);
   const auto batch = as_predicted(model, {uniform(1, {1, 1, 5, 11}, at::kDouble)});
-  const auto attacked = [&](bool fast) { return Pgd(Threat::l2(1), {.fast_path = fast})(model, batch); };
+  const auto attacked = [&](bool fast) {
+    return Pgd(Threat::l2(1), {.fast_path = fast})(model, batch);
+  };
   CHECK(largest_difference(attacked(true), attacked(false)) < 1e-10);
   CHECK(largest_difference(attacked(true), batch.images) > 0.1);
 }

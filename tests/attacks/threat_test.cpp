@@ -43,7 +43,8 @@ TEST_CASE("four identical images get four different L2 starts, each within the r
 
 TEST_CASE("a radius or a step in pixel levels gets the fraction offered") {
   CHECK_THAT(refusal([] { Threat::linf(8); }), has("\"8/255\""));
-  CHECK_THAT(refusal([] { Pgd(Threat::l2(128))(tiny_model(), tiny_batch(1)); }), has("\"128/255\""));
+  CHECK_THAT(refusal([] { Pgd(Threat::l2(128))(tiny_model(), tiny_batch(1)); }),
+             has("\"128/255\""));
   CHECK_THAT(refusal([] { Pgd(Threat::linf(0.03), {.step_size = 2}); }), has("\"2/255\""));
   CHECK_THAT(refusal([] { Threat::l2(-1); }), has("at least 0"));
 }

@@ -46,7 +46,8 @@ TEST_CASE("IDX files read alike gzipped or not") {
   const auto images = idx_file(pixels);
   folder.write("train-labels-idx1-ubyte", idx_file(at::tensor({2, 0})));
   const bool gzipped = GENERATE(false, true);
-  const auto file = folder.write(gzipped ? "train-images-idx3-ubyte.gz" : "train-images.idx3-ubyte", images);
+  const auto file =
+      folder.write(gzipped ? "train-images-idx3-ubyte.gz" : "train-images.idx3-ubyte", images);
   if (gzipped) {
     gzFile packed = gzopen(file.c_str(), "wb");
     gzwrite(packed, images.data(), images.size());
@@ -63,7 +64,8 @@ TEST_CASE("IDX files read alike gzipped or not") {
 
 TEST_CASE("class folders are read in turn, as RGB, with the training set's labels") {
   const TempFolder folder;
-  for (const char* file : {"train/ant/1.ppm", "train/ant/2.PPM", "train/bee/1.ppm", "test/bee/1.ppm"}) {
+  for (const char* file :
+       {"train/ant/1.ppm", "train/ant/2.PPM", "train/bee/1.ppm", "test/bee/1.ppm"}) {
     folder.write(file, ppm(10, 20, 30));
   }
   folder.write("train/ant/.DS_Store", "x");

@@ -65,7 +65,8 @@ TEST_CASE("an fp16 overflow on one rank skips the step on all", "[.ranks]") {
 
 TEST_CASE("a user's module starts from rank 0's weights, and may accumulate and skip", "[.ranks]") {
   const torch::nn::ModuleList heads;
-  for (int i = 0; i < 3; ++i) heads.ptr()->push_back(torch::nn::Linear(torch::nn::LinearOptions(1, 1).bias(false)));
+  for (int i = 0; i < 3; ++i)
+    heads.ptr()->push_back(torch::nn::Linear(torch::nn::LinearOptions(1, 1).bias(false)));
   heads.ptr()->to(device());
   const auto weights = heads->parameters();
   for (const auto& weight : weights) weight.data().fill_(group()->rank() + 5);

@@ -13,16 +13,22 @@ namespace {
 void check_passes_on_ranks(int ranks, const std::string& cases) {
   const TempFolder folder;
   const auto outcome =
-      run({program("tests"), "--nproc", std::to_string(ranks), cases, "--order", "decl"}, folder.path());
+      run({program("tests"), "--nproc", std::to_string(ranks), cases, "--order", "decl"},
+          folder.path());
   INFO(outcome.out << outcome.err);
   CHECK(outcome.exit_code == 0);
 }
 
-std::string free_port() { return std::to_string(dist::Socket::listen_for("127.0.0.1").local_port()); }
+std::string free_port() {
+  return std::to_string(dist::Socket::listen_for("127.0.0.1").local_port());
+}
 
 Environment as_torchrun(int rank, const std::string& port) {
-  return {{"RANK", std::to_string(rank)}, {"LOCAL_RANK", std::to_string(rank)}, {"WORLD_SIZE", "2"},
-          {"MASTER_ADDR", "127.0.0.1"},   {"MASTER_PORT", port}};
+  return {{"RANK", std::to_string(rank)},
+          {"LOCAL_RANK", std::to_string(rank)},
+          {"WORLD_SIZE", "2"},
+          {"MASTER_ADDR", "127.0.0.1"},
+          {"MASTER_PORT", port}};
 }
 
 Environment as_srun(int rank, const std::string& port) {
@@ -54,7 +60,8 @@ TEST_CASE("--nproc, torchrun's variables and srun's give the same run") {
     const auto start = [&](int rank, const std::string& output) {
       auto environment = launcher(rank, port);
       environment.merge(Environment(kOneThread));
-      return Process(Project::command({"output=" + output}, {"--overwrite"}), project.path(), environment);
+      return Process(Project::command({"output=" + output}, {"--overwrite"}), project.path(),
+                     environment);
     };
     auto follower = start(1, "unused");
     const auto led = start(0, "led").finish();
@@ -102,7 +109,8 @@ TEST_CASE("the logged accuracy is what a fresh evaluation of the saved weights g
   const auto model = io::load_model(project / "run/last.safetensors").model;
   model->to(device());
   const auto fresh = eval::score(
-      model, attacks::Pgd(Threat::linf(0.05), {.steps = 3, .step_size = 0.02, .stop_at_success = true}),
+      model,
+      attacks::Pgd(Threat::linf(0.05), {.steps = 3, .step_size = 0.02, .stop_at_success = true}),
       data::Loader(dataset, data::hold_out(dataset, 30).held_out, {.device = device()}));
   const auto logged = project.metrics().back();
   CHECK(logged["clean_accuracy"] == fresh.clean_share());

@@ -43,7 +43,8 @@ Normalised check_split_equals_one_process(const at::Tensor& input, int64_t leadi
 }  // namespace
 
 TEST_CASE("ranks holding [0, 2, 4] and [10] have mean 4 and variance 14", "[.ranks]") {
-  const auto shared = check_split_equals_one_process(at::tensor({0.F, 2.F, 4.F, 10.F}).view({4, 1}), 3);
+  const auto shared =
+      check_split_equals_one_process(at::tensor({0.F, 2.F, 4.F, 10.F}).view({4, 1}), 3);
   CHECK(shared.layer->running_mean.item<double>() == Approx(0.4));
   CHECK(shared.layer->running_var.item<double>() == Approx(2.7667).margin(1e-4));
   if (group()->rank() == 1) CHECK(shared.output.item<double>() == Approx(6 / std::sqrt(14)));
@@ -65,8 +66,9 @@ TEST_CASE("more ones than fp16 can count have mean 1", "[.ranks]") {
 
 TEST_CASE("a foreign layer that cannot be synchronised is refused") {
   const torch::nn::BatchNorm2d foreign(2);
-  CHECK_THAT(refusal([&] { dist::DataParallel(foreign.ptr(), dist::solo(), {.sync_batch_norm = true}); }),
-             has("cannot be synchronised"));
+  CHECK_THAT(
+      refusal([&] { dist::DataParallel(foreign.ptr(), dist::solo(), {.sync_batch_norm = true}); }),
+      has("cannot be synchronised"));
 }
 
 }  // namespace temper::test

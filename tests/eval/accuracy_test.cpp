@@ -8,9 +8,11 @@ namespace temper::test {
 
 TEST_CASE("five samples, only the first wrong, score 4/5 on any number of ranks", "[any-ranks]") {
   const auto ranks = dist::join();
-  const data::Dataset five{at::full({5, 1, 1, 2}, 128, at::kByte), at::arange(5).clamp_max(1), {"a", "b"}};
-  const data::Loader loader(five, at::arange(5),
-                            {.batch_size = 4, .device = device(), .rank = ranks->rank(), .ranks = ranks->size()});
+  const data::Dataset five{
+      at::full({5, 1, 1, 2}, 128, at::kByte), at::arange(5).clamp_max(1), {"a", "b"}};
+  const data::Loader loader(
+      five, at::arange(5),
+      {.batch_size = 4, .device = device(), .rank = ranks->rank(), .ranks = ranks->size()});
   const auto own = eval::score(lin_model(), attacks::Pgd(Threat::linf(0.04)), loader);
   CHECK(eval::total(eval::gather(*ranks, own)) == eval::Accuracy{5, 4, 4});
 }
@@ -20,8 +22,9 @@ TEST_CASE("a model handed over in train mode scores the same at any batch size")
   data::Dataset dataset{(tiny_batch(100).images * 255).to(at::kCPU, at::kByte)};
   dataset.labels = attacks::plain_logits(model, dataset.pixels.to(device()) / 255).argmax(1).cpu();
   const auto score = [&](int64_t batch_size) {
-    return eval::score(model, attacks::Pgd(Threat::linf(0.03), {.steps = 3}),
-                       data::Loader(dataset, at::arange(100), {.batch_size = batch_size, .device = device()}));
+    return eval::score(
+        model, attacks::Pgd(Threat::linf(0.03), {.steps = 3}),
+        data::Loader(dataset, at::arange(100), {.batch_size = batch_size, .device = device()}));
   };
   const auto whole = score(100);
   CHECK(whole.correct == 100);

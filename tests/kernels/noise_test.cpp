@@ -9,7 +9,8 @@ namespace {
 using kernels::Distribution;
 using kernels::Stream;
 
-at::Tensor draw(Distribution distribution, Stream stream, const at::Tensor& samples, int64_t width) {
+at::Tensor draw(Distribution distribution, Stream stream, const at::Tensor& samples,
+                int64_t width) {
   return keyed_noise(distribution, stream, samples, {samples.size(0), width},
                      at::TensorOptions(device()).dtype(at::kDouble));
 }

@@ -7,7 +7,9 @@ namespace temper::test {
 using kernels::Norm;
 
 TEST_CASE("a step follows the gradient, then keeps to the ball and the box") {
-  const auto row = [](at::ArrayRef<double> of) { return at::tensor(of).view({1, -1}).to(device()); };
+  const auto row = [](at::ArrayRef<double> of) {
+    return at::tensor(of).view({1, -1}).to(device());
+  };
   const auto clean = row({0.5, 0.5, 0.98, 0.5});
   const auto in_linf = kernels::step(row({0.5, 0.58, 0.98, 0.5}), row({-3, 1e-30, 1, 0}), clean,
                                      {Norm::linf, 0.1, 0.05});

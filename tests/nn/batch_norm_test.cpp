@@ -46,7 +46,8 @@ TEST_CASE("S3: a train-mode forward does not spoil the backward of an eval-mode 
     check(model, [&](const at::Tensor& images) { return model->forward(images); });
   }
   SECTION("with libtorch's layers, called through a Classifier") {
-    const nn::Chain model(nn::convolution(3, 4, 3), torch::nn::BatchNorm2d(4), torch::nn::Flatten());
+    const nn::Chain model(nn::convolution(3, 4, 3), torch::nn::BatchNorm2d(4),
+                          torch::nn::Flatten());
     check(model.ptr(), nn::Classifier(model));
   }
 }

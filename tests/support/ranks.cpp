@@ -11,7 +11,9 @@ const std::shared_ptr<dist::Group>& group() {
   return joined;
 }
 
-dist::Shard own_shard(int64_t total) { return dist::shard(total, group()->rank(), group()->size()); }
+dist::Shard own_shard(int64_t total) {
+  return dist::shard(total, group()->rank(), group()->size());
+}
 
 nn::Batch part_of(const nn::Batch& batch, const dist::Shard& shard) {
   return batch.select(at::arange(shard.size) + shard.begin);

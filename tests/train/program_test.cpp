@@ -83,7 +83,8 @@ TEST_CASE("test labels cannot affect which epoch is best") {
 
 TEST_CASE("a dry run prints the resolved recipe and writes nothing") {
   const Project project;
-  CHECK_THAT(project.train({"seed=3"}, {"--dry-run"}).out, has("seed = 3") && has("name = \"idx\""));
+  CHECK_THAT(project.train({"seed=3"}, {"--dry-run"}).out,
+             has("seed = 3") && has("name = \"idx\""));
   CHECK_FALSE(exists(project / "run"));
 }
 
@@ -97,9 +98,9 @@ TEST_CASE("weights that are not finite are never saved") {
 
 TEST_CASE("the quick start can be run twice") {
   const TempFolder folder;
-  const Words brief{program("train-robust"), source("recipes/quickstart.toml"),
-                    "--set=optimizer.epochs=1", "--set=data.limit=200", "--set=data.validation=20",
-                    "--set=evaluation.limit=20"};
+  const Words brief{program("train-robust"),    source("recipes/quickstart.toml"),
+                    "--set=optimizer.epochs=1", "--set=data.limit=200",
+                    "--set=data.validation=20", "--set=evaluation.limit=20"};
   for (const char* output : {"runs/quickstart", "runs/quickstart-2"}) {
     CHECK(run(brief, folder.path()).exit_code == 0);
     CHECK(exists(folder / output / "best.safetensors"));

@@ -22,7 +22,8 @@ TEST_CASE("ten steps in float64 give PyTorch's losses, weights and running stati
         attack.step_size = "2/255"
         optimizer = {lr = 0.05, epochs = 1, schedule = "cosine"})",
                                             "recipe", variant.second);
-    train::Learner learner(recipe, keyed_model({"preact-resnet-18-2", 5}, at::kDouble), dist::solo());
+    train::Learner learner(recipe, keyed_model({"preact-resnet-18-2", 5}, at::kDouble),
+                           dist::solo());
     std::vector<at::Tensor> losses;
     for (int64_t step = 0; step < 10; ++step) {
       auto batch = tiny_batch(8, at::kDouble, step);

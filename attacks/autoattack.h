@@ -1,0 +1,41 @@
+#pragma once
+
+#include <temper/attacks/attack.h>
+
+namespace temper::attacks {
+
+enum class Version : uint8_t {
+  standard,
+  /// For randomised models.
+  rand,
+  /// The two APGDs of the standard version. Its figure is not AutoAttack's.
+  fast,
+};
+
+/// A version's attacks in order, by their registered names.
+std::vector<std::string> stages_of(Version version);
+
+/// The passes that gradients of a randomised model are averaged over.
+inline constexpr int64_t kEotPasses = 20;
+
+struct AutoAttackOptions {
+  Version version = Version::standard;
+  bool fast_path = true;
+  uint64_t seed = 0;
+};
+
+/// AutoAttack (Croce and Hein, 2020). Each attack gets the samples that are still robust, and a
+/// sample that none breaks comes back clean. It ignores the caller's objective.
+class AutoAttack : public Attack {
+ public:
+  using Options = AutoAttackOptions;
+  explicit AutoAttack(const Threat& threat, const Options& options = {});
+
+ private:
+  kernels::Stepped search(const Victim& victim, const nn::Batch& batch, const Objective& objective,
+                          kernels::Stream stream, const at::Tensor& samples) const override;
+
+  std::vector<std::shared_ptr<const Attack>> stages_;
+};
+
+}  // namespace temper::attacks

@@ -1,0 +1,28 @@
+#include <temper/attacks/pool.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::attacks {
+
+Pool Pool::where(const at::Tensor& mask) const {
+  const auto rows = mask.nonzero().squeeze(1);
+  Pool chosen = *this;
+  if (rows.size(0) == size()) return chosen;
+  for (auto& [name, column] : chosen.columns_) {
+    if (column.defined()) column = column.index_select(0, rows);
+  }
+  return chosen;
+}
+
+void Pool::append(const Pool& more) {
+  if (more.size() == 0) return;
+  if (size() == 0) {
+    *this = more;
+    return;
+  }
+  for (auto& [name, column] : columns_) {
+    if (column.defined()) column = at::cat({column, more[name]});
+  }
+}
+
+}  // namespace temper::attacks

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <temper/kernels/bodies/step.h>
+
+namespace temper::kernels::bodies {
+
+/// What APGD (Croce and Hein, 2020) knows of one sample's run, as a row of doubles.
+struct ApgdProgress {
+  double step_size;
+  double best_loss;
+  double last_loss;
+  /// At the last checkpoint: the best loss, and whether the step was halved.
+  double checked_loss;
+  double halved;
+  /// The iterations from that checkpoint to the next, those done, and those that raised the loss.
+  double window;
+  double done;
+  double rises;
+
+  C10_HOST_DEVICE static double share(int64_t steps, double fraction) {
+    return larger(::floor(fraction * static_cast<double>(steps)), 1.0);
+  }
+
+  /// The first loss is compared with zero and not with the start's, as in the authors' code.
+  C10_HOST_DEVICE static ApgdProgress start(double loss, double eps, int64_t steps) {
+    return {2 * eps, loss, 0, loss, 1, share(steps, 0.22), 0, 0};
+  }
+
+  /// Returns whether to go back to the best point, with half the step.
+  C10_HOST_DEVICE bool record(double loss, int64_t steps) {
+    rises += loss > last_loss ? 1 : 0;
+    last_loss = loss;
+    if (loss > best_loss) best_loss = loss;
+    if (++done < window) return false;
+    const bool back = rises <= 0.75 * window || (halved == 0 && best_loss <= checked_loss);
+    if (back) step_size /= 2;
+    halved = back ? 1 : 0;
+    checked_loss = best_loss;
+    window = larger(window - share(steps, 0.03), share(steps, 0.06));
+    done = rises = 0;
+    return back;
+  }
+};
+
+/// Takes note of the loss and gradient at `point`, and steps on with momentum.
+template <class Real>
+struct ApgdUpdate {
+  Real* next;
+  bool* stalled;
+  Real* previous;
+  Real* best;
+  Real* best_gradient;
+  ApgdProgress* progress;
+  const Real* point;
+  const Real* gradient;
+  const Real* loss;
+  const Real* clean;
+  const int64_t* iteration;
+  int64_t width;
+  int64_t steps;
+  bool linf;
+  double eps;
+
+  template <class Team>
+  C10_HOST_DEVICE void operator()(int64_t row, const Team& team) const {
+    const int64_t at = row * width;
+    const bool first = iteration[row] == 0;
+    ApgdProgress state = first ? ApgdProgress::start(loss[row], eps, steps) : progress[row];
+    if (first || loss[row] > state.best_loss) {
+      team.map(
+          width,
+          [](int64_t /*i*/, Real& kept, Real& kept_slope, Real from, Real slope) {
+            kept = from;
+            kept_slope = slope;
+          },
+          best + at, best_gradient + at, point + at, gradient + at);
+    }
+    const bool back = !first && state.record(loss[row], steps);
+    const bool stuck =
+        advance(team, at, (back ? best : point) + at, (back ? best_gradient : gradient) + at,
+                state.step_size, first ? 1 : 0.75);
+    team.once([&] {
+      progress[row] = state;
+      stalled[row] = stuck;
+    });
+  }
+
+  /// `weight` goes to the gradient's step and the rest to the last move. Returns whether it
+  /// stalled.
+  template <class Team>
+  C10_HOST_DEVICE bool advance(const Team& team, int64_t at, const Real* origin, const Real* slopes,
+                               double size, Real weight) const {
+    const auto with_momentum = [weight](Real from, Real stepped, Real& before) {
+      const Real moved = from + (stepped - from) * weight + (from - before) * (1 - weight);
+      before = from;
+      return moved;
+    };
+    if (linf) {
+      const auto update = [&, length = Real(size), radius = Real(eps)](
+                              auto& seen, int64_t /*i*/, Real& to, Real& before, Real from,
+                              Real slope, Real centre) {
+        const Real stepped = linf_step(from, slope, centre, length, radius);
+        to = project_linf(with_momentum(from, stepped, before), centre, radius);
+        seen.add(slope);
+      };
+      return team
+          .template reduce<GradientHealth<Real>>(width, update, next + at, previous + at, origin,
+                                                 slopes, clean + at)
+          .stalled();
+    }
+    const L2Move move(team, width, origin, slopes, clean + at, size, eps, 1e-12);
+    const auto squared = team.template reduce<Sums<double, 1>>(
+        width,
+        [&](auto& sum, int64_t /*i*/, Real& offset, Real& before, Real from, Real slope,
+            Real centre) {
+          offset = with_momentum(from, Real(move(from, slope, centre)), before) - centre;
+          sum[0] += static_cast<double>(offset) * offset;
+        },
+        next + at, previous + at, origin, slopes, clean + at);
+    const double keep = squared[0] > eps * eps ? eps / ::sqrt(squared[0]) : 1;
+    team.map(
+        width, [&](int64_t /*i*/, Real& to, Real centre) { to = Real(clip(centre + keep * to)); },
+        next + at, clean + at);
+    return move.stalled;
+  }
+};
+
+}  // namespace temper::kernels::bodies

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <temper/kernels/bodies/noise.h>
+
+namespace temper::kernels::bodies {
+
+struct Augment {
+  float* images;
+  const uint8_t* pixels;
+  const int64_t* samples;
+  int channels;
+  int height;
+  int width;
+  uint64_t key;
+  int shift;
+  bool reflect;
+  bool flip;
+
+  /// Where a padded line of `size` pixels takes `position` from, or -1 for zero padding.
+  C10_HOST_DEVICE int source(int position, int size) const {
+    if (position >= 0 && position < size) return position;
+    if (!reflect) return -1;
+    return position < 0 ? -position : 2 * (size - 1) - position;
+  }
+
+  template <class Team>
+  C10_HOST_DEVICE void operator()(int64_t row, const Team& team) const {
+    const Draws<double> draws(key, samples[row], 0);
+    const int down = draws.below(0, 2 * shift + 1) - shift;
+    const int right = draws.below(1, 2 * shift + 1) - shift;
+    const bool mirrored = flip && draws.below(2, 2) == 1;
+    const int64_t values = int64_t{channels} * height * width;
+    const uint8_t* image = pixels + row * values;
+    team.map(
+        values,
+        [&](int64_t i, float& to) {
+          const int line = static_cast<int>(i) / width;
+          const int column = static_cast<int>(i) % width;
+          const int y = source(line % height + down, height);
+          const int x = source((mirrored ? width - 1 - column : column) + right, width);
+          to = y < 0 || x < 0 ? 0 : image[(line / height * height + y) * width + x] / 255.0F;
+        },
+        images + row * values);
+  }
+};
+
+}  // namespace temper::kernels::bodies

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <temper/kernels/bodies/team.h>
+
+#include <cmath>
+
+namespace temper::kernels::bodies {
+
+template <class Real>
+C10_HOST_DEVICE Real project_linf(Real point, Real clean, Real eps) {
+  return clip(smaller(larger(point, clean - eps), clean + eps));
+}
+
+/// A NaN slope leaves the pixel in place.
+template <class Real>
+C10_HOST_DEVICE Real linf_step(Real point, Real slope, Real clean, Real size, Real eps) {
+  const Real move = (slope > 0 ? size : Real(0)) - (slope < 0 ? size : Real(0));
+  return project_linf(point + move, clean, eps);
+}
+
+/// Whether a gradient is all zero or not all finite. Its absolute sum tells both.
+template <class Real>
+struct GradientHealth {
+  Real total;
+
+  C10_HOST_DEVICE void add(Real slope) { total += magnitude(slope); }
+  C10_HOST_DEVICE void merge(const GradientHealth& other) { total += other.total; }
+  C10_HOST_DEVICE bool stalled() const { return !(total > 0 && total < HUGE_VAL); }
+};
+
+/// An L2 step with its projection. One reduction gives both, so the new offset from the clean image
+/// is `along * slope + keep * offset`.
+struct L2Move {
+  double along = 0;
+  double keep = 1;
+  bool stalled;
+
+  /// `guard` is added to the gradient's length before dividing by it.
+  template <class Team, class Stored>
+  C10_HOST_DEVICE L2Move(const Team& team, int64_t width, const Stored* point,
+                         const Stored* gradient, const Stored* clean, double size, double eps,
+                         double guard = 0) {
+    const auto sums = team.template reduce<Sums<double, 3>>(
+        width,
+        [](auto& sum, int64_t /*i*/, double slope, double from, double centre) {
+          sum[0] += slope * slope;
+          sum[1] += slope * (from - centre);
+          sum[2] += (from - centre) * (from - centre);
+        },
+        gradient, point, clean);
+    stalled = !(sums[0] > 0 && sums[0] < HUGE_VAL);
+    double squared = sums[2];
+    if (!stalled) {
+      along = size / (::sqrt(sums[0]) + guard);
+      squared += along * (2 * sums[1] + along * sums[0]);
+    }
+    if (squared > eps * eps) keep = eps / ::sqrt(squared);
+    along *= keep;
+  }
+
+  C10_HOST_DEVICE double operator()(double point, double slope, double clean) const {
+    return clip(clean + keep * (point - clean) + (stalled ? 0.0 : along * slope));
+  }
+};
+
+/// One pass over each sample in L∞, and two in L2.
+template <class Stored>
+struct Step {
+  Stored* next;
+  bool* stalled;
+  const Stored* point;
+  const Stored* gradient;
+  const Stored* clean;
+  int64_t width;
+  bool linf;
+  double size;
+  double eps;
+
+  template <class Team>
+  C10_HOST_DEVICE void operator()(int64_t row, const Team& team) const {
+    using Real = Wide<Stored>;
+    const int64_t at = row * width;
+    if (linf) {
+      const auto health = team.template reduce<GradientHealth<Real>>(
+          width,
+          [length = Real(size), radius = Real(eps)](auto& seen, int64_t /*i*/, Real& to, Real from,
+                                                    Real slope, Real centre) {
+            to = linf_step(from, slope, centre, length, radius);
+            seen.add(slope);
+          },
+          next + at, point + at, gradient + at, clean + at);
+      team.once([&] { stalled[row] = health.stalled(); });
+      return;
+    }
+    const L2Move move(team, width, point + at, gradient + at, clean + at, size, eps);
+    team.map(
+        width,
+        [&](int64_t /*i*/, Real& to, Real from, Real slope, Real centre) {
+          to = Real(move(from, slope, centre));
+        },
+        next + at, point + at, gradient + at, clean + at);
+    team.once([&] { stalled[row] = move.stalled; });
+  }
+};
+
+}  // namespace temper::kernels::bodies

@@ -1,0 +1,27 @@
+// Linked in place of runtime.cpp in a build without CUDA.
+#include <temper/core/error.h>
+#include <temper/kernels/cuda/runtime.h>
+#include <temper/kernels/gpu.h>
+
+namespace temper::kernels {
+namespace {
+
+[[noreturn]] void refuse_device(at::Device device) {
+  refuse("this build of Temper has no kernels for ", device);
+}
+
+}  // namespace
+
+void cuda::launch(const bodies::Any& /*body*/, c10::Device device, int64_t /*rows*/) {
+  refuse_device(device);
+}
+
+bool built_with_cuda() { return false; }
+
+int64_t free_gpu_memory(at::Device device) { refuse_device(device); }
+
+std::function<void()> capture_graph(at::Device device, const std::function<void()>& /*work*/) {
+  refuse_device(device);
+}
+
+}  // namespace temper::kernels

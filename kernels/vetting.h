@@ -1,0 +1,38 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace temper::kernels {
+
+using Tensors = std::vector<at::Tensor>;
+/// It may change its arguments, if it returns those that it changed.
+using Operation = std::function<Tensors(const Tensors&)>;
+
+/// Runs `fused`. On a GPU, its first use for each type is compared with `plain`; if it differs or
+/// fails, `plain` takes its place from then on, with a notice that names `piece`.
+Tensors vetted(const std::string& piece, const Tensors& arguments, const Operation& fused,
+               const Operation& plain);
+
+/// The same with the CPU's run of `fused` as the plain version.
+Tensors vetted(const std::string& piece, const Tensors& arguments, const Operation& fused);
+
+/// While this lives, CPU tensors on this thread take a GPU's way: its layers, its vetting, and its
+/// kernels with their threads run one by one. That is how those are tested without one.
+class GpuEmulation {
+ public:
+  explicit GpuEmulation(bool on = true);
+  ~GpuEmulation();
+  GpuEmulation(const GpuEmulation&) = delete;
+  GpuEmulation& operator=(const GpuEmulation&) = delete;
+
+  static bool active();
+
+ private:
+  bool was_active_;
+};
+
+}  // namespace temper::kernels
