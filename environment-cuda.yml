@@ -17,6 +17,7 @@ dependencies:
   - fmt
   - nlohmann_json
   - zlib
+  - openssl
   - catch2=3.*
   - cmake>=3.25
   - ninja

@@ -13,6 +13,7 @@ dependencies:
   - fmt
   - nlohmann_json
   - zlib
+  - openssl
   - catch2=3.*
   - clangxx=21.*
   - lld=21.*

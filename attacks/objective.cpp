@@ -19,19 +19,22 @@ at::Tensor Margin::operator()(const at::Tensor& logits, const nn::Batch& batch,
                                  : -nn::margin(logits, batch.labels);
 }
 
+std::string Dlr::substitution(int64_t classes, bool targeted) {
+  if (classes >= (targeted ? 4 : 3)) return {};
+  return c10::str(targeted ? "the targeted DLR loss needs 4" : "the DLR loss needs 3",
+                  " classes, and the model has ", classes, "; the margin loss takes its place");
+}
+
 at::Tensor Dlr::operator()(const at::Tensor& logits, const nn::Batch& batch,
                            const at::Tensor& clean_logits) const {
   const bool targeted = batch.targets.defined();
   auto lead =
       targeted ? TargetLead{}(logits, batch, clean_logits) : -nn::margin(logits, batch.labels);
-  const int64_t needed = targeted ? 4 : 3;
-  if (logits.size(1) < needed) {
-    notice(c10::str(targeted ? "the targeted" : "the", " DLR loss needs ", needed,
-                    " classes, and the model has ", logits.size(1),
-                    "; the margin loss takes its place"));
+  if (const auto text = substitution(logits.size(1), targeted); !text.empty()) {
+    notice(text);
     return lead;
   }
-  const auto top = std::get<0>(logits.topk(needed, 1));
+  const auto top = std::get<0>(logits.topk(targeted ? 4 : 3, 1));
   const auto low = targeted ? (top.select(1, 2) + top.select(1, 3)) / 2 : top.select(1, 2);
   return lead / (top.select(1, 0) - low + 1e-12);
 }

@@ -42,6 +42,9 @@ class Margin final : public Objective {
 /// It needs three classes, and four with targets; with fewer it is its numerator, with a notice.
 class Dlr final : public Objective {
  public:
+  /// That notice; empty if there are enough classes.
+  static std::string substitution(int64_t classes, bool targeted);
+
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
                         const at::Tensor& clean_logits) const override;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <temper/cli/outputs.h>
 #include <temper/cli/program.h>
 #include <temper/core/error.h>
 
@@ -11,6 +12,15 @@ inline void add_nproc(CLI::App& app, int& ranks) {
   constexpr int kMostLocalRanks = 1024;
   app.add_option("--nproc", ranks, "Share the work among this many processes")
       ->check(CLI::Range(1, kMostLocalRanks));
+}
+
+inline void add_resume_and_overwrite(CLI::App& app, Existing& existing) {
+  auto* resume = app.add_flag_callback(
+      "--resume", [&] { existing = Existing::resume; },
+      "Go on with what is in the output folder, or start if it is empty");
+  app.add_flag_callback(
+         "--overwrite", [&] { existing = Existing::overwrite; }, "Replace what is there")
+      ->excludes(resume);
 }
 
 /// A program's `main`. `Arguments` lists its flags in `declare(CLI::App&)`.

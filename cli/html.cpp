@@ -15,6 +15,12 @@ table { border-collapse: collapse } th, td { padding: .25rem .8rem; text-align: 
 th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere }
 pre { background: #f4f5f8; padding: 1rem; overflow-x: auto }
 svg { width: 100%; max-width: 40rem; font-size: 13px } svg line { stroke: #dde1e8 } svg polyline { fill: none; stroke-width: 2 }
+dl { display: grid; grid-template-columns: auto 1fr; gap: 0 1rem } dt { color: #5b6575 } dd { margin: 0; overflow-wrap: anywhere }
+.warning { background: #fdf3e3; border-left: 4px solid #d0601a; padding: .5rem .8rem }
+.bars { width: 100% } .bars td + td { width: 75%; text-align: left; font-size: 13px; line-height: 1.1 }
+.bars i { display: inline-block; height: .7rem; background: currentColor }
+.example { display: inline-flex; gap: .3rem; margin: 0 1rem 1rem 0 } figure { margin: 0; width: 7.7rem; font-size: 13px; overflow-wrap: anywhere }
+img { width: 100%; image-rendering: pixelated } details { margin-top: 2rem }
 .s0 { color: #2563b8 } .s1 { color: #d0601a }
 )";
 
@@ -91,6 +97,20 @@ std::string line_chart(const std::string& x_label, const std::string& y_label, d
     svg += "<polyline stroke=currentColor points='" + path + "' /></g>";
   }
   return "<svg viewBox='0 0 640 310' role=img>" + svg + "</svg>\n";
+}
+
+std::string bar_chart(const std::vector<std::string>& legend, const std::vector<Bars>& groups) {
+  std::string html = "<table class=bars><tr><td><td>";
+  for (size_t i = 0; i < legend.size(); ++i)
+    html += fmt::format("<span class=s{}>■ {}</span> ", i, escape(legend[i]));
+  for (const auto& [name, shares] : groups) {
+    html += "\n<tr><td>" + escape(name) + "<td>";
+    for (size_t i = 0; i < shares.size(); ++i) {
+      html += fmt::format("<div class=s{}><i style='width: {:.1f}%'></i> {:.1f}%</div>", i,
+                          85 * shares[i], 100 * shares[i]);
+    }
+  }
+  return html + "</table>\n";
 }
 
 }  // namespace temper::cli::html

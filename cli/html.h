@@ -22,4 +22,12 @@ struct Series {
 std::string line_chart(const std::string& x_label, const std::string& y_label, double top,
                        const std::vector<Series>& lines);
 
+struct Bars {
+  std::string name;
+  /// From 0 to 1, one for each entry of the legend.
+  std::vector<double> shares;
+};
+
+std::string bar_chart(const std::vector<std::string>& legend, const std::vector<Bars>& groups);
+
 }  // namespace temper::cli::html

@@ -15,6 +15,7 @@ struct CifarLayout {
   const char* names_file;
   int64_t classes;
   int64_t label_bytes;  // the last is the fine label
+  const char* usual_names = "";
 };
 
 class Cifar : public Source {
@@ -57,10 +58,15 @@ class Cifar : public Source {
                    records.select(1, layout_.label_bytes - 1).to(at::kLong), class_names(folder)};
   }
 
+  std::optional<Split> split_of(const std::string& file) const override {
+    if (std::ranges::count(layout_.train_files, file) > 0) return Split::train;
+    return file == layout_.test_file ? std::optional(Split::test) : std::nullopt;
+  }
+
  private:
   std::vector<std::string> class_names(const io::Path& folder) const {
     const auto file = folder / layout_.names_file;
-    std::istringstream words(exists(file) ? io::read_file(file) : "");
+    std::istringstream words(exists(file) ? io::read_file(file) : layout_.usual_names);
     std::vector<std::string> names(layout_.classes);
     for (size_t label = 0; label < names.size(); ++label) {
       if (!(words >> names[label])) names[label] = std::to_string(label);
@@ -79,7 +85,8 @@ struct Cifar10 : Cifar {
                "test_batch.bin",
                "batches.meta.txt",
                10,
-               1}) {}
+               1,
+               "airplane automobile bird cat deer dog frog horse ship truck"}) {}
 };
 
 struct Cifar100 : Cifar {

@@ -106,6 +106,10 @@ class ClassFolders : public Source {
     return "a folder of images for each class, perhaps in train/ and test/";
   }
 
+  bool has_splits(const io::Path& root) const override {
+    return split_folder(root, Split::train) != root;
+  }
+
   std::optional<Dataset> read(const io::Path& root, Split split) const override {
     const auto folder = split_folder(root, split);
     if (!folder) return std::nullopt;
@@ -134,6 +138,7 @@ class ClassFolders : public Source {
         if (turn >= images.size()) continue;
         files.push_back(images[turn]);
         labels.push_back(label);
+        dataset.files.push_back(images[turn].lexically_relative(*folder));
       }
     }
     dataset.pixels = read_images(files);

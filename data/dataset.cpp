@@ -9,17 +9,20 @@
 namespace temper::data {
 
 Dataset Dataset::first(int64_t count) const {
-  return {pixels.slice(0, 0, count), labels.slice(0, 0, count), class_names};
+  return {pixels.slice(0, 0, count),
+          labels.slice(0, 0, count),
+          class_names,
+          {files.begin(), files.begin() + std::min<int64_t>(count, std::ssize(files))}};
 }
 
 Dataset Dataset::with_channels(int64_t channels) const {
   if (pixels.size(1) != 1) return *this;
-  return {pixels.expand({-1, channels, -1, -1}).contiguous(), labels, class_names};
+  return {pixels.expand({-1, channels, -1, -1}).contiguous(), labels, class_names, files};
 }
 
 Dataset Dataset::resident_on(at::Device device) const {
   if (device.is_cpu() || pixels.numel() > kernels::free_gpu_memory(device) / 4) return *this;
-  return {pixels.to(device), labels.to(device), class_names};
+  return {pixels.to(device), labels.to(device), class_names, files};
 }
 
 uint32_t Dataset::fingerprint() const {

@@ -10,6 +10,8 @@ struct Dataset {
   at::Tensor pixels = {};
   at::Tensor labels = {};
   std::vector<std::string> class_names = {};
+  /// Where each image has a file of its own.
+  std::vector<std::string> files = {};
 
   int64_t size() const { return labels.size(0); }
   int64_t classes() const { return std::ssize(class_names); }

@@ -72,6 +72,12 @@ class Idx : public Source {
     return dataset;
   }
 
+  std::optional<Split> split_of(const std::string& file) const override {
+    if (file.find("-ubyte") == std::string::npos) return std::nullopt;
+    if (file.starts_with("train-")) return Split::train;
+    return file.starts_with("t10k-") ? std::optional(Split::test) : std::nullopt;
+  }
+
   bool mirrors() const override { return false; }
 
  private:

@@ -19,6 +19,10 @@ class Source {
   virtual std::string layout() const = 0;
   /// Nothing if the folder lacks that split.
   virtual std::optional<Dataset> read(const io::Path& folder, Split split) const = 0;
+  /// The split that a file of this name belongs to, if it is one of the dataset's.
+  virtual std::optional<Split> split_of(const std::string& /*file*/) const { return std::nullopt; }
+  /// If not, all of the folder reads as the training set.
+  virtual bool has_splits(const io::Path& /*folder*/) const { return true; }
   /// Whether a mirrored image keeps its class, so that flipping is the default.
   virtual bool mirrors() const { return true; }
 };

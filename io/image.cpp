@@ -22,4 +22,13 @@ at::Tensor read_image(const Path& path) {
   return blue_first.permute({2, 0, 1}).flip(0);
 }
 
+std::string encode_png(const at::Tensor& pixels) {
+  const auto blue_first = pixels.flip(0).permute({1, 2, 0}).contiguous();
+  const auto size = [&](int axis) { return static_cast<int>(pixels.size(axis)); };
+  std::vector<uint8_t> file;
+  TORCH_CHECK(cv::imencode(
+      ".png", cv::Mat(size(1), size(2), CV_8UC(size(0)), blue_first.data_ptr()), file));
+  return {file.begin(), file.end()};
+}
+
 }  // namespace temper::io

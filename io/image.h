@@ -6,10 +6,13 @@
 
 namespace temper::io {
 
-/// Whether this build can read image files.
+/// Whether this build can read and write image files.
 bool reads_images();
 
 /// An image file as bytes, C×H×W: one channel if it is grey, and otherwise red, green and blue.
 at::Tensor read_image(const Path& path);
+
+/// The PNG file of such an image.
+std::string encode_png(const at::Tensor& pixels);
 
 }  // namespace temper::io

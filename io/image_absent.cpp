@@ -10,4 +10,8 @@ at::Tensor read_image(const Path& path) {
   refuse(path.string(), ": this build of Temper has no OpenCV, which image files need");
 }
 
+std::string encode_png(const at::Tensor& /*pixels*/) {
+  refuse("this build of Temper has no OpenCV, which image files need");
+}
+
 }  // namespace temper::io

@@ -37,8 +37,9 @@ void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& stat
   write_safetensors(path, content);
 }
 
-LoadedModel load_model(const Path& path) {
-  auto content = read_safetensors(path);
+LoadedModel load_model(const Path& path) { return load_model(read_safetensors(path), path); }
+
+LoadedModel load_model(Safetensors content, const Path& path) {
   check_format(content, kWeightsFormat, path);
   nn::ModelSpec spec{.arch = content.metadata["arch"]};
   LoadedModel loaded;

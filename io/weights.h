@@ -18,6 +18,7 @@ struct LoadedModel {
 
 /// Builds the model that `save_model` wrote, on the CPU and in eval mode.
 LoadedModel load_model(const Path& path);
+LoadedModel load_model(Safetensors content, const Path& path);
 
 /// Copies `tensors` into the model, or names the first that is missing, extra or misshapen and
 /// changes nothing. `source` names the file in that message.

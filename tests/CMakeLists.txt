@@ -1,6 +1,6 @@
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${TEMPER_INCLUDE_DIR}/temper/tests SYMBOLIC)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 temper_program(tests SOURCES ${sources} USES Temper::train Catch2::Catch2 ZLIB::ZLIB)
-add_dependencies(tests train-robust)
+add_dependencies(tests train-robust eval-robust)
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_OPTIONS -DTEMPER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_test(NAME tests COMMAND tests)

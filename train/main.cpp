@@ -12,8 +12,7 @@ struct Arguments {
   std::string recipe;
   std::vector<std::string> overrides;
   int ranks = 1;
-  bool resume = false;
-  bool overwrite = false;
+  Existing existing = Existing::refuse;
   bool dry_run = false;
 
   void declare(CLI::App& app) {
@@ -22,17 +21,9 @@ struct Arguments {
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
     cli::add_nproc(app, ranks);
-    auto* resuming =
-        app.add_flag("--resume", resume, "Go on with the run, or start it if there is none");
-    app.add_flag("--overwrite", overwrite, "Replace the run that is in the output folder")
-        ->excludes(resuming);
+    cli::add_resume_and_overwrite(app, existing);
     app.add_flag("--dry-run", dry_run,
                  "Check recipe, data and model, print the resolved recipe, and write nothing");
-  }
-
-  Existing existing() const {
-    if (resume) return Existing::resume;
-    return overwrite ? Existing::overwrite : Existing::refuse;
   }
 };
 
@@ -41,10 +32,11 @@ int train(cli::Program& program, const Arguments& arguments) {
   auto recipe = read_recipe(file, arguments.overrides);
   const auto device = cli::choose_device(recipe.device);
   if (const auto exit_code = program.delegate(arguments.ranks)) return *exit_code;
-  if (recipe.output.empty()) recipe.output = default_output(file.stem(), arguments.existing());
+  if (recipe.output.empty())
+    recipe.output = cli::numbered_folder("runs" / file.stem(), arguments.existing);
 
   const auto group = program.join(device, recipe.distributed);
-  Training training(std::move(recipe), device, group, arguments.existing());
+  Training training(std::move(recipe), device, group, arguments.existing);
   if (group->leads()) std::cerr << training.summary();
   if (arguments.dry_run) {
     training.rehearse();

@@ -1,5 +1,6 @@
 #include <temper/cli/html.h>
 #include <temper/cli/progress.h>
+#include <temper/cli/tables.h>
 #include <temper/train/report.h>
 
 #include <fmt/format.h>
@@ -7,9 +8,9 @@
 namespace temper::train {
 namespace {
 
-using Rows = std::vector<std::vector<std::string>>;
+using cli::percent;
+using cli::Rows;
 
-std::string percent(double share) { return fmt::format("{:.2f}%", 100 * share); }
 std::string attack_name(const Recipe& recipe) {
   return fmt::format("PGD-{}", recipe.evaluation.steps);
 }
@@ -48,10 +49,7 @@ std::string epoch_line(const Recipe& recipe, const History& history, int64_t ima
 
 std::string results_table(const Recipe& recipe, const History& history) {
   if (history.last_test.empty()) return {};
-  auto text = results_title(recipe, history) + "\n";
-  for (const auto& row : result_rows(recipe, history))
-    text += fmt::format("{:<8}{:>6}{:>10}{:>10}\n", row[0], row[1], row[2], row[3]);
-  return text;
+  return results_title(recipe, history) + "\n" + cli::text_table(result_rows(recipe, history));
 }
 
 std::string report_page(const Recipe& recipe, const History& history) {
@@ -61,7 +59,9 @@ std::string report_page(const Recipe& recipe, const History& history) {
   if (!history.last_test.empty()) {
     body += "<h2>" + html::escape(results_title(recipe, history)) + "</h2>" +
             html::table(result_rows(recipe, history));
-    body += "<p>PGD gives an upper bound on robust accuracy, not a figure to publish.</p>\n";
+    body +=
+        "<p>PGD gives an upper bound on robust accuracy, not a figure to publish; eval-robust "
+        "gives that.</p>\n";
   }
   html::Series clean{"clean", {}};
   html::Series robust{attack_name(recipe), {}};

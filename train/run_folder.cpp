@@ -8,15 +8,6 @@ constexpr const char* kRecipeHeading = "# Written by train-robust, with every de
 
 }  // namespace
 
-io::Path default_output(const std::string& name, Existing existing) {
-  const auto numbered = [&](int64_t number) {
-    return io::Path("runs") / (number == 1 ? name : c10::str(name, "-", number));
-  };
-  int64_t free = 1;
-  while (exists(numbered(free))) ++free;
-  return numbered(existing == Existing::refuse ? free : std::max<int64_t>(1, free - 1));
-}
-
 std::string RunFolder::state_to_resume(Existing existing) const {
   if (exists(recipe()) && !io::read_file(recipe()).starts_with(kRecipeHeading)) {
     refuse(recipe().string(),

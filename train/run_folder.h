@@ -1,15 +1,11 @@
 #pragma once
 
+#include <temper/cli/outputs.h>
 #include <temper/io/folder_lock.h>
 
 namespace temper::train {
 
-/// What to do about a run that is there already.
-enum class Existing : uint8_t { refuse, resume, overwrite };
-
-/// The folder for a recipe without `output`: runs/NAME, or else runs/NAME-2 and so on. To resume or
-/// overwrite, it is the last of those that exists.
-io::Path default_output(const std::string& name, Existing existing);
+using cli::Existing;
 
 /// The files of one run.
 struct RunFolder {

@@ -65,11 +65,14 @@ Registry<Model, ModelSpec>& models() {
   return registry;
 }
 
+std::string tidy_arch(const std::string& arch) {
+  const auto dashed = std::regex_replace(lower_case(arch), std::regex("_"), "-");
+  return std::regex_replace(dashed, std::regex("(resnet|wrn)([0-9])"), "$1-$2");
+}
+
 std::shared_ptr<Model> make_model(const ModelSpec& spec) {
-  // "resnet18" and "WRN_34_10" are how other tools spell them.
   ModelSpec tidy = spec;
-  tidy.arch = std::regex_replace(lower_case(spec.arch), std::regex("_"), "-");
-  tidy.arch = std::regex_replace(tidy.arch, std::regex("(resnet|wrn)([0-9])"), "$1-$2");
+  tidy.arch = tidy_arch(spec.arch);
   return models().find(tidy.family()).build(tidy);
 }
 

@@ -52,6 +52,9 @@ class Model : public torch::nn::Module {
 /// Families by name.
 Registry<Model, ModelSpec>& models();
 
+/// "resnet18" and "WRN_34_10", as other tools spell them, in Temper's spelling.
+std::string tidy_arch(const std::string& arch);
+
 /// Draws the initial weights from libtorch's global generator.
 std::shared_ptr<Model> make_model(const ModelSpec& spec);
 

@@ -1,0 +1,144 @@
+#include <temper/eval/arguments.h>
+
+namespace temper::eval {
+namespace {
+
+double number_of(const std::string& flag, const std::string& text) {
+  const auto value = parse_number(text);
+  if (!value) refuse(flag, " is '", text, "', but needs a number, or a fraction such as 8/255");
+  return *value;
+}
+
+std::vector<double> channel_values(const std::string& flag, const std::string& text, bool divides) {
+  std::vector<double> values;
+  for (const auto& word : CLI::detail::split(text, ',')) {
+    values.push_back(number_of(flag, word));
+    if (values.back() < 0 || values.back() > 1 || (divides && values.back() == 0)) {
+      refuse(flag, " holds ", word, ", but is for pixels in [0, 1]");
+    }
+  }
+  return values;
+}
+
+std::optional<double> share_of(const std::string& flag, const std::string& text) {
+  if (text.empty()) return std::nullopt;
+  const bool percent = text.ends_with('%');
+  const double share =
+      percent ? number_of(flag, text.substr(0, text.size() - 1)) / 100 : number_of(flag, text);
+  if (share < 0 || share > 1)
+    refuse(flag, " is ", text, ", but must be a fraction such as 0.5, or a percentage such as 50%");
+  return share;
+}
+
+auto one_of(const std::vector<std::string>& names) {
+  return CLI::IsMember(names, CLI::ignore_case);
+}
+
+}  // namespace
+
+void ModelFlags::declare(CLI::App& app, CLI::Option* model) {
+  app.add_option(prefix + "arch", arch, "Its architecture, if the file does not say")->needs(model);
+  auto* means =
+      app.add_option(prefix + "mean", mean, "What it subtracts from each channel: M[,M,M]")
+          ->needs(model);
+  auto* deviations = app.add_option(prefix + "std", std, "What it divides by")->needs(means);
+  means->needs(deviations);
+  app.add_flag(prefix + "no-normalize", unnormalised, "It takes pixels in [0, 1] as they are")
+      ->needs(model)
+      ->excludes(means);
+}
+
+ModelRequest ModelFlags::request() const {
+  ModelRequest wanted{io::expand_home(path), prefix, arch};
+  if (!exists(wanted.path)) refuse(path, ": no such file or folder");
+  if (unnormalised) wanted.normalisation.emplace();
+  if (!mean.empty()) {
+    wanted.normalisation = {channel_values(prefix + "mean", mean, false),
+                            channel_values(prefix + "std", std, true)};
+  }
+  return wanted;
+}
+
+void Arguments::declare(CLI::App& app) {
+  const auto positive = CLI::Range(int64_t{1}, int64_t{1'000'000'000});
+  model.declare(app,
+                app.add_option("MODEL", model.path, "A run folder or a weights file")->required());
+  app.add_option("--data", data.data, "A dataset's folder, one of its files, or its name");
+  app.add_option_function<std::string>(
+         "--split",
+         [&](const std::string& name) {
+           data.split = name == "test" ? data::Split::test : data::Split::train;
+         },
+         "The part of the dataset")
+      ->transform(one_of({"test", "train"}));
+  app.add_option("--limit", data.limit, "Take only the first samples")->check(positive);
+
+  app.add_option("--norm", norm, "The run's, or else linf")->transform(one_of({"linf", "l2"}));
+  app.add_option("--eps", radii, "The radius, as in 8/255; several give a curve")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  app.add_option("--attack", attack.attack,
+                 "autoattack, rand, fast, " + join(attacks::attacks().names()));
+  app.add_option("--steps", attack.steps, "Of a single attack")->check(positive);
+  app.add_option("--step-size", step_size, "Of pgd or fgsm");
+  app.add_option("--restarts", attack.restarts, "Runs of a single attack, the first included")
+      ->check(positive);
+  app.add_option("--seed", attack.seed, "Decides every draw")->check(CLI::NonNegativeNumber);
+  surrogate.declare(app, app.add_option("--transfer-from", surrogate.path,
+                                        "Attack this model, and judge MODEL on the result"));
+
+  app.add_option("--precision", precision, "Of the search; verdicts are in fp32 or fp64")
+      ->transform(one_of({"fp32", "fp64", "bf16", "fp16"}));
+  app.add_option("--device", device)->transform(one_of(cli::kDeviceNames));
+  app.add_option("--batch-size", batch_size, "On each rank")->check(positive);
+  cli::add_nproc(app, ranks);
+
+  app.add_option("--output", output,
+                 "The folder for the report; a new one in evaluations/ if left out");
+  cli::add_resume_and_overwrite(app, existing);
+  app.add_flag("--json", json, "Print the report as JSON");
+  app.add_flag("--save-tensors", saving.tensors,
+               "Save all samples after the attack as adversarial.safetensors");
+  app.add_flag("--save-png", saving.png, "Save each break as an 8-bit image");
+
+  app.add_option("--min-robust", min_robust, "Exit with 3 below this accuracy, as in 0.5 or 50%");
+  app.add_option("--min-clean", min_clean, "Likewise for the clean accuracy");
+  auto* earlier =
+      app.add_option("--baseline", baseline, "An earlier report.json, to exit with 3 below");
+  app.add_option("--max-drop", max_drop, "How far below it is still allowed")->needs(earlier);
+}
+
+Settings Arguments::settings(const std::optional<RunRecipe>& run) const {
+  Settings result = attack;
+  result.attack = lower_case(attack.attack);
+  if (!surrogate.path.empty() && result.attack.empty()) result.attack = "apgd-ce";
+  if (result.attack.empty()) result.attack = "autoattack";
+  if (!step_size.empty()) result.step_size = number_of("--step-size", step_size);
+  if (precision == "bf16") result.precision = nn::Precision::bf16;
+  if (precision == "fp16") result.precision = nn::Precision::fp16;
+
+  if (run) result.norm = run->threat.norm();
+  if (!norm.empty()) result.norm = norm == "l2" ? Norm::l2 : Norm::linf;
+  std::set<double> rising;
+  for (const auto& text : radii) rising.insert(Threat(result.norm, number_of("--eps", text)).eps());
+  if (rising.empty()) {
+    rising.insert(run && run->threat.norm() == result.norm ? run->threat.eps()
+                                                           : Threat::usual_eps(result.norm));
+  }
+  result.radii.assign(rising.begin(), rising.end());
+  return result;
+}
+
+Gate Arguments::gate() const {
+  const auto file = io::expand_home(baseline);
+  return {share_of("--min-robust", min_robust), share_of("--min-clean", min_clean),
+          baseline.empty() ? Json() : read_json(is_directory(file) ? file / "report.json" : file),
+          share_of("--max-drop", max_drop).value_or(0)};
+}
+
+cli::DeviceChoice Arguments::device_choice() const {
+  return static_cast<cli::DeviceChoice>(std::ranges::find(cli::kDeviceNames, device) -
+                                        cli::kDeviceNames.begin());
+}
+
+}  // namespace temper::eval

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <temper/cli/arguments.h>
+#include <temper/eval/gate.h>
+#include <temper/eval/output_folder.h>
+#include <temper/eval/samples.h>
+
+namespace temper::eval {
+
+/// The flags that describe one model.
+struct ModelFlags {
+  std::string path;
+  std::string arch;
+  std::string mean;
+  std::string std;
+  bool unnormalised = false;
+  std::string prefix = "--";
+
+  void declare(CLI::App& app, CLI::Option* model);
+  ModelRequest request() const;
+};
+
+/// eval-robust's command line. Each getter refuses what it cannot read.
+struct Arguments {
+  ModelFlags model;
+  ModelFlags surrogate{.path = {}, .arch = {}, .mean = {}, .std = {}, .prefix = "--transfer-"};
+  DataRequest data;
+  Settings attack{.attack = {}};
+  std::string norm;
+  std::vector<std::string> radii;
+  std::string step_size;
+  std::string precision = "fp32";
+  std::string device = "auto";
+  int64_t batch_size = 250;
+  int ranks = 1;
+  std::string output;
+  cli::Existing existing = cli::Existing::refuse;
+  bool json = false;
+  Saving saving;
+  std::string min_robust;
+  std::string min_clean;
+  std::string baseline;
+  std::string max_drop;
+
+  void declare(CLI::App& app);
+  Settings settings(const std::optional<RunRecipe>& run) const;
+  Gate gate() const;
+  cli::DeviceChoice device_choice() const;
+};
+
+}  // namespace temper::eval

@@ -1,0 +1,105 @@
+#include <temper/attacks/autoattack.h>
+#include <temper/attacks/pgd.h>
+#include <temper/eval/diagnosis.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::eval {
+namespace {
+
+constexpr int64_t kProbedSamples = 16;
+
+/// The largest distance between matching rows, each scaled to unit length.
+double drift(const at::Tensor& logits, const at::Tensor& others) {
+  const auto unit = [](const at::Tensor& rows) { return rows / (rows.norm(2, {1}, true) + 1e-10); };
+  return (unit(logits) - unit(others)).norm(2, {1}).nan_to_num(0).max().item<double>();
+}
+
+at::Tensor first_logits(const attacks::Victim& victim, const at::Tensor& images) {
+  try {
+    return victim.plain_logits(images);
+  } catch (const c10::OutOfMemoryError&) {
+    throw;
+  } catch (const c10::Error& error) {
+    refuse("the model cannot take images of ", shape_text(images.sizes().slice(1)), ": ",
+           message_of(error));
+  }
+}
+
+Diagnosis examine_outputs(const nn::Classifier& model, const at::Tensor& images) {
+  const attacks::Victim victim(model, images, {.fast_path = false});
+  const auto logits = first_logits(victim, images);
+  Diagnosis found{logits.size(1)};
+  if (found.classes < 2)
+    refuse("the model gives one logit, but a classifier needs one for each class");
+  for (int pass = 1; pass < 5; ++pass) {
+    found.randomised = found.randomised || drift(victim.plain_logits(images), logits) > 1e-4;
+  }
+  // The same first sample in other company, at a batch size that leaves the rounding as it is.
+  const auto company = at::cat({images.slice(0, 0, 1), 1 - images.slice(0, 1)});
+  if (!found.randomised &&
+      drift(victim.plain_logits(company).slice(0, 0, 1), logits.slice(0, 0, 1)) > 1e-4) {
+    refuse(
+        "the model's output for an image depends on the rest of the batch even in eval mode, so no "
+        "figure for it would be repeatable; it may have been traced in train mode, or have "
+        "BatchNorm without running statistics");
+  }
+  if (((logits > -1e-5).all() & ((logits.sum(1) - 1).abs() < 1e-5).all()).item<bool>()) {
+    found.warnings.emplace_back(
+        "the model returns probabilities, not logits, which weakens the attacks; remove its "
+        "softmax");
+  }
+  return found;
+}
+
+void examine_gradients(const Job& job, const nn::Batch& batch, Diagnosis& found) {
+  // The whole range of pixels is within reach, so any sound gradient leads to a wrong class.
+  const attacks::Pgd unbounded(Threat::linf(0.999),
+                               {.steps = 50,
+                                .step_size = 0.05,
+                                .stop_at_success = true,
+                                .eot = found.randomised ? attacks::kEotPasses : 1});
+  try {
+    const auto unbroken = (~unbounded.run(job.searched(), batch).success).sum().item<int64_t>();
+    if (unbroken == 0 || found.randomised) return;
+    found.warnings.push_back(
+        c10::str("gradient masking is suspected: PGD without a bound failed on ", unbroken,
+                 " of the first ", batch.size(), " samples"));
+  } catch (const attacks::NoGradient& error) {
+    found.has_gradient = false;
+    found.warnings.push_back(
+        c10::str("gradient masking is suspected: ", error.what(),
+                 "; gradient attacks were left out, so the figure is a weak upper bound"));
+  }
+}
+
+}  // namespace
+
+Diagnosis diagnose(const Job& job) {
+  const auto batch =
+      job.batch(at::arange(std::max<int64_t>(2, std::min(kProbedSamples, job.dataset.size()))) %
+                job.dataset.size());
+  at::manual_seed(job.settings.seed);
+  auto found = examine_outputs(job.model, batch.images);
+  if (const auto label = job.dataset.labels.max().item<int64_t>(); label >= found.classes) {
+    refuse("the data has the label ", label, ", but the model has ", found.classes, " classes");
+  }
+  if (job.surrogate) {
+    const auto other = examine_outputs(*job.surrogate, batch.images);
+    if (other.classes != found.classes) {
+      refuse("the model has ", found.classes, " classes, but the one to transfer from has ",
+             other.classes);
+    }
+    found.randomised = found.randomised || other.randomised;
+  }
+  if (found.randomised) {
+    found.warnings.push_back(
+        c10::str("the model is randomised: two passes over the same images differ; "
+                 "gradients are averaged over ",
+                 attacks::kEotPasses, " passes"));
+  }
+  examine_gradients(job, batch, found);
+  return found;
+}
+
+}  // namespace temper::eval

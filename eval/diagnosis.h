@@ -1,0 +1,19 @@
+#pragma once
+
+#include <temper/eval/job.h>
+
+namespace temper::eval {
+
+/// What a few passes over the first samples tell of a model.
+struct Diagnosis {
+  int64_t classes = 0;
+  bool randomised = false;
+  bool has_gradient = true;
+  /// Reasons to doubt a figure for it.
+  std::vector<std::string> warnings = {};
+};
+
+/// Refuses a model that does not fit the data, or whose output depends on the rest of the batch.
+Diagnosis diagnose(const Job& job);
+
+}  // namespace temper::eval

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <temper/data/source.h>
+#include <temper/eval/subject.h>
+
+namespace temper::eval {
+
+struct DataRequest {
+  /// A dataset's name, its folder, or one of its files. Empty for the run's own data.
+  std::string data = {};
+  std::optional<data::Split> split = {};
+  std::optional<int64_t> limit = {};
+};
+
+/// The images that a model is judged on.
+struct Samples {
+  data::Located located;
+  data::Split split;
+  data::Dataset dataset;
+
+  static Samples read(const DataRequest& request, const std::optional<RunRecipe>& run);
+
+  /// Gives the images the model's channels, and the classes its numbers.
+  void fit_to(const Subject& model);
+
+  /// For the report: where they are from, how many, and their hash.
+  Json description() const;
+};
+
+}  // namespace temper::eval

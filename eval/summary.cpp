@@ -1,0 +1,110 @@
+#include <temper/eval/summary.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::eval {
+namespace {
+
+Json figure(int64_t correct, int64_t samples) {
+  return {{"correct", correct},
+          {"accuracy", static_cast<double>(correct) / static_cast<double>(samples)},
+          {"interval", confidence_interval(correct, samples)}};
+}
+
+Json by_class(const Evaluation& evaluation) {
+  const auto& dataset = evaluation.job().dataset;
+  const auto labels = dataset.labels.accessor<int64_t, 1>();
+  std::map<int64_t, std::array<int64_t, 3>> counts;
+  for (int64_t i = 0; i < dataset.size(); ++i) {
+    const Entry& entry = evaluation.ledger().entries()[i];
+    auto& [samples, clean, robust] = counts[labels[i]];
+    ++samples;
+    clean += entry.survived(0) ? 1 : 0;
+    robust += entry.broken == 0 ? 1 : 0;
+  }
+  auto classes = Json::array();
+  for (const auto& [label, count] : counts) {
+    classes.push_back({{"label", label},
+                       {"name", dataset.class_names.at(label)},
+                       {"samples", count[0]},
+                       {"clean", figure(count[1], count[0])},
+                       {"robust", figure(count[2], count[0])}});
+  }
+  return classes;
+}
+
+}  // namespace
+
+std::array<double, 2> confidence_interval(int64_t successes, int64_t trials) {
+  constexpr double kZ = 1.959963984540054;
+  const auto hits = static_cast<double>(successes);
+  const auto all = static_cast<double>(trials);
+  const double centre = hits + kZ * kZ / 2;
+  const double reach = kZ * std::sqrt(hits * (all - hits) / all + kZ * kZ / 4);
+  return {std::max(0.0, (centre - reach) / (all + kZ * kZ)),
+          std::min(1.0, (centre + reach) / (all + kZ * kZ))};
+}
+
+Json summarise(const Evaluation& evaluation) {
+  const auto& [title, standard, stages] = evaluation.plan();
+  const int64_t samples = evaluation.job().dataset.size();
+  const auto after = [&](size_t stage) {
+    return figure(evaluation.ledger().survivors(stage), samples);
+  };
+  auto curve = Json::array();
+  for (size_t stage = 1; stage < stages.size(); ++stage) {
+    const Threat& threat = stages[stage].attack->threat();
+    if (curve.empty() || curve.back()["eps"] != threat.eps())
+      curve.push_back({{"eps", threat.eps()}, {"threat", threat.text()}});
+    curve.back().update(after(stage));
+    Json attack{{"name", stages[stage].name}, {"options", stages[stage].options}};
+    attack.update(after(stage));
+    curve.back()["attacks"].push_back(attack);
+  }
+  return {
+      {"format", 1},
+      {"samples", samples},
+      {"clean_accuracy", after(0)["accuracy"]},
+      {"robust_accuracy", curve.back()["accuracy"]},
+      {"attack", title},
+      {"standard", standard},
+      {"warnings", evaluation.warnings()},
+      {"stalled_samples", std::ranges::count(evaluation.ledger().entries(), 1, &Entry::stalled)},
+      {"clean", after(0)},
+      {"curve", curve},
+      {"classes", by_class(evaluation)}};
+}
+
+Json as_json(const Settings& settings) {
+  const auto optional = [](const auto& value) { return value ? Json(*value) : Json(); };
+  return {{"norm", settings.norm == Norm::linf ? "linf" : "l2"},
+          {"eps", settings.radii},
+          {"attack", settings.attack},
+          {"steps", optional(settings.steps)},
+          {"step_size", optional(settings.step_size)},
+          {"restarts", optional(settings.restarts)},
+          {"seed", settings.seed}};
+}
+
+std::string first_difference(const Json& ours, const Json& theirs) {
+  for (const auto& [key, value] : ours.items()) {
+    const auto other = theirs.is_object() ? theirs.value(key, Json()) : Json();
+    if (value == other) continue;
+    if (!value.is_object()) return c10::str(key, " is ", value.dump(), ", but ", other.dump());
+    if (const auto inner = first_difference(value, other); !inner.empty())
+      return c10::str(key, " ", inner);
+  }
+  return {};
+}
+
+std::string to_text(const Json& json) {
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+Json read_json(const io::Path& file) {
+  auto json = Json::parse(io::read_file(file), nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object()) refuse(file.string(), ": not a JSON file that eval-robust wrote");
+  return json;
+}
+
+}  // namespace temper::eval
