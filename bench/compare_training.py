@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import mean
 
 import torch
+from contest import BENCH, PROGRAMS
 from peers import data, defenses, models
 from safetensors.torch import load_file, save_file
 
-BENCH = Path(__file__).parent
 BATCH = 128
 DEFENSES = ("pgd-at", "trades")
 
@@ -41,7 +41,7 @@ def train_with_pytorch(folder: Path, defense: str, seed: int, run: Path) -> None
 def train_with_temper(folder: Path, defense: str, seed: int, run: Path) -> None:
     settings = {"data.path": folder, "defense.name": defense, "seed": seed, "output": run}
     flags = [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-    program = BENCH.parent / "build/bin/train-robust"
+    program = PROGRAMS / "train-robust"
     command = [str(program), str(BENCH / "one_epoch.toml"), "--resume", *flags]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 

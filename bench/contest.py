@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +18,14 @@ from safetensors.torch import save_file
 
 BENCH = Path(__file__).resolve().parent
 PROGRAMS = Path(os.environ.get("TEMPER_PROGRAMS", BENCH.parent / "build/bin"))
+
+
+@dataclass
+class Task:
+    work: str
+    arch: str
+    batch: int
+    device: str = "cpu"
 
 
 @dataclass
@@ -73,9 +82,9 @@ def ask(ranks: list[subprocess.Popen[str]]) -> dict[str, float]:
 
 
 def compete(contestants: list[Contestant], arguments: list[str], threads: int, rounds: int) -> None:
-    """Fills in their figures. One more round comes first, and is not counted."""
+    """Fills in their figures. Rounds to warm up in come first, and are not counted."""
     workers = [contestant.start(arguments, threads) for contestant in contestants]
-    for counted in [False] + [True] * rounds:
+    for counted in [False] * (3 if "cuda" in arguments else 1) + [True] * rounds:
         for contestant, ranks in zip(contestants, workers, strict=True):
             answer = ask(ranks)
             contestant.result = answer["result"]
@@ -88,6 +97,15 @@ def compete(contestants: list[Contestant], arguments: list[str], threads: int, r
                 rank.stdin.close()
         for rank in ranks:
             rank.wait()
+
+
+def compete_on_random_inputs(
+    contestants: list[Contestant], task: Task, threads: int, rounds: int
+) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = Path(folder) / "inputs.safetensors"
+        write_inputs(inputs, task.arch, task.batch)
+        compete(contestants, [task.work, str(inputs), task.arch, task.device], threads, rounds)
 
 
 def write_inputs(file: Path, arch: str, batch: int) -> None:

@@ -15,3 +15,4 @@ dependencies:
   - pip
   - pip:
       - torchattacks==3.5.1
+      - pyautoattack==0.2.0

@@ -1,10 +1,8 @@
 """Time TRADES steps on one and on several single-thread ranks, in Temper and in PyTorch's DDP."""
 
 import argparse
-import tempfile
-from pathlib import Path
 
-from contest import Contestant, compete, machine, write_inputs
+from contest import Contestant, Task, compete_on_random_inputs, machine
 
 
 def main() -> None:
@@ -18,11 +16,8 @@ def main() -> None:
         (Contestant(peer), Contestant(peer, ranks=args.ranks)) for peer in ("pytorch", "temper")
     ]
 
-    with tempfile.TemporaryDirectory() as folder:
-        inputs = Path(folder) / "inputs.safetensors"
-        write_inputs(inputs, args.arch, args.batch)
-        contestants = [contestant for pair in pairs for contestant in pair]
-        compete(contestants, ["trades", str(inputs), args.arch, "cpu"], 1, args.rounds)
+    contestants = [contestant for pair in pairs for contestant in pair]
+    compete_on_random_inputs(contestants, Task("trades", args.arch, args.batch), 1, args.rounds)
 
     print(f"trades, {args.arch}, {args.batch} images on each rank; {machine('cpu', 1)}\n")
     print(f"| | seconds, 1 rank | seconds, {args.ranks} ranks | efficiency | images/s |")

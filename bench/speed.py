@@ -1,11 +1,9 @@
 """Time an attack or a whole training step, in Temper and in its peers."""
 
 import argparse
-import tempfile
-from pathlib import Path
 
 import torch
-from contest import Contestant, compete, machine, write_inputs
+from contest import Contestant, Task, compete_on_random_inputs, machine
 
 
 def main() -> None:
@@ -27,11 +25,8 @@ def main() -> None:
     names = args.contestants or ["torchattacks" if args.work == "pgd" else "pytorch", "temper"]
     contestants = [Contestant(*name.split(":")) for name in names]
 
-    with tempfile.TemporaryDirectory() as folder:
-        inputs = Path(folder) / "inputs.safetensors"
-        write_inputs(inputs, args.arch, args.batch)
-        arguments = [args.work, str(inputs), args.arch, args.device]
-        compete(contestants, arguments, args.threads, args.rounds)
+    task = Task(args.work, args.arch, args.batch, args.device)
+    compete_on_random_inputs(contestants, task, args.threads, args.rounds)
 
     print(f"{args.work}, {args.arch}, batch {args.batch}; {machine(args.device, args.threads)}\n")
     result = "accuracy left" if args.work == "pgd" else "loss"

@@ -23,7 +23,8 @@ struct Arguments {
   std::string precision;
 
   void declare(CLI::App& app) {
-    app.add_option("WORK", work, "pgd, or a defense whose whole step is timed")->required();
+    app.add_option("WORK", work, "pgd, bandwidth, or a defense whose whole step is timed")
+        ->required();
     app.add_option("INPUTS", inputs, "Weights, 'images' and 'labels', as safetensors")->required();
     app.add_option("ARCH", arch)->required();
     app.add_option("DEVICE", device)->required();
@@ -31,8 +32,26 @@ struct Arguments {
   }
 };
 
+/// How fast the L∞ step moves bytes, as a share of how fast a copy does.
+double step_bandwidth(const at::Tensor& images) {
+  const auto point = images.repeat({images.is_cpu() ? 8 : 128, 1, 1, 1});
+  const auto clean = point.clone();
+  const auto gradient = point - 0.5;
+  const auto seconds = [](const std::function<at::Tensor()>& work) {
+    auto result = work();
+    result.flatten()[0].item();
+    const auto started = std::chrono::steady_clock::now();
+    for (int i = 0; i < 50; ++i) result = work();
+    result.flatten()[0].item();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+  };
+  // A step moves four tensors, and a copy two.
+  return 2 * seconds([&] { return point.clone(); }) /
+         seconds([&] { return Threat::linf(0.03).step(clean, point, gradient, 0.01).point; });
+}
+
 int serve(cli::Program& program, const Arguments& arguments) {
-  const bool trains = arguments.work != "pgd";
+  const bool trains = arguments.work != "pgd" && arguments.work != "bandwidth";
   auto recipe = train::parse_recipe(
       "data.path = '.'\nattack.step_size = '2/255'\noptimizer.lr = 0.01", "the benchmark",
       {"device=" + arguments.device, "precision=" + arguments.precision,
@@ -58,13 +77,15 @@ int serve(cli::Program& program, const Arguments& arguments) {
     at::Tensor result;
     if (learner) {
       result = learner->step(batch, shard, 1) / batch.size();
+    } else if (arguments.work == "bandwidth") {
+      result = at::tensor(step_bandwidth(batch.images));
     } else {
       const nn::Autocast mixed(device, recipe.training_precision());
       result = (*attack)(model, batch);
     }
     result.flatten()[0].item();  // waits for a GPU
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - started;
-    if (!trains) {  // in small batches, which add nothing to the peak of memory
+    if (arguments.work == "pgd") {  // in small batches, which add nothing to the peak of memory
       std::vector<at::Tensor> logits;
       for (const auto& few : result.split(8)) logits.push_back(attacks::plain_logits(model, few));
       result = at::cat(logits).argmax(1).eq(batch.labels).to(at::kDouble).mean();

@@ -42,11 +42,11 @@ class Evaluation::StageQueue final : public attacks::Queue {
 
   void finish(const at::Tensor& tickets, const attacks::Result& found) override {
     const auto samples = samples_.index({tickets});
-    const auto result =
-        job_.surrogate && attack_
-            ? judge(attack_->threat(), job_.batch(samples), {found.adversarial, found.stalled},
-                    attacks::plain_logits(job_.model, found.adversarial))
-            : found;
+    const auto result = job_.surrogate && attack_
+                            ? attacks::judge(attack_->threat(), job_.batch(samples),
+                                             {found.adversarial, found.stalled},
+                                             attacks::plain_logits(job_.model, found.adversarial))
+                            : found;
     const auto wide = [](const at::Tensor& column) { return column.to(at::kCPU, at::kDouble); };
     const auto table = at::stack({wide(samples), wide(result.success), wide(result.prediction),
                                   wide(result.distance), wide(result.stalled)},

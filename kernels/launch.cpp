@@ -8,7 +8,7 @@ namespace temper::kernels {
 
 void launch(const bodies::Any& body, at::Device device, int64_t rows, int64_t width) {
   if (rows == 0 || width == 0) return;
-  if (!device.is_cpu()) return cuda::launch(body, device, rows);
+  if (!device.is_cpu()) return cuda::launch_blocks(body, device, rows);
   const bool emulated = GpuEmulation::active();
   std::visit(
       [&](const auto& chosen) {

@@ -1,10 +1,12 @@
 #include <temper/dist/launch.h>
+#include <temper/kernels/gpu.h>
 #include <temper/tests/support/process.h>
 
 #include <catch2/catch_session.hpp>
 
 /// `tests --nproc N ARGS...` runs `tests ARGS...` on N ranks.
 int main(int count, char** words) {  // NOLINT(bugprone-exception-escape)
+  const temper::kernels::ExactFloats without_tf32;
   if (count < 3 || std::string_view(words[1]) != "--nproc")
     return Catch::Session().run(count, words);
   std::vector<std::string> command{temper::test::program("tests")};

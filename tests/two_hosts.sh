@@ -5,7 +5,7 @@ set -euo pipefail
 root=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/..
 # shellcheck source=cmake/environment.sh
 source "$root/cmake/environment.sh"
-"$root/run" train-robust --version
+TEMPER_CUDA=0 "$root/run" train-robust --version
 ensure_environment "$root/bench/environment.yml" "$root/build/peers"
 
 work=$(mktemp -d)

@@ -2,7 +2,10 @@
 
 #include <temper/kernels/bodies/team.h>
 
+// clang-format off
+#include <c10/util/Exception.h>  // which the next header uses but leaves out
 #include <ATen/core/PhiloxRNGEngine.h>
+// clang-format on
 
 #include <cmath>
 

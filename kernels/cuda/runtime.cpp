@@ -9,7 +9,7 @@
 
 namespace temper::kernels {
 
-void cuda::launch(const bodies::Any& body, c10::Device device, int64_t rows) {
+void cuda::launch_blocks(const bodies::Any& body, c10::Device device, int64_t rows) {
   const c10::cuda::CUDAGuard on_device(device);
   TORCH_CHECK(rows <= std::numeric_limits<int>::max(), "too many rows for one kernel");
   enqueue(body, static_cast<unsigned>(rows), c10::cuda::getCurrentCUDAStream().stream());

@@ -7,7 +7,7 @@
 namespace temper::kernels::cuda {
 
 /// One block for each row, in the device's current stream.
-void launch(const bodies::Any& body, c10::Device device, int64_t rows);
+void launch_blocks(const bodies::Any& body, c10::Device device, int64_t rows);
 
 /// The part of that which nvcc compiles. `stream` is a cudaStream_t.
 void enqueue(const bodies::Any& body, unsigned rows, void* stream);

@@ -12,7 +12,7 @@ namespace {
 
 }  // namespace
 
-void cuda::launch(const bodies::Any& /*body*/, c10::Device device, int64_t /*rows*/) {
+void cuda::launch_blocks(const bodies::Any& /*body*/, c10::Device device, int64_t /*rows*/) {
   refuse_device(device);
 }
 

@@ -75,6 +75,18 @@ TEST_CASE("--nproc, torchrun's variables and srun's give the same run") {
   }
 }
 
+TEST_CASE(
+    "one launched rank on the default back end, NCCL on a GPU, gives the lone run's weights") {
+  const Project project;
+  project.train({"output=lone"});
+  auto environment = as_torchrun(0, free_port());
+  environment["WORLD_SIZE"] = "1";
+  CHECK(
+      run(Project::command({"distributed.backend=auto"}), project.path(), environment).exit_code ==
+      0);
+  CHECK((project.read("run/last.safetensors") == project.read("lone/last.safetensors")));
+}
+
 TEST_CASE("a Slurm batch script without srun is one rank") {
   const Project project;
   const auto outcome = run(Project::command({}, {"--dry-run"}), project.path(),

@@ -31,6 +31,18 @@ TEST_CASE("a sample's noise depends on its index and stream, and not on its batc
   CHECK_FALSE(draw(distribution, Stream(3) / 1, at::arange(9), 7).eq(all).any().item<bool>());
 }
 
+TEST_CASE("a GPU's threads draw the CPU's noise, in every type") {
+  const auto distribution = GENERATE(Distribution::uniform, Distribution::normal);
+  const auto type = GENERATE(at::kFloat, at::kDouble, at::kHalf, at::kBFloat16);
+  const int64_t width = GENERATE(3, 2051);
+  const auto samples = at::tensor({5, 0, 9}, at::kLong);
+  const auto expected = keyed_noise(distribution, Stream(2), samples, {3, width}, at::kDouble);
+  const kernels::GpuEmulation emulation;
+  const auto noise = keyed_noise(distribution, Stream(2), samples, {3, width},
+                                 at::TensorOptions(device()).dtype(type));
+  CHECK(relative_error(noise, expected) < rounding(type) + (type == at::kDouble ? 0 : 1e-6));
+}
+
 TEST_CASE("normal noise has the moments of a normal distribution") {
   const auto noise = draw(Distribution::normal, Stream(1), at::arange(400), 501);
   CHECK(noise.mean().item<double>() == Approx(0).margin(0.01));
@@ -39,6 +51,7 @@ TEST_CASE("normal noise has the moments of a normal distribution") {
 }
 
 TEST_CASE("every augmented image is a crop of the padded one or of its mirror, and all occur") {
+  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
   const bool reflect = GENERATE(false, true);
   const auto image = (uniform(1, {1, 2, 4, 5}) * 255).to(at::kByte);
   const auto augmented = kernels::crop_and_flip(image.repeat({300, 1, 1, 1}), at::arange(300),

@@ -18,25 +18,30 @@ TEST_CASE("a step follows the gradient, then keeps to the ball and the box") {
   CHECK(largest_difference(in_l2.point, row({0.56, 0.42, 0.98, 0.5})) < 1e-15);
 }
 
-TEST_CASE("the fused step equals the plain one for any size, type and layout") {
+TEST_CASE("the fused step equals the plain one for any size, type and alignment") {
+  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
   const kernels::StepRule rule{GENERATE(Norm::linf, Norm::l2), 0.07, 0.03};
-  const auto type = GENERATE(at::kFloat, at::kDouble);
-  const int64_t width = GENERATE(1, 3, 37, 2049);
-  // Offset by one element, and with gaps between the rows.
-  const auto view = [&](uint64_t seed) { return uniform(seed, {11, width + 1}, type).slice(1, 1); };
-  const auto clean = view(1);
-  const auto point = (clean + (view(2) - 0.5) * 0.1).clamp(0, 1);
-  const auto gradient = view(3).sub_(0.5);
-  gradient[1].zero_();
-  gradient[2][0] = NAN;
-  gradient[3][0] = HUGE_VAL;
-  gradient[4].mul_(1e-30);
+  const auto type = GENERATE(at::kFloat, at::kDouble, at::kHalf, at::kBFloat16);
+  const int64_t width = GENERATE(1, 37, 4104);
+  const int64_t offset = GENERATE(0, 1);
+  const auto draw = [&](uint64_t seed) { return uniform(seed, {11, width}, at::kDouble); };
+  const auto slopes = draw(3) - 0.5;
+  slopes[1].zero_();
+  slopes[2][0] = NAN;
+  slopes[3][0] = HUGE_VAL;
+  if (type != at::kHalf) slopes[4].mul_(1e-30);
+  const auto clean = misaligned(draw(1).to(type), offset);
+  const auto point = misaligned((clean + (draw(2) - 0.5) * 0.1).clamp(0, 1).to(type), 0);
+  const auto gradient = misaligned(slopes.to(type), 3 * offset);
 
+  const Notices notices;
   const auto fused = kernels::step(point, gradient, clean, rule);
-  const auto plain = kernels::plain::step(point, gradient, clean, rule);
-  CHECK(largest_difference(fused.point, plain.point) < (type == at::kFloat ? 2e-7 : 1e-15));
+  const auto plain = kernels::plain::step(point.to(at::kDouble), gradient.to(at::kDouble),
+                                          clean.to(at::kDouble), rule);
+  CHECK(largest_difference(fused.point, plain.point) < 2 * rounding(type));
   CHECK(values(fused.stalled) == std::vector<double>{0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0});
   CHECK(fused.stalled.equal(plain.stalled));
+  CHECK(notices.text().empty());
 }
 
 }  // namespace temper::test

@@ -51,6 +51,8 @@ TEST_CASE("the fast path equals plain autograd for every architecture, also afte
                                     "preact-resnet-50-2", "wrn-16-2", "small-cnn-3");
   const auto type = GENERATE(at::kFloat, at::kDouble);
   const auto backend = GENERATE(Backend::fastest, Backend::portable);
+  const kernels::GpuEmulation emulation(backend == Backend::fastest &&
+                                        GENERATE(with_and_without_emulation()) == 1);
   CAPTURE(arch, type, backend);
   const double tolerance = type == at::kFloat ? 2e-5 : 1e-12;
   const auto module = keyed_model({arch, 7, 3, 13, 10, {{0.4, 0.5, 0.6}, {0.25}}}, type);
@@ -64,6 +66,7 @@ TEST_CASE("the fast path equals plain autograd for every architecture, also afte
 }
 
 TEST_CASE("the fast path takes any batch size and layout") {
+  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
   const nn::Classifier model(keyed_model({"wrn-10-1", 3, 1, 6, 9}));
   for (const int64_t size : {70, 1, 33}) {
     check_equals_plain(model, uniform(size, {size, 1, 9, 6}).transpose(2, 3), Backend::fastest,
@@ -72,6 +75,7 @@ TEST_CASE("the fast path takes any batch size and layout") {
 }
 
 TEST_CASE("the fast path computes in autocast's type") {
+  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
   const nn::Classifier model(tiny_model());
   const auto images = tiny_batch(6).images;
   check_equals_plain(model, images, Backend::fastest, 2e-2, nn::Precision::bf16);
@@ -79,6 +83,7 @@ TEST_CASE("the fast path computes in autocast's type") {
 }
 
 TEST_CASE("a user's model made of known operations takes the fast path") {
+  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
   const auto weight = [](uint64_t seed, at::IntArrayRef sizes) {
     return uniform(seed, sizes) - 0.5;
   };

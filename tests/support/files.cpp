@@ -2,13 +2,15 @@
 #include <temper/tests/support/files.h>
 
 #include <ATen/ATen.h>
+#include <c10/util/env.h>
 
 #include <fstream>
 
 namespace temper::test {
 
 io::Path source(const io::Path& relative) {
-  return (TEMPER_SOURCE_DIR / relative).lexically_normal();
+  return (c10::utils::get_env("TEMPER_SOURCE_DIR").value_or(TEMPER_SOURCE_DIR) / relative)
+      .lexically_normal();
 }
 
 TempFolder::TempFolder() {

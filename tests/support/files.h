@@ -6,7 +6,7 @@
 
 namespace temper::test {
 
-/// A path in the repository.
+/// A path in the repository, which TEMPER_SOURCE_DIR names if it has moved since the build.
 io::Path source(const io::Path& relative = {});
 
 /// A new folder that goes when this does.

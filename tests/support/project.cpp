@@ -36,6 +36,17 @@ Outcome Project::train(const Words& settings, const Words& flags) const {
   return outcome;
 }
 
+Words Project::evaluation(const Words& arguments) {
+  return Words{program("eval-robust"), "--device", c10::DeviceTypeName(device().type(), true)} +
+         arguments;
+}
+
+nlohmann::json Project::report(const Words& arguments) const {
+  const auto outcome = evaluate(arguments + Words{"--json", "--output=eval", "--overwrite"});
+  if (outcome.exit_code != 0) throw std::runtime_error("eval-robust failed:\n" + outcome.err);
+  return nlohmann::json::parse(outcome.out);
+}
+
 std::vector<nlohmann::json> Project::metrics(const io::Path& run) const {
   std::istringstream text(read(run / "metrics.jsonl"));
   std::vector<nlohmann::json> lines;

@@ -18,6 +18,12 @@ class Project : public TempFolder {
   Outcome train(const Words& settings = {}, const Words& flags = {}) const;
   Outcome attempt(const Words& settings = {}, const Words& flags = {}) const;
 
+  /// eval-robust on the test device.
+  static Words evaluation(const Words& arguments);
+  Outcome evaluate(const Words& arguments) const { return run(evaluation(arguments), path()); }
+  /// Its JSON, written to the folder "eval"; throws unless it succeeds.
+  nlohmann::json report(const Words& arguments) const;
+
   std::string read(const io::Path& file) const { return io::read_file(*this / file); }
   /// The lines of metrics.jsonl, without their times.
   std::vector<nlohmann::json> metrics(const io::Path& run = "run") const;

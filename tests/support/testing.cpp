@@ -24,6 +24,18 @@ double largest_difference(const at::Tensor& value, const at::Tensor& truth) {
   return value.numel() == 0 ? 0 : (wide(value) - wide(truth)).abs().max().item<double>();
 }
 
+double rounding(at::ScalarType type) {
+  if (type == at::kDouble) return 1e-15;
+  if (type == at::kFloat) return 0x1p-24;
+  return type == at::kHalf ? 0x1p-11 : 0x1p-8;
+}
+
+at::Tensor misaligned(const at::Tensor& dense, int64_t offset) {
+  return at::empty({dense.numel() + offset}, dense.options())
+      .as_strided(dense.sizes(), dense.strides(), offset)
+      .copy_(dense);
+}
+
 std::string refusal(const std::function<void()>& action) {
   try {
     action();

@@ -2,6 +2,7 @@
 
 #include <temper/core/error.h>
 #include <temper/core/notice.h>
+#include <temper/kernels/vetting.h>
 
 #include <ATen/ATen.h>
 #include <c10/util/Logging.h>
@@ -10,6 +11,7 @@
 #include <catch2/catch_approx.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <catch2/generators/catch_generators_range.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 namespace temper::test {
@@ -25,6 +27,12 @@ at::Device device();
 double relative_error(const at::Tensor& value, const at::Tensor& truth);
 double largest_difference(const at::Tensor& value, const at::Tensor& truth);
 
+/// The largest relative error of one rounding to this type, but at least 1e-15.
+double rounding(at::ScalarType type);
+
+/// A copy with the same strides that begins `offset` elements into its memory.
+at::Tensor misaligned(const at::Tensor& dense, int64_t offset);
+
 template <class Value = double>
 std::vector<Value> values(const at::Tensor& tensor) {
   const auto flat =
@@ -35,6 +43,11 @@ std::vector<Value> values(const at::Tensor& tensor) {
 
 /// The message of the InputError that `action` throws, or "accepted".
 std::string refusal(const std::function<void()>& action);
+
+/// For GENERATE: whether to emulate a GPU, where the tests do not run on one.
+inline auto with_and_without_emulation() {
+  return Catch::Generators::from_range(device().is_cpu() ? std::vector{0, 1} : std::vector{0});
+}
 
 /// Collects notices while it lives.
 class Notices {

@@ -96,6 +96,14 @@ TEST_CASE("weights that are not finite are never saved") {
   CHECK_FALSE(exists(project / "run/last.safetensors"));
 }
 
+TEST_CASE("asking for CUDA without a GPU gets the way out") {
+  const Project project;
+  const auto outcome =
+      run(Project::command({"device=cuda"}), project.path(), {{"CUDA_VISIBLE_DEVICES", ""}});
+  CHECK(outcome.exit_code == 2);
+  CHECK_THAT(outcome.err, has("choose \"cpu\""));
+}
+
 TEST_CASE("the quick start can be run twice") {
   const TempFolder folder;
   const Words brief{program("train-robust"),    source("recipes/quickstart.toml"),

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Without a GPU: everything compiles and links for CUDA, no kernel spills, and the result runs.
+set -euo pipefail
+export TEMPER_CUDA=1
+tools=build/cuda/env/bin
+kernels=build/cuda/lib/libtemper_kernels.so
+
+./run tests --list-tags >/dev/null
+./run train-robust --version | grep -F +CUDA
+for target in sm_80.cubin sm_90.cubin sm_90.ptx; do
+  "$tools/cuobjdump" --list-elf --list-ptx "$kernels" | grep -F "$target"
+done
+nm --dynamic --demangle build/cuda/lib/libtemper_dist.so | grep -F 'ProcessGroupNCCL::ProcessGroupNCCL' | cut -c -100
+
+output=$(mktemp -d)
+trap 'rm -r "$output"' EXIT
+./run train-robust recipes/quickstart.toml --set device=cpu --set "output=$output/run"
+./run eval-robust "$output/run" --device cpu --attack pgd --min-clean 70% --min-robust 50% \
+  --output "$output/evaluation"

@@ -1,0 +1,186 @@
+#include <temper/attacks/attack.h>
+#include <temper/data/source.h>
+#include <temper/io/image.h>
+#include <temper/io/weights.h>
+#include <temper/tests/support/project.h>
+#include <temper/tests/support/testing.h>
+
+#include <csignal>
+#include <regex>
+
+namespace temper::test {
+namespace {
+
+/// Trained once for all cases, which only read its run.
+const Project& trained() {
+  static const Project project;
+  static const auto outcome = project.train(
+      {"optimizer.epochs=12", "optimizer.milestones=10", "model.mean=0.4", "model.std=0.25"});
+  return project;
+}
+
+data::Dataset test_images() {
+  return data::locate("", trained() / "stripes").read(data::Split::test).value();
+}
+
+std::string refused(const Words& arguments) {
+  const auto outcome = trained().evaluate(arguments);
+  CHECK(outcome.exit_code == 2);
+  return outcome.err;
+}
+
+/// samples.csv without its distances, which differ by rounding.
+std::string verdicts(const io::Path& folder) {
+  return std::regex_replace(trained().read(folder / "samples.csv"), std::regex(R"(\d\.\d{6,})"),
+                            "");
+}
+
+}  // namespace
+
+TEST_CASE("a run folder is judged on its own data and threat, and every break holds") {
+  const auto& project = trained();
+  const auto outcome =
+      project.evaluate({"run", "--eps=0.05,0.1,0.08", "--attack=fast", "--save-tensors"});
+  REQUIRE(outcome.exit_code == 0);
+  CHECK_THAT(outcome.out, has("not standard") && has("after apgd-t") && has("95% interval"));
+  CHECK_THAT(outcome.err, has("stripes") && has("Linf 0.05, 0.08, 0.1"));
+  const auto report = nlohmann::json::parse(project.read("evaluations/run/report.json"));
+  CHECK(report["samples"] == 30);
+  CHECK(report["clean_accuracy"] >= report["curve"][0]["accuracy"]);
+  CHECK(report["curve"][0]["accuracy"] > report["robust_accuracy"]);
+  CHECK_THAT(run({"sha256sum", "run/best.safetensors"}, project.path()).out,
+             has(report["model"]["sha256"]));
+
+  const auto saved =
+      io::read_safetensors(project / "evaluations/run/adversarial.safetensors").tensors;
+  const auto& images = saved.at("images");
+  const auto model = io::load_model(project / "run/best.safetensors").model;
+  const auto correct = model->forward(images).argmax(1) == test_images().labels;
+  CHECK(correct.equal(~saved.at("broken")));
+  CHECK(correct.sum().item<int64_t>() == report["curve"][2]["correct"]);
+  CHECK(largest_difference(images, test_images().pixels / 255) < 0.1 + 1e-6);
+  CHECK(images.clamp(0, 1).equal(images));
+  CHECK(project.report({"run", "--attack=fgsm"})["settings"]["eps"][0] == 0.05);
+}
+
+TEST_CASE("batch size and rank count change no verdict in float64") {
+  const Words common{"run",        "--precision=fp64",
+                     "--limit=9",  "--eps=0.08",
+                     "--steps=30", GENERATE("--attack=apgd-t", "--attack=square")};
+  const auto report = trained().report(common);
+  const auto expected = verdicts("eval");
+  CHECK(report["robust_accuracy"] > 0);
+  for (const Words& variant : {Words{"--batch-size=1"}, Words{"--batch-size=2", "--nproc=3"}}) {
+    trained().report(common + variant);
+    CHECK(verdicts("eval") == expected);
+  }
+}
+
+TEST_CASE("an evaluation killed midway resumes to the same verdicts, and never as another") {
+  const auto& project = trained();
+  const Words common{"run", "--precision=fp64", "--attack=square", "--steps=400", "--batch-size=4"};
+  project.report(common + Words{"--eps=0.08"});
+  const Words resumed = common + Words{"--output=killed", "--resume"};
+  Process killed(Project::evaluation(resumed + Words{"--eps=0.08"}), project.path());
+  const auto progress = project / "killed/progress-0.safetensors";
+  wait_until([&] {
+    return exists(progress) &&
+           io::read_safetensors(progress).tensors.at("entries").select(1, 0).max().item<double>() ==
+               2;
+  });
+  kill(killed.id(), SIGKILL);
+  killed.finish();
+
+  CHECK_THAT(refused(resumed + Words{"--eps=0.09"}), has("eps is [0.09], but [0.08]"));
+  CHECK_THAT(refused(resumed + Words{"--eps=0.08", "--split=train", "--limit=30"}), has("data "));
+  io::save_model(project / "other.safetensors",
+                 *nn::make_model(io::load_model(project / "run/best.safetensors").model->spec()));
+  auto other = resumed + Words{"--eps=0.08", "--data=stripes"};
+  other[0] = "other.safetensors";
+  CHECK_THAT(refused(other), has("model sha256"));
+  CHECK_THAT(refused(common + Words{"--output=killed"}), has("holds an evaluation already"));
+
+  CHECK(project.evaluate(resumed + Words{"--eps=0.08", "--nproc=2"}).exit_code == 0);
+  CHECK(verdicts("killed") == verdicts("eval"));
+}
+
+TEST_CASE("the gate exits with 3 below a threshold or a baseline") {
+  const auto& project = trained();
+  const Words pgd{"--attack=pgd", "--output=gated", "--overwrite"};
+  auto baseline = project.report({"run", "--attack=pgd"});
+  const auto exit_code = [&](const Words& flags) {
+    return project.evaluate(Words{"run"} + pgd + flags).exit_code;
+  };
+  CHECK(exit_code({"--min-robust", baseline["robust_accuracy"].dump(), "--min-clean=10%",
+                   "--baseline=eval"}) == 0);
+  CHECK(exit_code({"--min-robust=100%"}) == 3);
+  baseline["curve"][0]["accuracy"] = baseline["robust_accuracy"].get<double>() + 0.02;
+  project.write("better.json", baseline.dump());
+  CHECK(exit_code({"--baseline=better.json", "--max-drop=0.01"}) == 3);
+  CHECK(exit_code({"--baseline=better.json", "--max-drop=2%"}) == 0);
+  CHECK_THAT(refused(Words{"run", "--baseline=eval", "--limit=5"} + pgd),
+             has("not comparable: data samples is 5, but 30"));
+  CHECK_THAT(refused({"run", "--min-robust=50"}), has("50%"));
+}
+
+TEST_CASE("flags that are wrong, missing or would be ignored are refused") {
+  CHECK_THAT(refused({"run", "--steps=5"}), has("autoattack would ignore --steps"));
+  CHECK_THAT(refused({"run", "--attack=apgd-ce", "--step-size=0.01"}),
+             has("would ignore --step-size"));
+  CHECK_THAT(refused({"run", "--attack=autoatack"}), has("did you mean 'autoattack'"));
+  CHECK_THAT(refused({"run", "--eps=8"}), has("8/255"));
+  CHECK_THAT(refused({"run", "--mean=0.5", "--std=0.5"}),
+             has("mean [0.4] and std [0.25], but the flags say mean [0.5]"));
+  CHECK_THAT(refused({"run", "--data=recipe.toml"}), has("no dataset"));
+  CHECK_THAT(refused({"stripes"}), has("not a run's"));
+}
+
+TEST_CASE("foreign weights need their architecture and normalisation stated") {
+  const auto& project = trained();
+  io::write_safetensors(project / "bare.safetensors",
+                        {io::read_safetensors(project / "run/best.safetensors").tensors});
+  const Words bare{"bare.safetensors", "--data=stripes/t10k-images-idx3-ubyte", "--attack=pgd",
+                   "--eps=0.05"};
+  CHECK_THAT(refused(bare + Words{"--arch=preact-resnet-8-4"}), has("--no-normalize"));
+  CHECK(project.report(bare +
+                       Words{"--arch=preact-resnet-8-4", "--mean=0.4", "--std=0.25"})["curve"] ==
+        project.report({"run", "--attack=pgd"})["curve"]);
+}
+
+TEST_CASE(
+    "class folders follow the model's names, which stay text, and PNG files are judged as saved") {
+  const auto& project = trained();
+  const std::vector<std::string> names{"zebra", "=1+1", "<img src=x>"};
+  const auto model = io::load_model(project / "run/best.safetensors").model;
+  io::save_model(project / "named.safetensors", *model, names);
+  const Words flags{"named.safetensors", "--data=pictures", "--attack=pgd", "--eps=0.2",
+                    "--save-png"};
+  if (!io::reads_images()) {
+    CHECK_THAT(refused(flags), has("OpenCV"));
+    return;
+  }
+  const auto dataset = test_images();
+  for (const int64_t i : {0, 2, 3, 5}) {
+    project.write(io::Path("pictures") / names[i % 3] / c10::str(i, ".png"),
+                  io::encode_png(dataset.pixels[i]));
+  }
+  const auto report = project.report(flags);
+  CHECK(report["clean_accuracy"] == 1);
+  CHECK(report["classes"][1]["label"] == 2);
+  CHECK_THAT(project.read("eval/report.html"),
+             has("&#60;img src=x") && !has("<img src=x") && has("data:image/png"));
+
+  // Sorted by name, the first sample is image 2.
+  const auto saved = io::read_image(project / "eval/adversarial/000000.png");
+  CHECK(largest_difference(saved, dataset.pixels[2]) <= 51);
+  const auto verdict = model->forward(saved.unsqueeze(0) / 255).argmax(1).item<int64_t>();
+  CHECK_THAT(project.read("eval/samples.csv"), has(c10::str(",0,", verdict, "\n1,")));
+
+  project.write("pictures/=1+1/1.png", io::encode_png(dataset.pixels[1]));
+  project.report(flags);
+  CHECK_THAT(project.read("eval/samples.csv"), has("\"'=1+1\"") && !has(",=1") && !has("\"=1"));
+  project.write("pictures/zebras/0.png", io::encode_png(dataset.pixels[0]));
+  CHECK_THAT(refused(flags), has("did you mean 'zebra'"));
+}
+
+}  // namespace temper::test

@@ -1,0 +1,22 @@
+#include <temper/tests/support/project.h>
+#include <temper/tests/support/testing.h>
+
+#include <c10/util/env.h>
+
+namespace temper::test {
+
+// TEMPER_REFERENCE names a folder with a robust wrn-10-1.safetensors and CIFAR-10's test_batch.bin.
+TEST_CASE("the reference model scores as under torchattacks", "[.reference]") {
+  const io::Path folder = c10::utils::get_env("TEMPER_REFERENCE").value();
+  const auto report = [&](const Words& attack) {
+    return Project().report(attack + Words{folder / "wrn-10-1.safetensors", "--arch=wrn-10-1",
+                                           "--no-normalize", "--data", folder / "test_batch.bin",
+                                           "--eps=8/255"});
+  };
+  const auto fgsm = report({"--attack=fgsm"});
+  CHECK(fgsm["clean"]["correct"] == 540);
+  CHECK(fgsm["curve"][0]["correct"].get<int>() == Approx(292).margin(1));
+  CHECK(report({"--attack=pgd"})["curve"][0]["correct"].get<int>() == Approx(268).margin(5));
+}
+
+}  // namespace temper::test
