@@ -7,6 +7,7 @@ channels:
 dependencies:
   - cuda-version=13.0
   - cuda-nvcc
+  - cuda-cuobjdump
   - cuda-libraries-dev
   - cuda-nvtx-dev
   - gxx_linux-64=14.*

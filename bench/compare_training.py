@@ -53,7 +53,7 @@ def score(run: Path, test_file: Path) -> tuple[float, float]:
     pixels, labels = data.read_cifar10_batch(test_file)
     torch.manual_seed(0)
     clean = robust = 0
-    for x, y in zip((pixels / 255).split(BATCH), labels.split(BATCH)):
+    for x, y in zip((pixels / 255).split(BATCH), labels.split(BATCH), strict=True):
         adversarial = defenses.pgd(model, x, y, torch.rand_like(x), defenses.Linf(steps=20))
         correct = model(x).argmax(1) == y
         clean += int(correct.sum())
@@ -81,7 +81,7 @@ def main() -> None:
                 if not (run / "last.safetensors").exists():
                     trainers[name](args.images, defense, seed, run)
                 scores.append(score(run, args.test_file))
-            clean, robust = (mean(column) for column in zip(*scores))
+            clean, robust = (mean(column) for column in zip(*scores, strict=True))
             each = ", ".join(f"{a:.1f} / {b:.1f}" for a, b in scores)
             print(f"| {defense} | {name} | {clean:.1f} | {robust:.1f} | {each} |", flush=True)
 

@@ -28,6 +28,9 @@ def crop_and_flip(images: Tensor, padding: int = 4) -> Tensor:
     padded = pad(images, [padding] * 4)
     corners = torch.randint(2 * padding + 1, (len(images), 2)).tolist()
     crops = torch.stack(
-        [image[:, y : y + height, x : x + width] for image, (y, x) in zip(padded, corners)]
+        [
+            image[:, y : y + height, x : x + width]
+            for image, (y, x) in zip(padded, corners, strict=True)
+        ]
     )
     return torch.where(torch.rand(len(images), 1, 1, 1) < 0.5, crops.flip(3), crops)
