@@ -1,5 +1,8 @@
 #include <temper/eval/arguments.h>
 
+#include <regex>
+#include <set>
+
 namespace temper::eval {
 namespace {
 
@@ -36,8 +39,14 @@ auto one_of(const std::vector<std::string>& names) {
 
 }  // namespace
 
-void ModelFlags::declare(CLI::App& app, CLI::Option* model) {
-  app.add_option(prefix + "arch", arch, "Its architecture, if the file does not say")->needs(model);
+void ModelFlags::declare(CLI::App& app, CLI::Option* model, const std::string& prefix) {
+  given.options = prefix;
+  app.add_option(prefix + "arch", given.arch, "Its architecture, where its keys leave a doubt")
+      ->needs(model);
+  app.add_option(prefix + "zoo", given.zoo, "Its name in RobustBench")->needs(model);
+  app.add_option(prefix + "pick", given.pick, "One of the file's sets of weights")->needs(model);
+  app.add_option(prefix + "resize", resize, "The size that it scales images to: N or HxW")
+      ->needs(model);
   auto* means =
       app.add_option(prefix + "mean", mean, "What it subtracts from each channel: M[,M,M]")
           ->needs(model);
@@ -48,21 +57,36 @@ void ModelFlags::declare(CLI::App& app, CLI::Option* model) {
       ->excludes(means);
 }
 
-ModelRequest ModelFlags::request() const {
-  ModelRequest wanted{io::expand_home(path), prefix, arch};
-  if (!exists(wanted.path)) refuse(path, ": no such file or folder");
-  if (unnormalised) wanted.normalisation.emplace();
-  if (!mean.empty()) {
-    wanted.normalisation = {channel_values(prefix + "mean", mean, false),
-                            channel_values(prefix + "std", std, true)};
+io::ModelRequest Arguments::request(const ModelFlags& flags) const {
+  auto wanted = flags.given;
+  wanted.path = io::expand_home(flags.path);
+  wanted.norm = norm;
+  wanted.trust = trust;
+  if (!exists(wanted.path)) refuse(flags.path, ": no such file or folder");
+  if (flags.unnormalised) wanted.normalisation.emplace();
+  if (!flags.mean.empty()) {
+    wanted.normalisation = {channel_values(wanted.options + "mean", flags.mean, false),
+                            channel_values(wanted.options + "std", flags.std, true)};
   }
+  if (flags.resize.empty()) return wanted;
+  std::smatch sides;
+  if (!std::regex_match(flags.resize, sides,
+                        std::regex("([1-9][0-9]{0,3})(?:[xX,]([1-9][0-9]{0,3}))?"))) {
+    refuse(wanted.options, "resize is '", flags.resize,
+           "', but needs a size below 10000, as in 224 or 192x256");
+  }
+  wanted.resize = {std::stoi(sides[1]), std::stoi(sides[sides[2].matched ? 2 : 1])};
   return wanted;
 }
 
 void Arguments::declare(CLI::App& app) {
   const auto positive = CLI::Range(int64_t{1}, int64_t{1'000'000'000});
   model.declare(app,
-                app.add_option("MODEL", model.path, "A run folder or a weights file")->required());
+                app.add_option("MODEL", model.path,
+                               "A run folder, a checkpoint, a torch.export archive or TorchScript")
+                    ->required(),
+                "--");
+  app.add_flag("--trust,--transfer-trust", trust, "Allow TorchScript, which is a program");
   app.add_option("--data", data.data, "A dataset's folder, one of its files, or its name");
   app.add_option_function<std::string>(
          "--split",
@@ -84,8 +108,10 @@ void Arguments::declare(CLI::App& app) {
   app.add_option("--restarts", attack.restarts, "Runs of a single attack, the first included")
       ->check(positive);
   app.add_option("--seed", attack.seed, "Decides every draw")->check(CLI::NonNegativeNumber);
-  surrogate.declare(app, app.add_option("--transfer-from", surrogate.path,
-                                        "Attack this model, and judge MODEL on the result"));
+  surrogate.declare(app,
+                    app.add_option("--transfer-from", surrogate.path,
+                                   "Attack this model, and judge MODEL on the result"),
+                    "--transfer-");
 
   app.add_option("--precision", precision, "Of the search; verdicts are in fp32 or fp64")
       ->transform(one_of({"fp32", "fp64", "bf16", "fp16"}));
@@ -108,7 +134,7 @@ void Arguments::declare(CLI::App& app) {
   app.add_option("--max-drop", max_drop, "How far below it is still allowed")->needs(earlier);
 }
 
-Settings Arguments::settings(const std::optional<RunRecipe>& run) const {
+Settings Arguments::settings(const std::optional<Threat>& usual) const {
   Settings result = attack;
   result.attack = lower_case(attack.attack);
   if (!surrogate.path.empty() && result.attack.empty()) result.attack = "apgd-ce";
@@ -117,13 +143,13 @@ Settings Arguments::settings(const std::optional<RunRecipe>& run) const {
   if (precision == "bf16") result.precision = nn::Precision::bf16;
   if (precision == "fp16") result.precision = nn::Precision::fp16;
 
-  if (run) result.norm = run->threat.norm();
+  if (usual) result.norm = usual->norm();
   if (!norm.empty()) result.norm = norm == "l2" ? Norm::l2 : Norm::linf;
   std::set<double> rising;
   for (const auto& text : radii) rising.insert(Threat(result.norm, number_of("--eps", text)).eps());
   if (rising.empty()) {
-    rising.insert(run && run->threat.norm() == result.norm ? run->threat.eps()
-                                                           : Threat::usual_eps(result.norm));
+    rising.insert(usual && usual->norm() == result.norm ? usual->eps()
+                                                        : Threat::usual_eps(result.norm));
   }
   result.radii.assign(rising.begin(), rising.end());
   return result;

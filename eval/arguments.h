@@ -9,21 +9,21 @@ namespace temper::eval {
 
 /// The flags that describe one model.
 struct ModelFlags {
-  std::string path;
-  std::string arch;
-  std::string mean;
-  std::string std;
+  io::ModelRequest given{{}};
+  std::string path = {};
+  std::string mean = {};
+  std::string std = {};
+  std::string resize = {};
   bool unnormalised = false;
-  std::string prefix = "--";
 
-  void declare(CLI::App& app, CLI::Option* model);
-  ModelRequest request() const;
+  void declare(CLI::App& app, CLI::Option* model, const std::string& prefix);
 };
 
 /// eval-robust's command line. Each getter refuses what it cannot read.
 struct Arguments {
   ModelFlags model;
-  ModelFlags surrogate{.path = {}, .arch = {}, .mean = {}, .std = {}, .prefix = "--transfer-"};
+  ModelFlags surrogate;
+  bool trust = false;
   DataRequest data;
   Settings attack{.attack = {}};
   std::string norm;
@@ -43,7 +43,9 @@ struct Arguments {
   std::string max_drop;
 
   void declare(CLI::App& app);
-  Settings settings(const std::optional<RunRecipe>& run) const;
+  io::ModelRequest request(const ModelFlags& flags) const;
+  /// `usual` is the threat that the model was made for, if that is known.
+  Settings settings(const std::optional<Threat>& usual) const;
   Gate gate() const;
   cli::DeviceChoice device_choice() const;
 };

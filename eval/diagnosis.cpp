@@ -9,10 +9,12 @@ namespace {
 
 constexpr int64_t kProbedSamples = 16;
 
-/// The largest distance between matching rows, each scaled to unit length.
+/// The largest relative distance between matching rows.
 double drift(const at::Tensor& logits, const at::Tensor& others) {
-  const auto unit = [](const at::Tensor& rows) { return rows / (rows.norm(2, {1}, true) + 1e-10); };
-  return (unit(logits) - unit(others)).norm(2, {1}).nan_to_num(0).max().item<double>();
+  return ((logits - others).norm(2, {1}) / (others.norm(2, {1}) + 1e-10))
+      .nan_to_num(0)
+      .max()
+      .item<double>();
 }
 
 at::Tensor first_logits(const attacks::Victim& victim, const at::Tensor& images) {

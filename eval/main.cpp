@@ -15,9 +15,9 @@ constexpr int64_t kImagesForThePage = 100;
 
 /// Loads the models and the data, and says in `description` which they are.
 Job prepare(const Arguments& arguments, at::Device device, Json& description) {
-  const auto request = arguments.model.request();
+  const auto request = arguments.request(arguments.model);
   const auto run = RunRecipe::of(request.path);
-  const auto settings = arguments.settings(run);
+  auto settings = arguments.settings(run ? std::optional(run->threat) : std::nullopt);
   make_plan(settings, {}, !arguments.surrogate.path.empty());  // refuses flags before the slow part
 
   auto samples = Samples::read(arguments.data, run);
@@ -25,15 +25,18 @@ Job prepare(const Arguments& arguments, at::Device device, Json& description) {
   const auto sample = samples.dataset.pixels.narrow(0, 0, 1).to(device, type);
   const auto subject = Subject::load(request, sample);
   samples.fit_to(subject);
+  if (subject.published && subject.published->threat == "l2")
+    settings = arguments.settings(Threat::l2(Threat::usual_eps(Norm::l2)));
   Job job{subject.classifier, samples.dataset, settings, {}, device, type, arguments.batch_size};
   description = {{"model", subject.description},
                  {"data", samples.description()},
                  {"settings", as_json(settings)}};
   description["settings"]["precision"] = arguments.precision;
   description["settings"]["transfer"] = !arguments.surrogate.path.empty();
+  if (subject.published) description["published"] = as_json(*subject.published);
   if (arguments.surrogate.path.empty()) return job;
 
-  const auto other = Subject::load(arguments.surrogate.request(), sample);
+  const auto other = Subject::load(arguments.request(arguments.surrogate), sample);
   if (!other.class_names.empty() && !subject.class_names.empty() &&
       other.class_names != subject.class_names) {
     refuse(arguments.surrogate.path, " has other classes than ", arguments.model.path);
@@ -70,7 +73,7 @@ int evaluate(cli::Program& program, const Arguments& arguments) {
 
   const int64_t kept_images = keeps_images ? job.dataset.size() : kImagesForThePage;
   Evaluation evaluation(std::move(job), group, kept_images);
-  const auto name = weakly_canonical(absolute(arguments.model.request().path)).stem();
+  const auto name = weakly_canonical(absolute(io::expand_home(arguments.model.path))).stem();
   const io::Path root = group->broadcast_text(
       arguments.output.empty() ? cli::numbered_folder("evaluations" / name, arguments.existing)
                                : io::expand_home(arguments.output));

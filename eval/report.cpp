@@ -34,6 +34,13 @@ Rows figure_rows(const Json& report) {
     }
     add("robust at " + point["threat"].get<std::string>(), point);
   }
+  if (!report.contains("published")) return rows;
+  const auto& published = report["published"];
+  rows.push_back({"RobustBench, all 10000: clean", "", percent(published["clean_accuracy"]), ""});
+  if (published.contains("threat")) {
+    rows.push_back({"  AutoAttack at " + published["threat"].get<std::string>(), "",
+                    percent(published["robust_accuracy"]), ""});
+  }
   return rows;
 }
 

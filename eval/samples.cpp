@@ -65,9 +65,9 @@ Samples Samples::read(const DataRequest& request, const std::optional<RunRecipe>
 }
 
 void Samples::fit_to(const Subject& model) {
-  dataset = dataset.with_channels(model.channels);
+  dataset = dataset.with_channels(model.spec.channels);
   Names known = model.class_names;
-  while (std::ssize(known) < model.classes) known.push_back(std::to_string(known.size()));
+  while (std::ssize(known) < model.spec.classes) known.push_back(std::to_string(known.size()));
 
   const auto sizes = dataset.labels.bincount({}, dataset.classes());
   std::vector<int64_t> numbers;
@@ -78,7 +78,7 @@ void Samples::fit_to(const Subject& model) {
     numbers.push_back(found - known.begin());
   }
   // Nothing tells whether a nameless model's folders were sorted as 1, 2, 10 or as 1, 10, 2.
-  const bool as_sorted = model.class_names.empty() && dataset.classes() == model.classes;
+  const bool as_sorted = model.class_names.empty() && dataset.classes() == model.spec.classes;
   if (unknown.empty() && !as_sorted) {
     dataset.labels = at::tensor(numbers, at::kLong).index({dataset.labels});
     dataset.class_names = known;
@@ -89,11 +89,11 @@ void Samples::fit_to(const Subject& model) {
     refuse(located.folder.string(), " has the class '", unknown,
            "', which the model does not know; ", suggest(unknown, known));
   }
-  if (!only_numbers(dataset.class_names) && dataset.classes() != model.classes) {
+  if (!only_numbers(dataset.class_names) && dataset.classes() != model.spec.classes) {
     refuse(located.folder.string(), " has ", dataset.classes(), " classes, but the model has ",
-           model.classes, folders ? ", and no names to match them by" : "");
+           model.spec.classes, folders ? ", and no names to match them by" : "");
   }
-  if (only_numbers(dataset.class_names) && dataset.classes() <= model.classes)
+  if (only_numbers(dataset.class_names) && dataset.classes() <= model.spec.classes)
     dataset.class_names = known;
 }
 

@@ -1,8 +1,5 @@
 #include <temper/eval/subject.h>
-#include <temper/io/digest.h>
-#include <temper/io/weights.h>
 
-#include <fmt/ranges.h>
 #include <toml++/toml.h>
 
 namespace temper::eval {
@@ -17,56 +14,6 @@ std::vector<double> numbers_in(const toml::array* list) {
   std::vector<double> numbers;
   for (size_t i = 0; list && i < list->size(); ++i) numbers.push_back(number_in((*list)[i]));
   return numbers;
-}
-
-std::string text_of(const nn::Normalisation& normalisation) {
-  if (normalisation.mean.empty()) return "no normalisation";
-  return fmt::format("mean {} and std {}", normalisation.mean, normalisation.std);
-}
-
-void check_same(const nn::Normalisation& stored, const nn::Normalisation& stated,
-                const io::Path& file, const char* by) {
-  if (stored == stated) return;
-  refuse(file.string(), " is stored with ", text_of(stored), ", but ", by, " ", text_of(stated));
-}
-
-io::LoadedModel load_own(const ModelRequest& request, const io::Safetensors& content,
-                         const io::Path& file) {
-  auto loaded = io::load_model(content, file);
-  const auto& spec = loaded.model->spec();
-  if (!request.arch.empty() && nn::tidy_arch(request.arch) != spec.arch) {
-    refuse(file.string(), " holds a ", spec.arch, ", but ", request.flags, "arch says ",
-           request.arch);
-  }
-  if (request.normalisation)
-    check_same(spec.normalisation, *request.normalisation, file, "the flags say");
-  if (is_directory(request.path)) {
-    check_same(spec.normalisation, RunRecipe::of(request.path).value().normalisation, file,
-               "its recipe says");
-  }
-  return loaded;
-}
-
-io::LoadedModel load_foreign(const ModelRequest& request, const io::Tensors& tensors,
-                             const at::Tensor& sample) {
-  const auto file = request.path.string();
-  if (request.arch.empty())
-    refuse(file, " does not name its architecture; give it with ", request.flags, "arch");
-  if (!request.normalisation) {
-    refuse(file, " does not say how its input is normalised; give ", request.flags, "mean and ",
-           request.flags, "std, or ", request.flags, "no-normalize");
-  }
-  nn::ModelSpec spec{request.arch,          10, sample.size(1), sample.size(2), sample.size(3),
-                     *request.normalisation};
-  for (const auto& [key, tensor] : tensors) {
-    if (key == "conv1.weight" && tensor.dim() == 4) spec.channels = tensor.size(1);
-    if (key == "fc.bias" || key == "linear.bias" || key == "fc2.bias")
-      spec.classes = tensor.numel();
-  }
-  const auto model = nn::make_model(spec);
-  io::load_state(*model, tensors, file);
-  model->eval();
-  return {model, {}};
 }
 
 }  // namespace
@@ -97,25 +44,25 @@ std::optional<RunRecipe> RunRecipe::of(const io::Path& model) {
   }
 }
 
-Subject Subject::load(const ModelRequest& request, const at::Tensor& sample) {
-  const auto file = is_directory(request.path) ? request.path / "best.safetensors" : request.path;
-  const auto bytes = io::read_file(file);
-  const auto content = io::parse_safetensors(bytes, file);
-  const auto [model, class_names] = content.metadata.contains(io::kFormatKey)
-                                        ? load_own(request, content, file)
-                                        : load_foreign(request, content.tensors, sample);
-  model->to(sample.device());
-  if (sample.scalar_type() != at::kFloat) model->to(sample.scalar_type());
-  const auto& spec = model->spec();
-  return {model,
-          spec.classes,
-          spec.channels,
-          class_names,
-          {{"path", file.string()},
-           {"arch", spec.arch},
-           {"mean", spec.normalisation.mean},
-           {"std", spec.normalisation.std},
-           {"sha256", io::sha256({bytes})}}};
+Subject Subject::load(io::ModelRequest request, const at::Tensor& images) {
+  const auto run = RunRecipe::of(request.path);
+  if (is_directory(request.path)) request.path /= "best.safetensors";
+  const auto opened = io::open_model(request, images);
+  const auto& normalisation = opened.spec.normalisation;
+  if (run && !normalisation.per_image) {
+    io::check_same_normalisation(normalisation, run->normalisation, request.path,
+                                 "its recipe says");
+  }
+  Json description{{"path", request.path.string()},
+                   {"arch", opened.spec.arch},
+                   {"mean", normalisation.mean},
+                   {"std", normalisation.std},
+                   {"sha256", opened.sha256}};
+  if (normalisation.per_image) description["per_image"] = true;
+  if (!request.pick.empty()) description["pick"] = request.pick;
+  if (opened.published) description["zoo"] = opened.published->name;
+  if (request.resize) description["resize"] = *request.resize;
+  return {opened, description};
 }
 
 }  // namespace temper::eval

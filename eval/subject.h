@@ -2,8 +2,7 @@
 
 #include <temper/attacks/threat.h>
 #include <temper/eval/plan.h>
-#include <temper/io/file.h>
-#include <temper/nn/models/model.h>
+#include <temper/io/open_model.h>
 
 namespace temper::eval {
 
@@ -14,32 +13,17 @@ struct RunRecipe {
   Threat threat;
   nn::Normalisation normalisation;
 
-  /// Nothing unless `model` is a run folder or a file in one.
+  /// Nothing unless `model` is a run folder or its best or last weights.
   static std::optional<RunRecipe> of(const io::Path& model);
 };
 
-/// A model as the user names it.
-struct ModelRequest {
-  io::Path path;
-  /// What this model's flags begin with, for messages.
-  std::string flags = "--";
-  std::string arch = {};
-  std::optional<nn::Normalisation> normalisation = {};
-};
-
 /// A model that is ready to be judged.
-struct Subject {
-  nn::Classifier classifier;
-  int64_t classes;
-  int64_t channels;
-  /// Empty if the file has none.
-  std::vector<std::string> class_names;
+struct Subject : io::OpenedModel {
   /// For the report: path, architecture, normalisation and hash.
   Json description;
 
-  /// `sample` has the shape of the data's images, and the device and type that the model is to
-  /// take.
-  static Subject load(const ModelRequest& request, const at::Tensor& sample);
+  /// As `io::open_model`, and a run folder stands for its best weights.
+  static Subject load(io::ModelRequest request, const at::Tensor& images);
 };
 
 }  // namespace temper::eval

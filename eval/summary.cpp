@@ -86,6 +86,15 @@ Json as_json(const Settings& settings) {
           {"seed", settings.seed}};
 }
 
+Json as_json(const io::ZooEntry& published) {
+  Json figures{{"name", published.name}, {"clean_accuracy", published.clean_accuracy}};
+  if (!published.robust_accuracy) return figures;
+  const Norm norm = published.threat == "l2" ? Norm::l2 : Norm::linf;
+  figures["threat"] = Threat(norm, Threat::usual_eps(norm)).text();
+  figures["robust_accuracy"] = *published.robust_accuracy;
+  return figures;
+}
+
 std::string first_difference(const Json& ours, const Json& theirs) {
   for (const auto& [key, value] : ours.items()) {
     const auto other = theirs.is_object() ? theirs.value(key, Json()) : Json();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/eval/evaluation.h>
+#include <temper/io/zoo.h>
 
 namespace temper::eval {
 
@@ -9,6 +10,7 @@ namespace temper::eval {
 Json summarise(const Evaluation& evaluation);
 
 Json as_json(const Settings& settings);
+Json as_json(const io::ZooEntry& published);
 
 /// Wilson's 95% interval.
 std::array<double, 2> confidence_interval(int64_t successes, int64_t trials);

@@ -1,4 +1,7 @@
-temper_library(io SOURCES digest.cpp file.cpp folder_lock.cpp safetensors.cpp weights.cpp
+temper_library(io SOURCES digest.cpp file.cpp folder_lock.cpp model_kind.cpp open_model.cpp safetensors.cpp
+          state_dict.cpp weights.cpp zoo.cpp pytorch/archive.cpp pytorch/checkpoint.cpp
+          pytorch/exported.cpp pytorch/exported_graph.cpp pytorch/operations.cpp pytorch/pickle.cpp
+          pytorch/script.cpp
   USES Temper::nn fmt::fmt nlohmann_json::nlohmann_json)
 target_link_libraries(temper_io PRIVATE ZLIB::ZLIB OpenSSL::Crypto)
 
@@ -8,3 +11,8 @@ if(TEMPER_WITH_OPENCV)
 else()
   target_sources(temper_io PRIVATE image_absent.cpp)
 endif()
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS zoo.json)
+file(READ zoo.json zoo)
+file(CONFIGURE OUTPUT zoo.inc CONTENT "R\"zoo(@zoo@)zoo\"" @ONLY)
+target_include_directories(temper_io PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

@@ -30,6 +30,7 @@ void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& stat
                        {"mean", text(spec.normalisation.mean)},
                        {"std", text(spec.normalisation.std)},
                        {"class_names", text(class_names)}}};
+  if (spec.normalisation.per_image) content.metadata["per_image"] = "true";
   // libtorch's Module::to(dtype) converts integer buffers too.
   for (auto& [key, tensor] : content.tensors) {
     if (is_counter(key)) tensor = tensor.to(at::kLong);
@@ -52,6 +53,7 @@ LoadedModel load_model(Safetensors content, const Path& path) {
         value("input").get<std::tuple<int64_t, int64_t, int64_t>>();
     value("mean").get_to(spec.normalisation.mean);
     value("std").get_to(spec.normalisation.std);
+    spec.normalisation.per_image = content.metadata.contains("per_image");
     value("class_names").get_to(loaded.class_names);
   } catch (const nlohmann::json::exception& error) {
     refuse(path.string(), ": the metadata is damaged: ", error.what());

@@ -7,6 +7,7 @@
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
 
 namespace temper::nn {
 namespace {
@@ -42,6 +43,8 @@ Classifier::Classifier(Forward forward, std::shared_ptr<torch::nn::Module> modul
 Classifier::Classifier(const torch::jit::Module& script) : Classifier(nullptr, nullptr) {
   script_ = std::make_shared<torch::jit::Module>(script);
   forward_ = [module = script_](const at::Tensor& images) {
+    // An optimised graph would hide its operations from the fast path.
+    const torch::jit::GraphOptimizerEnabledGuard as_written(false);
     const auto output = module->forward({images});
     if (!output.isTensor())
       refuse("the model returns a ", output.tagKind(), ", not a tensor of logits");
@@ -49,12 +52,26 @@ Classifier::Classifier(const torch::jit::Module& script) : Classifier(nullptr, n
   };
 }
 
+Classifier Classifier::after(Forward preparation) const {
+  Classifier longer = *this;
+  longer.preparation_ = [first = std::move(preparation), rest = *this](const at::Tensor& images) {
+    return rest.prepared(first(images));
+  };
+  return longer;
+}
+
+Classifier Classifier::unprepared() const {
+  Classifier shorter = *this;
+  shorter.preparation_ = nullptr;
+  return shorter;
+}
+
 at::Tensor Classifier::operator()(const at::Tensor& images) const {
   std::optional<Interceptor> protection;
   if (at::GradMode::is_enabled() && !BnStateGuard::active()) {
     protection.emplace(read_copies_of_statistics);
   }
-  const auto logits = forward_(images);
+  const auto logits = forward_(prepared(images));
   if (logits.dim() != 2 || logits.size(0) != images.size(0)) {
     refuse("the model turns ", shape_text(images.sizes()), " into ", shape_text(logits.sizes()),
            ", but must give one row of logits for each image");

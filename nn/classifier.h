@@ -45,6 +45,15 @@ class Classifier {
   /// It never synchronises buffers, and any number of calls may precede a backward.
   at::Tensor operator()(const at::Tensor& images) const;
 
+  /// The same model behind a stateless step, such as resizing, that attacks see through.
+  /// That step runs under plain autograd, and does not keep the rest off the fast path.
+  Classifier after(Forward preparation) const;
+  /// The images after those steps, and the model without them.
+  at::Tensor prepared(const at::Tensor& images) const {
+    return preparation_ ? preparation_(images) : images;
+  }
+  Classifier unprepared() const;
+
   /// Null unless this is a handle on that kind of module.
   const std::shared_ptr<torch::nn::Module>& module() const { return module_; }
   const std::shared_ptr<torch::jit::Module>& script() const { return script_; }
@@ -52,6 +61,7 @@ class Classifier {
   fused::Engines& engines() const { return *engines_; }
 
  private:
+  Forward preparation_;
   Forward forward_;
   std::shared_ptr<torch::nn::Module> module_;
   std::shared_ptr<torch::jit::Module> script_;

@@ -1,5 +1,7 @@
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${TEMPER_INCLUDE_DIR}/temper/tests SYMBOLIC)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX /tools/[a-z_]+[.]cpp$)
+temper_program(logits SOURCES tools/logits.cpp USES Temper::io)
 temper_program(tests SOURCES ${sources} USES Temper::train Catch2::Catch2 ZLIB::ZLIB)
 add_dependencies(tests train-robust eval-robust)
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_OPTIONS -DTEMPER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -7,7 +7,8 @@ void check_ranks_agree(dist::Group& group, const Recipe& recipe,
                        const std::string& data_fingerprint) {
   const auto leader = parse_recipe(group.broadcast_text(recipe.text()), "rank 0's recipe");
   const auto leader_data = group.broadcast_text(data_fingerprint);
-  const auto difference = first_difference(recipe, leader, {"output", "data.path"});
+  const auto difference =
+      first_difference(recipe, leader, {"output", "data.path", "model.weights"});
   if (!difference.empty()) refuse("the ranks have different recipes: ", difference, " on rank 0");
   if (leader_data != data_fingerprint) {
     refuse("the ranks have different data: ", recipe.data.path, " here is not ", leader.data.path,

@@ -28,6 +28,10 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
     field("arch", arch, "the architecture");
     field("mean", normalisation.mean, "subtracted from each channel").at_least(0).at_most(1);
     field("std", normalisation.std, "divides each channel").above(0).at_most(1);
+    field("weights", start.weights, "a file to start from");
+    field("pick", start.pick, "one of its sets of weights");
+    field("zoo", start.zoo, "its name in RobustBench");
+    field("trust", start.trust, "allow it to be TorchScript");
   });
   table("threat", [&](Fields& field) {
     field("norm", norm, {"linf", "l2"}, "the norm");

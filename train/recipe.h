@@ -51,8 +51,15 @@ struct Recipe {
     std::optional<bool> flip;
   } data;
 
-  std::string arch = "preact-resnet-18";
+  /// Empty until the weights to start from, or the default, have decided it.
+  std::string arch;
   nn::Normalisation normalisation;
+  struct Start {
+    std::string weights;
+    std::string pick;
+    std::string zoo;
+    bool trust = false;
+  } start;
 
   Norm norm = Norm::linf;
   std::optional<double> eps;

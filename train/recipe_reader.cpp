@@ -63,7 +63,8 @@ class RecipeReader {
     for (const Given& given : given_) apply(given);
     if (recipe_.data.path.empty())
       refuse(file.string(), ": 'data.path' is missing; it names the dataset's folder");
-    blame("data.path", [&] { resolve_data_path(file); });
+    resolve_path("data.path", recipe_.data.path, file);
+    if (!recipe_.start.weights.empty()) resolve_path("model.weights", recipe_.start.weights, file);
     check_together();
     return recipe_;
   }
@@ -150,17 +151,17 @@ class RecipeReader {
   }
 
   /// A relative path in a file may start at that file's folder or at the working one.
-  void resolve_data_path(const io::Path& file) {
-    auto path = io::expand_home(recipe_.data.path);
+  void resolve_path(const std::string& key, std::string& value, const io::Path& file) const {
+    auto path = io::expand_home(value);
     const auto beside = file.parent_path() / path;
-    if (last("data.path")->value && exists(beside)) {
+    if (last(key)->value && exists(beside)) {
       if (exists(path) && !equivalent(path, beside)) {
-        refuse("'data.path' could be ", absolute(beside).string(), " or ", absolute(path).string(),
-               "; give it in full");
+        refuse(last(key)->where, ": '", key, "' could be ", absolute(beside).string(), " or ",
+               absolute(path).string(), "; give it in full");
       }
       path = beside;
     }
-    recipe_.data.path = absolute(path).lexically_normal();
+    value = absolute(path).lexically_normal();
   }
 
   void check_together() {
@@ -173,6 +174,12 @@ class RecipeReader {
       if (mean.empty() != recipe_.normalisation.std.empty())
         refuse("'model.mean' and 'model.std' go together");
     });
+    blame("model.", [&] {
+      if (!recipe_.start.weights.empty() || (recipe_.start.pick + recipe_.start.zoo).empty())
+        return;
+      refuse("'model.pick' and 'model.zoo' describe 'model.weights', which is missing");
+    });
+
     const auto& schedule = recipe_.schedule;
     const bool stepped = schedule.shape == Schedule::Shape::step;
     blame("optimizer.schedule", [&] {

@@ -5,7 +5,7 @@
 namespace temper::train {
 
 /// Reads a recipe, and then `overrides` such as "optimizer.lr=0.05". Anything wrong is refused with
-/// its file and line. `data.path` comes back absolute.
+/// its file and line. Paths to read come back absolute.
 Recipe read_recipe(const io::Path& file, const std::vector<std::string>& overrides = {});
 
 /// The same for text that came from `file`.

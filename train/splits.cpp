@@ -49,11 +49,6 @@ Splits Splits::read(Recipe& recipe) {
   return splits;
 }
 
-nn::ModelSpec Splits::model_for(const Recipe& recipe) const {
-  const auto sizes = train.pixels.sizes();
-  return {recipe.arch, train.classes(), sizes[1], sizes[2], sizes[3], recipe.normalisation};
-}
-
 std::string Splits::fingerprint() const { return c10::str(train.size(), "-", train.fingerprint()); }
 
 }  // namespace temper::train

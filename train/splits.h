@@ -15,7 +15,6 @@ struct Splits {
   /// Reads them, and fills in the recipe's defaults that depend on them.
   static Splits read(Recipe& recipe);
 
-  nn::ModelSpec model_for(const Recipe& recipe) const;
   std::string fingerprint() const;
 };
 

@@ -4,6 +4,8 @@
 #include <temper/dist/stop.h>
 #include <temper/io/weights.h>
 #include <temper/train/agreement.h>
+#include <temper/train/initial_model.h>
+#include <temper/train/recipe_reader.h>
 #include <temper/train/report.h>
 #include <temper/train/training.h>
 
@@ -50,6 +52,10 @@ Training::Training(Recipe recipe, at::Device device, std::shared_ptr<dist::Group
   load_state();
   splits_ = Splits::read(recipe_);
   const auto fingerprint = splits_.fingerprint();
+  const auto resumed = state_.model.empty()
+                           ? std::nullopt
+                           : std::optional(parse_recipe(state_.recipe, folder_.state()));
+  const auto model = initial_model(recipe_, splits_.train, resumed);
   check_ranks_agree(*group_, recipe_, fingerprint);
   if (!state_.model.empty()) check_resumable(state_, recipe_, fingerprint);
   state_.recipe = recipe_.text();
@@ -57,7 +63,7 @@ Training::Training(Recipe recipe, at::Device device, std::shared_ptr<dist::Group
   recipe_.threat().check_fits(splits_.train.pixels[0].numel());
   splits_.train = splits_.train.resident_on(device_);
   loader(1, 1).batch(0);  // refuses a crop that is too large
-  build_learner();
+  build_learner(model);
 }
 
 void Training::load_state() {
@@ -67,9 +73,7 @@ void Training::load_state() {
   if (!bytes.empty()) state_ = Checkpoint::parse(bytes, folder_.state());
 }
 
-void Training::build_learner() {
-  at::manual_seed(recipe_.seed);
-  const auto model = nn::make_model(splits_.model_for(recipe_));
+void Training::build_learner(const std::shared_ptr<nn::Model>& model) {
   if (!state_.model.empty()) io::load_state(*model, state_.model, folder_.state());
   model->to(device_);
   learner_ = std::make_unique<Learner>(recipe_, model, group_);

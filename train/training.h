@@ -31,7 +31,7 @@ class Training {
   using Clock = std::chrono::steady_clock;
 
   void load_state();
-  void build_learner();
+  void build_learner(const std::shared_ptr<nn::Model>& model);
 
   data::Loader loader(int64_t epoch, int64_t batch_size) const;
   void train_epoch(int64_t epoch);

@@ -54,7 +54,7 @@ struct Block {
 };
 
 template <class Body>
-__global__ void __launch_bounds__(kThreadsInBlock) run_rows(const Body body) {
+__global__ void __launch_bounds__(kThreadsInBlock, 1) run_rows(const Body body) {
   body(blockIdx.x, Block());
 }
 

@@ -3,6 +3,7 @@
 #include <temper/nn/precision.h>
 
 #include <ATen/ATen.h>
+#include <torch/csrc/autograd/autograd.h>
 
 namespace temper::nn::fused {
 namespace {
@@ -39,6 +40,7 @@ struct Engine::Layer {
   /// Sums the gradients from this node's readers.
   std::unique_ptr<kernels::Pointwise> adder;
   at::Tensor matrix;
+  decltype(Node::unfused) unfused;
   bool scaled = false;
   bool shifted = false;
 
@@ -48,7 +50,19 @@ struct Engine::Layer {
            shape.pad_before == kernels::Pair{0, 0};
   }
 
-  at::Tensor forward(const at::Tensor& input, const at::Tensor& residual, at::Tensor* saved) const {
+  at::Tensor forward_unfused(const at::Tensor& input, const at::Tensor& second,
+                             Saved* saved) const {
+    if (!saved) return unfused(input, second).contiguous(kChannelsLast);
+    const at::AutoGradMode with_grad(true);
+    saved->operands = {input.detach().requires_grad_()};
+    if (second.defined()) saved->operands.push_back(second.detach().requires_grad_());
+    saved->kept = unfused(saved->operands.front(), saved->operands.back());
+    return saved->kept.detach().contiguous(kChannelsLast);
+  }
+
+  at::Tensor forward(const at::Tensor& input, const at::Tensor& residual, Saved* record) const {
+    if (form.op == Op::unfused) return forward_unfused(input, residual, record);
+    auto* saved = record ? &record->kept : nullptr;
     const auto& shape = form.shape;
     switch (form.op) {
       case Op::convolution:
@@ -69,7 +83,7 @@ struct Engine::Layer {
     }
   }
 
-  /// For every node but a pointwise one.
+  /// For every node but a pointwise or an unfused one.
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& saved) const {
     const auto& shape = form.shape;
     if (form.op == Op::convolution) return convolution->backward(gradient);
@@ -106,7 +120,9 @@ Engine::Engine(const Graph& graph, const at::TensorOptions& options, Backend bac
     layer.adder = layers_->pointwise(channels, kernels::Activation::none);
     if (form.op == Op::convolution) layer.convolution = layers_->convolution(form.shape);
     if (form.op == Op::pointwise) layer.pointwise = layers_->pointwise(channels, form.activation);
-    if (form.residual != kNoNode) layer.unscaled = layers_->pointwise(channels, form.activation);
+    layer.unfused = graph[i].unfused;
+    if (layer.pointwise && form.residual != kNoNode)
+      layer.unscaled = layers_->pointwise(channels, form.activation);
     for (const int read : {form.input, form.residual}) {
       if (read != kNoNode) program_[read].last_reader = i;
     }
@@ -182,7 +198,7 @@ bool Engine::runs_with_next(size_t node) const {
   return next.op == Op::pointwise && std::cmp_not_equal(next.residual, node);
 }
 
-at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<at::Tensor>* saved) {
+at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<Saved>* saved) {
   std::vector<at::Tensor> values(program_.size());
   values[0] = images.to(options_);
   for (size_t first = 1, last = 0; first < program_.size(); first = last + 1) {
@@ -193,7 +209,8 @@ at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<at::Tenso
     auto* kept = saved ? &(*saved)[last] : nullptr;
     values[last] = last == first ? program_[last].forward(values[input], added, kept)
                                  : program_[first].convolution->forward_through(
-                                       *program_[last].pointwise, values[input], added, kept);
+                                       *program_[last].pointwise, values[input], added,
+                                       kept ? &kept->kept : nullptr);
     for (const int read : {input, residual}) {
       if (read != kNoNode && program_[read].last_reader <= last) values[read].reset();
     }
@@ -201,8 +218,7 @@ at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<at::Tenso
   return values.back();
 }
 
-at::Tensor Engine::backward_block(const at::Tensor& to_logits,
-                                  const std::vector<at::Tensor>& saved) {
+at::Tensor Engine::backward_block(const at::Tensor& to_logits, const std::vector<Saved>& saved) {
   std::vector<at::Tensor> gradients(program_.size());
   const auto add_to = [&](int node, const at::Tensor& gradient) {
     auto& total = gradients[node];
@@ -213,20 +229,28 @@ at::Tensor Engine::backward_block(const at::Tensor& to_logits,
     const Layer& layer = program_[i];
     const Form& form = layer.form;
     const auto gradient = std::exchange(gradients[i], {});
+    if (form.op == Op::unfused) {
+      const auto flows = torch::autograd::grad({saved[i].kept}, saved[i].operands, {gradient},
+                                               /*retain_graph=*/true);
+      add_to(form.input, flows[0].contiguous(kChannelsLast));
+      if (flows.size() > 1) add_to(form.residual, flows[1].contiguous(kChannelsLast));
+      continue;
+    }
     if (form.op != Op::pointwise) {
-      add_to(form.input, layer.backward(gradient, saved[i]));
+      add_to(form.input, layer.backward(gradient, saved[i].kept));
       continue;
     }
     const bool linear = form.activation == kernels::Activation::none;
     at::Tensor to_sum = linear ? gradient : at::Tensor();
     if (form.residual != kNoNode) {
-      if (!linear) to_sum = layer.unscaled->backward(gradient, saved[i], {});
+      if (!linear) to_sum = layer.unscaled->backward(gradient, saved[i].kept, {});
       add_to(form.residual, to_sum);
     }
     if (to_sum.defined() && !layer.scaled) {
       add_to(form.input, to_sum);
     } else {
-      gradients[form.input] = layer.pointwise->backward(gradient, saved[i], gradients[form.input]);
+      gradients[form.input] =
+          layer.pointwise->backward(gradient, saved[i].kept, gradients[form.input]);
     }
   }
   return gradients.front();

@@ -11,8 +11,13 @@ enum class Backend : uint8_t { fastest, portable };
 /// It serves one thread at a time.
 class Engine {
  public:
-  /// What a forward keeps for its backward: for each block and node, a mask or nothing.
-  using Tape = std::vector<std::vector<at::Tensor>>;
+  /// What a node keeps for the way back: a mask or the like, or an unfused result and its operands.
+  struct Saved {
+    at::Tensor kept;
+    std::vector<at::Tensor> operands;
+  };
+  /// For each block and node.
+  using Tape = std::vector<std::vector<Saved>>;
 
   /// `options` gives the device and the type to compute in.
   Engine(const Graph& graph, const at::TensorOptions& options, Backend backend);
@@ -40,8 +45,8 @@ class Engine {
   at::Tensor padded(const at::Tensor& block) const;
   /// Whether this is a convolution that only the pointwise node after it reads.
   bool runs_with_next(size_t node) const;
-  at::Tensor forward_block(const at::Tensor& images, std::vector<at::Tensor>* saved);
-  at::Tensor backward_block(const at::Tensor& to_logits, const std::vector<at::Tensor>& saved);
+  at::Tensor forward_block(const at::Tensor& images, std::vector<Saved>* saved);
+  at::Tensor backward_block(const at::Tensor& to_logits, const std::vector<Saved>& saved);
 
   at::TensorOptions options_;
   Backend backend_;

@@ -16,6 +16,8 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
+constexpr int64_t kCheckedSamples = 4;
+
 struct ForwardRecord : torch::CustomClassHolder {
   std::shared_ptr<Engine> engine;
   Engine::Tape tape;
@@ -39,7 +41,7 @@ struct FusedNetwork : torch::autograd::Function<FusedNetwork> {
   }
 };
 
-/// Compares the engine with the plain module in full precision, on a few of the images.
+/// Compares the engine with the plain module in full precision, on a few images.
 std::string find_disagreement(const Classifier& model, const std::shared_ptr<Engine>& engine,
                               const at::Tensor& images) {
   const Tolerance allowed = tolerance(compute_type(images));
@@ -47,7 +49,7 @@ std::string find_disagreement(const Classifier& model, const std::shared_ptr<Eng
   const kernels::ExactFloats without_tf32;
   const at::AutoGradMode with_grad(true);
   // Flat regions tie in max pooling, where either path's choice is right; noise breaks the ties.
-  const auto few = images.detach().slice(0, 0, 4);
+  const auto few = images.detach();
   const auto noise = kernels::keyed_noise(kernels::Distribution::uniform, kernels::Stream(0),
                                           at::arange(few.size(0)), few.sizes(), few.options());
   const auto input = few.lerp(noise, 0.125).requires_grad_();
@@ -88,9 +90,11 @@ Tolerance tolerance(at::ScalarType type) {
   return type == at::kHalf ? Tolerance{1e-2, 0.2} : Tolerance{8e-2, 0.5};
 }
 
-FastPath::FastPath(const Classifier& model, const at::Tensor& images, Backend backend)
-    : model_(model) {
+FastPath::FastPath(const Classifier& whole, const at::Tensor& given, Backend backend)
+    : model_(whole) {
   try {
+    const auto model = whole.unprepared();
+    const auto images = whole.prepared(given.slice(0, 0, kCheckedSamples));
     const Graph graph = rewrite(record(model, images));
     const auto options = images.options().dtype(compute_type(images));
     auto checked = take_engine(model, graph, options, backend);
@@ -123,10 +127,10 @@ std::string FastPath::backend_name() const {
 
 at::Tensor FastPath::operator()(const at::Tensor& images) const {
   if (!obstacle_.empty() || images.size(0) == 0) return model_(images);
-  if (images.requires_grad() && at::GradMode::is_enabled()) {
-    return FusedNetwork::apply(images, held_.engine);
-  }
-  return held_.engine->forward(images, nullptr);
+  const auto input = model_.prepared(images);
+  if (input.requires_grad() && at::GradMode::is_enabled())
+    return FusedNetwork::apply(input, held_.engine);
+  return held_.engine->forward(input, nullptr);
 }
 
 }  // namespace temper::nn::fused

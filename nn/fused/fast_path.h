@@ -25,8 +25,8 @@ struct Engines {
 /// reuses the buffers of an earlier one with the same structure. It computes in autocast's type.
 class FastPath {
  public:
-  /// `images` gives the shape, device and type, and the samples for the check on first use.
-  FastPath(const Classifier& model, const at::Tensor& images, Backend backend = Backend::fastest);
+  /// `given` has the shape, device and type, and the samples for the check on first use.
+  FastPath(const Classifier& whole, const at::Tensor& given, Backend backend = Backend::fastest);
   ~FastPath();
   FastPath(const FastPath&) = delete;
   FastPath& operator=(const FastPath&) = delete;

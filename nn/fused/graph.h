@@ -2,6 +2,7 @@
 
 #include <temper/kernels/layers.h>
 
+#include <functional>
 #include <stdexcept>
 #include <vector>
 
@@ -13,7 +14,8 @@ class Unsupported : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-enum class Op : uint8_t { input, convolution, linear, pointwise, max_pool, average_pool };
+/// An `unfused` node is an operation within each sample that runs under plain autograd.
+enum class Op : uint8_t { input, convolution, linear, pointwise, max_pool, average_pool, unfused };
 
 constexpr int kNoNode = -1;
 
@@ -21,12 +23,14 @@ constexpr int kNoNode = -1;
 struct Form {
   Op op = Op::input;
   int input = kNoNode;
-  /// Pointwise only.
+  /// Pointwise, or the second operand of an unfused node.
   int residual = kNoNode;
   kernels::Activation activation = kernels::Activation::none;
   /// Input and output extents for every node; the window for convolutions and pools.
   kernels::ConvolutionShape shape = {};
   bool ceil_mode = false;
+  /// Unfused only: its name and arguments.
+  std::string call = {};
 
   bool operator==(const Form&) const = default;
 };
@@ -37,6 +41,7 @@ struct Node : Form {
   at::Tensor weight = {};
   at::Tensor scale = {};
   at::Tensor shift = {};
+  std::function<at::Tensor(const at::Tensor& input, const at::Tensor& second)> unfused = {};
 };
 
 /// Nodes refer to earlier ones by position. The first is the images and the last the logits.

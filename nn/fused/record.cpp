@@ -24,7 +24,8 @@ class Recorder {
 
   void observe(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
     const auto& schema = op.schema();
-    Call call{schema.name(), {stack.end() - std::ssize(schema.arguments()), stack.end()}, {}, {}};
+    Call call{
+        op, schema.name(), {stack.end() - std::ssize(schema.arguments()), stack.end()}, {}, {}};
     bool from_images = false;
     for (const auto& argument : call.arguments) {
       call.nodes.push_back(argument.isTensor() ? node_of(argument.toTensor()) : kNoNode);
@@ -43,12 +44,14 @@ class Recorder {
     try {
       if (!at::GradMode::is_enabled())
         throw Unsupported("runs with grad off, as a custom backward does");
-      if (schema.returns().size() != 1 || !stack.back().isTensor())
+      if (schema.returns().empty() || !stack[stack.size() - schema.returns().size()].isTensor())
         throw Unsupported("is not known");
-      call.result = stack.back().toTensor();
+      const auto result = call.result = stack[stack.size() - schema.returns().size()].toTensor();
+      if (call.name == "aten::permute") return follow_permutation(call);
+      undo_permutations(call);
       const int node = translate(call, graph_);
-      if (schema.is_mutable()) outdate_aliases(call.result);
-      bind(call.result, node);
+      if (schema.is_mutable()) outdate_aliases(result);
+      bind(result, node, call.channels_last);
     } catch (const Unsupported& error) {
       obstacle_ = call.name + " " + error.what();
     }
@@ -68,10 +71,37 @@ class Recorder {
   struct Tracked {
     at::Tensor tensor;  // held, so that its address is not reused
     int node;
+    bool channels_last;  // permuted to N×H×W×C
   };
 
-  void bind(const at::Tensor& tensor, int node) {
-    tracked_.insert_or_assign(tensor.unsafeGetTensorImpl(), Tracked{tensor, node});
+  void bind(const at::Tensor& tensor, int node, bool channels_last = false) {
+    tracked_.insert_or_assign(tensor.unsafeGetTensorImpl(), Tracked{tensor, node, channels_last});
+  }
+
+  bool is_permuted(const c10::IValue& tracked) const {
+    return tracked_.at(tracked.toTensor().unsafeGetTensorImpl()).channels_last;
+  }
+
+  void follow_permutation(const Call& call) {
+    const bool was_permuted = is_permuted(call.arguments[0]);
+    const auto wanted =
+        was_permuted ? std::vector<int64_t>{0, 3, 1, 2} : std::vector<int64_t>{0, 2, 3, 1};
+    if (call.arguments[1].toIntVector() != wanted)
+      throw Unsupported("does more than move the channels");
+    bind(call.result, call.nodes[0], !was_permuted);
+  }
+
+  void undo_permutations(Call& call) const {
+    bool in_order = false;
+    for (size_t i = 0; i < call.nodes.size(); ++i) {
+      if (call.nodes[i] == kNoNode) continue;
+      const bool permuted = is_permuted(call.arguments[i]);
+      (permuted ? call.channels_last : in_order) = true;
+      if (permuted) call.arguments[i] = call.arguments[i].toTensor().permute({0, 3, 1, 2});
+    }
+    if (!call.channels_last) return;
+    if (in_order || call.result.dim() != 4) throw Unsupported("acts on permuted maps");
+    call.result = call.result.permute({0, 3, 1, 2});
   }
 
   int node_of(const at::Tensor& tensor) {

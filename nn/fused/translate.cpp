@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <map>
+#include <set>
 
 namespace temper::nn::fused {
 namespace {
@@ -28,7 +29,11 @@ class Translator {
     return convolve(argument(8).toInt());
   }
 
-  int linear() { return multiply_by_matrix(0, constant(1), constant(2)); }
+  int linear() {
+    if (!call_.channels_last) return multiply_by_matrix(0, constant(1), constant(2));
+    const auto pixelwise = constant(1).unsqueeze(2).unsqueeze(3);
+    return affine(append({{.op = Op::convolution, .input = node(0)}, pixelwise}), {}, constant(2));
+  }
 
   int addmm() {
     require(argument(3).toScalar().equal(1) && argument(4).toScalar().equal(1), "is scaled");
@@ -36,18 +41,79 @@ class Translator {
   }
 
   int batch_norm() {
-    require(!argument(5).toBool(), "uses the batch's statistics");
-    auto scale = (constant(4) + argument(7).toDouble()).rsqrt();
+    require(!argument(5).isBool() || !argument(5).toBool(), "uses the batch's statistics");
+    auto scale = (constant(4) + argument(argument(5).isBool() ? 7 : 6).toDouble()).rsqrt();
     if (constant(1).defined()) scale = scale * constant(1);
     auto shift = -constant(3) * scale;
     if (constant(2).defined()) shift = shift + constant(2);
     return affine(unflattened(0), scale, shift);
   }
 
+  int layer_norm() {
+    require(
+        argument(1).toIntVector().size() == 1 && (call_.channels_last || call_.result.dim() == 2),
+        "is not over the channels");
+    Node bare{
+        {.op = Op::unfused, .input = unflattened(0), .call = c10::str("layer_norm ", argument(4))}};
+    bare.unfused = [eps = argument(4).toDouble()](const at::Tensor& maps,
+                                                  const at::Tensor& /*second*/) {
+      return at::layer_norm(maps.permute({0, 2, 3, 1}), maps.size(1), {}, {}, eps)
+          .permute({0, 3, 1, 2});
+    };
+    return affine(append(bare), constant(2), constant(3));
+  }
+
+  /// An operation on one tensor, whose other arguments are plain values.
+  int unfused() {
+    const std::vector<c10::IValue> rest(call_.arguments.begin() + 1, call_.arguments.end());
+    require(std::ranges::none_of(rest, &c10::IValue::isTensor), "has a tensor among its options");
+    Node added{
+        {.op = Op::unfused, .input = node(0), .call = c10::str(call_.name, at::ArrayRef(rest))}};
+    added.unfused = [op = call_.op, rest](const at::Tensor& maps, const at::Tensor& /*second*/) {
+      auto stack = rest;
+      stack.emplace(stack.begin(), op.schema().is_mutable() ? maps.clone() : maps);
+      op.callBoxed(stack);
+      return stack.back().toTensor();
+    };
+    return append(added);
+  }
+
+  /// Padding with zeros is noted as a window's, so that a convolution after it can take it over.
+  int pad() {
+    const auto sides = argument(1).toIntVector();
+    require(sides.size() == 4 && call_.result.dim() == 4, "is not of the maps alone");
+    const int padded = unfused();
+    const auto& value = call_.arguments.back();
+    const bool zeros = (!argument(2).isString() || argument(2).toStringRef() == "constant") &&
+                       (value.isNone() || value.toScalar().toDouble() == 0);
+    if (zeros && std::ranges::min(sides) >= 0) {
+      graph_[padded].shape.pad_before = {sides[2], sides[0]};
+      graph_[padded].shape.pad_after = {sides[3], sides[1]};
+    }
+    return padded;
+  }
+
   int add() { return sum(1); }
   int sub() { return sum(-1); }
 
+  /// As in squeeze-and-excitation, or in Swish written out.
+  int gate() {
+    require(argument(0).toTensor().dim() == argument(1).toTensor().dim(), "broadcasts its input");
+    for (const size_t i : {0, 1}) {
+      const Node& gate = graph_[node(i)];
+      if (!gate.call.starts_with("aten::sigmoid") || gate.input != node(1 - i)) continue;
+      return append({{.op = Op::pointwise, .input = gate.input, .activation = Activation::silu}});
+    }
+    Node product{
+        {.op = Op::unfused, .input = unflattened(0), .residual = unflattened(1), .call = "mul"}};
+    product.unfused = [](const at::Tensor& first, const at::Tensor& second) {
+      return first * second;
+    };
+    return append(product);
+  }
+
   int mul() {
+    if (call_.nodes[0] != kNoNode && call_.nodes[1] != kNoNode) return gate();
     const size_t images = call_.nodes[0] != kNoNode ? 0 : 1;
     return affine(unflattened(images), by_channel(1 - images), {});
   }
@@ -139,7 +205,7 @@ class Translator {
     const auto values = constant(index);
     if (!values.defined())
       return at::full({result.size(1)}, argument(index).toScalar(), result.options());
-    const int64_t channel_axis = values.dim() - (result.dim() - 1);
+    const int64_t channel_axis = values.dim() - (call_.channels_last ? 1 : result.dim() - 1);
     require(
         values.numel() == 1 || (channel_axis >= 0 && values.size(channel_axis) == values.numel()),
         "has an operand that varies within a channel");
@@ -148,7 +214,10 @@ class Translator {
 
   int append(Node added) {
     added.shape.input = extent(added.input);
-    added.shape.output = added.op == Op::pointwise ? added.shape.input : extent_of(call_.result);
+    const bool flat =
+        added.op == Op::unfused && added.residual == kNoNode && call_.result.dim() == 2;
+    added.shape.output =
+        added.op == Op::pointwise || flat ? added.shape.input : extent_of(call_.result);
     const auto [channels, height, width] = added.shape.output;
     require(channels * height * width == call_.result[0].numel(), "broadcasts its input");
     graph_.push_back(std::move(added));
@@ -163,13 +232,23 @@ class Translator {
   int convolve(int64_t groups) {
     const auto weight = constant(1);
     require(weight.dim() == 4 && call_.result.dim() == 4, "is not two-dimensional");
-    const kernels::ConvolutionShape shape{.kernel = {weight.size(2), weight.size(3)},
-                                          .stride = pair(3),
-                                          .dilation = pair(5),
-                                          .pad_before = pair(4),
-                                          .pad_after = pair(4),
-                                          .groups = groups};
-    const int product = append({{.op = Op::convolution, .input = node(0), .shape = shape}, weight});
+    kernels::ConvolutionShape shape{.kernel = {weight.size(2), weight.size(3)},
+                                    .stride = pair(3),
+                                    .dilation = pair(5),
+                                    .pad_before = pair(4),
+                                    .pad_after = pair(4),
+                                    .groups = groups};
+    int input = node(0);
+    const Node& before = graph_[input];
+    if (before.op == Op::unfused &&
+        (before.shape.pad_before != Pair{} || before.shape.pad_after != Pair{})) {
+      for (const size_t axis : {0, 1}) {
+        shape.pad_before[axis] += before.shape.pad_before[axis];
+        shape.pad_after[axis] += before.shape.pad_after[axis];
+      }
+      input = before.input;
+    }
+    const int product = append({{.op = Op::convolution, .input = input, .shape = shape}, weight});
     return affine(product, {}, constant(2));
   }
 
@@ -223,6 +302,10 @@ int translate(const Call& call, Graph& graph) {
       {"aten::linear", &Translator::linear},
       {"aten::addmm", &Translator::addmm},
       {"aten::batch_norm", &Translator::batch_norm},
+      {"aten::_native_batch_norm_legit_no_training", &Translator::batch_norm},
+      {"aten::layer_norm", &Translator::layer_norm},
+      {"aten::pad", &Translator::pad},
+      {"aten::constant_pad_nd", &Translator::pad},
       {"aten::add", &Translator::add},
       {"aten::sub", &Translator::sub},
       {"aten::mul", &Translator::mul},
@@ -243,15 +326,23 @@ int translate(const Call& call, Graph& graph) {
   };
   std::string_view name = call.name;
   if (name.ends_with('_')) name.remove_suffix(1);  // in place
-  const auto rule = rules.find(name);
-  require(rule != rules.end(), "is not known");
+  static const std::set<std::string_view> elementwise{
+      "aten::clamp",     "aten::elu",      "aten::gelu",       "aten::hardsigmoid",
+      "aten::hardswish", "aten::hardtanh", "aten::leaky_relu", "aten::mish",
+      "aten::relu6",     "aten::sigmoid",  "aten::softplus"};
+  static const std::set<std::string_view> in_any_order{
+      "aten::add",    "aten::clone", "aten::contiguous", "aten::dropout", "aten::layer_norm",
+      "aten::linear", "aten::mul",   "aten::relu",       "aten::silu"};
+  const bool unfused = elementwise.contains(name);
+  require(unfused || rules.contains(name), "is not known");
+  require(unfused || !call.channels_last || in_any_order.contains(name), "acts on permuted maps");
   for (size_t i = 0; i < call.nodes.size(); ++i) {
     require(call.nodes[i] == kNoNode || call.arguments[i].toTensor().dtype() == call.result.dtype(),
             "changes the type");
   }
   const at::NoGradGuard constants_only;
   Translator translator(call, graph);
-  return (translator.*rule->second)();
+  return unfused ? translator.unfused() : (translator.*rules.at(name))();
 }
 
 }  // namespace temper::nn::fused

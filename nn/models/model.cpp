@@ -7,9 +7,6 @@
 namespace temper::nn {
 namespace {
 
-constexpr const char* kMeanKey = "normalisation_mean";
-constexpr const char* kStdKey = "normalisation_std";
-
 /// Where the "-34-10" of "wrn-34-10" starts.
 size_t start_of_numbers(const std::string& arch) {
   static const std::regex numbers("(-[0-9]{1,6}){1,8}$");
@@ -29,34 +26,24 @@ std::vector<int64_t> ModelSpec::numbers() const {
   return result;
 }
 
-Model::Model(ModelSpec spec) : spec_(std::move(spec)) {
-  const auto& [mean, std] = spec_.normalisation;
-  if (mean.empty() && std.empty()) return;
-  const auto by_channel = [&](const char* name, const std::vector<double>& values) {
-    if (values.size() != 1 && std::ssize(values) != spec_.channels) {
-      refuse("the normalisation's ", name, " has ", values.size(), " values, but the images have ",
-             spec_.channels, " channels");
-    }
-    return at::tensor(values, at::kDouble).to(at::kFloat).view({1, -1, 1, 1});
-  };
-  mean_ = register_buffer(kMeanKey, by_channel("mean", mean));
-  std_ = register_buffer(kStdKey, by_channel("std", std));
-}
+Model::Model(ModelSpec spec)
+    : spec_(std::move(spec)),
+      normaliser_(register_module(
+          "normaliser", std::make_shared<Normaliser>(spec_.normalisation, spec_.channels))) {}
 
 at::Tensor Model::forward(const at::Tensor& images) {
   if (images.dim() != 4 || images.size(1) != spec_.channels) {
     refuse("images are ", shape_text(images.sizes()), ", but this ", spec_.arch, " takes N×",
            spec_.channels, "×H×W");
   }
-  return logits(mean_.defined() ? (images - mean_) / std_ : images);
+  return logits(normaliser_->forward(images));
 }
 
 std::map<std::string, at::Tensor> Model::state() const {
   std::map<std::string, at::Tensor> tensors;
   for (const auto& item : named_parameters()) tensors[item.key()] = item.value();
   for (const auto& item : named_buffers()) tensors[item.key()] = item.value();
-  tensors.erase(kMeanKey);
-  tensors.erase(kStdKey);
+  std::erase_if(tensors, [](const auto& item) { return item.first.starts_with("normaliser."); });
   return tensors;
 }
 

@@ -1,18 +1,11 @@
 #pragma once
 
 #include <temper/core/registry.h>
+#include <temper/nn/normaliser.h>
 
 #include <torch/nn/module.h>
 
 namespace temper::nn {
-
-/// What a model subtracts from each channel and divides it by. Empty for none.
-struct Normalisation {
-  std::vector<double> mean = {};
-  std::vector<double> std = {};
-
-  bool operator==(const Normalisation&) const = default;
-};
 
 /// All that is needed to build a model again.
 struct ModelSpec {
@@ -45,8 +38,7 @@ class Model : public torch::nn::Module {
 
  private:
   ModelSpec spec_;
-  at::Tensor mean_;
-  at::Tensor std_;
+  std::shared_ptr<Normaliser> normaliser_;
 };
 
 /// Families by name.

@@ -6,11 +6,17 @@
 namespace temper::nn {
 namespace {
 
-enum class Keys : uint8_t { preact, wide };
+struct Variant {
+  bool wide_keys = false;
+  /// Whether a projecting shortcut takes the block's input before its BatchNorm and ReLU.
+  bool raw_shortcut = false;
+  bool last_batch_norm = true;
+};
 
 class PreActBlock : public torch::nn::Module {
  public:
-  PreActBlock(const BlockShape& shape, Keys keys) {
+  PreActBlock(const BlockShape& shape, const Variant& variant)
+      : raw_shortcut_(variant.raw_shortcut) {
     if (shape.bottleneck) {
       add(convolution(shape.inputs, shape.inner(), 1));
       add(convolution(shape.inner(), shape.inner(), 3, shape.stride));
@@ -21,7 +27,7 @@ class PreActBlock : public torch::nn::Module {
     }
     if (!shape.changes_shape()) return;
     shortcut_ = convolution(shape.inputs, shape.outputs, 1, shape.stride);
-    if (keys == Keys::wide) {
+    if (variant.wide_keys) {
       register_module("convShortcut", shortcut_);
     } else {
       register_module("shortcut", Chain(shortcut_));
@@ -32,7 +38,7 @@ class PreActBlock : public torch::nn::Module {
     const auto activated = norms_[0](input).relu_();
     auto x = convolutions_[0](activated);
     for (size_t i = 1; i < convolutions_.size(); ++i) x = convolutions_[i](norms_[i](x).relu_());
-    return x + (shortcut_ ? shortcut_(activated) : input);
+    return x + (shortcut_ ? shortcut_(raw_shortcut_ ? input : activated) : input);
   }
 
  private:
@@ -42,6 +48,7 @@ class PreActBlock : public torch::nn::Module {
     convolutions_.push_back(register_module("conv" + number, layer));
   }
 
+  bool raw_shortcut_;
   std::vector<BatchNorm> norms_;
   std::vector<torch::nn::Conv2d> convolutions_;
   torch::nn::Conv2d shortcut_ = nullptr;
@@ -49,12 +56,12 @@ class PreActBlock : public torch::nn::Module {
 
 class PreActNetwork : public Model {
  protected:
-  PreActNetwork(const ModelSpec& spec, const Stages& stages, Keys keys) : Model(spec) {
-    const bool wide = keys == Keys::wide;
+  PreActNetwork(const ModelSpec& spec, const Stages& stages, const Variant& variant) : Model(spec) {
+    const bool wide = variant.wide_keys;
     stem_ = register_module("conv1", convolution(spec.channels, stages.stem, 3));
     for (size_t i = 0; i < stages.blocks.size(); ++i) {
       const auto number = std::to_string(i + 1);
-      const auto& stage = stages_.emplace_back(stages.build<PreActBlock>(i, keys));
+      const auto& stage = stages_.emplace_back(stages.build<PreActBlock>(i, variant));
       if (wide) {
         register_module("block" + number, std::make_shared<Module>("Group"))
             ->register_module("layer", stage);
@@ -62,7 +69,8 @@ class PreActNetwork : public Model {
         register_module("layer" + number, stage);
       }
     }
-    norm_ = register_module(wide ? "bn1" : "bn", BatchNorm(stages.features()));
+    if (variant.last_batch_norm)
+      norm_ = register_module(wide ? "bn1" : "bn", BatchNorm(stages.features()));
     head_ =
         register_module(wide ? "fc" : "linear", torch::nn::Linear(stages.features(), spec.classes));
   }
@@ -71,7 +79,7 @@ class PreActNetwork : public Model {
   at::Tensor logits(const at::Tensor& normalised) override {
     auto x = stem_(normalised);
     for (auto& stage : stages_) x = stage(x);
-    return head_(at::adaptive_avg_pool2d(norm_(x).relu_(), {1, 1}).flatten(1));
+    return head_(at::adaptive_avg_pool2d(norm_ ? norm_(x).relu_() : x, {1, 1}).flatten(1));
   }
 
   torch::nn::Conv2d stem_ = nullptr;
@@ -80,13 +88,13 @@ class PreActNetwork : public Model {
   torch::nn::Linear head_ = nullptr;
 };
 
-/// He et al. (2016), as Rice et al. (2020) train it: the shortcut takes the activated input, and a
-/// last BatchNorm precedes the pooling.
+/// He et al. (2016). As Rice et al. (2020) train it, the shortcut takes the activated input and a
+/// last BatchNorm precedes the pooling; other code bases differ in either.
+template <bool kRawShortcut, bool kLastBatchNorm>
 struct PreActResNet : PreActNetwork {
   using Options = NoOptions;
-
   PreActResNet(const ModelSpec& spec, Options /*options*/)
-      : PreActNetwork(spec, Stages::of_resnet(spec), Keys::preact) {}
+      : PreActNetwork(spec, Stages::of_resnet(spec), {false, kRawShortcut, kLastBatchNorm}) {}
 };
 
 /// Zagoruyko and Komodakis (2016), without dropout.
@@ -94,7 +102,7 @@ struct WideResNet : PreActNetwork {
   using Options = NoOptions;
 
   WideResNet(const ModelSpec& spec, Options /*options*/)
-      : PreActNetwork(spec, Stages::of_wide_resnet(spec), Keys::wide) {
+      : PreActNetwork(spec, Stages::of_wide_resnet(spec), {.wide_keys = true}) {
     for (const auto& item : named_parameters()) {
       if (item->dim() == 4)
         torch::nn::init::kaiming_normal_(item.value(), 0, torch::kFanOut, torch::kReLU);
@@ -104,7 +112,10 @@ struct WideResNet : PreActNetwork {
 };
 
 const bool kPreActAdded =
-    models().add<PreActResNet>("preact-resnet", "preact-resnet-DEPTH[-WIDTH]");
+    models().add<PreActResNet<false, true>>("preact-resnet", "preact-resnet-DEPTH[-WIDTH]") &&
+    models().add<PreActResNet<true, true>>("preact-resnet-raw", "the same with raw shortcuts") &&
+    models().add<PreActResNet<false, false>>("preact-resnet-nobn", "or with no last BatchNorm") &&
+    models().add<PreActResNet<true, false>>("preact-resnet-raw-nobn", "or both");
 const bool kWideAdded = models().add<WideResNet>("wrn", "wrn-DEPTH-WIDEN");
 
 }  // namespace

@@ -5,7 +5,7 @@ namespace {
 
 class PostActBlock : public torch::nn::Module {
  public:
-  explicit PostActBlock(const BlockShape& shape) {
+  PostActBlock(const BlockShape& shape, const char* shortcut_key) {
     if (shape.bottleneck) {
       add(convolution(shape.inputs, shape.inner(), 1));
       add(convolution(shape.inner(), shape.inner(), 3, shape.stride));
@@ -15,7 +15,7 @@ class PostActBlock : public torch::nn::Module {
       add(convolution(shape.outputs, shape.outputs, 3));
     }
     if (shape.changes_shape()) {
-      shortcut_ = register_module("shortcut",
+      shortcut_ = register_module(shortcut_key,
                                   Chain(convolution(shape.inputs, shape.outputs, 1, shape.stride),
                                         BatchNorm(shape.outputs)));
     }
@@ -41,25 +41,31 @@ class PostActBlock : public torch::nn::Module {
   Chain shortcut_ = nullptr;
 };
 
-/// ResNet (He et al., 2016) for small images: a 3×3 stem and no max pooling.
+/// ResNet (He et al., 2016). For small images it has a 3×3 stem; torchvision's has a 7×7 one and
+/// max pooling, which each halve the maps, and other keys.
+template <bool kTorchvision>
 class ResNet : public Model {
  public:
   using Options = NoOptions;
 
   ResNet(const ModelSpec& spec, Options /*options*/) : Model(spec) {
     const auto stages = Stages::of_resnet(spec);
-    stem_ = register_module("conv1", convolution(spec.channels, stages.stem, 3));
+    stem_ = register_module("conv1", convolution(spec.channels, stages.stem, kTorchvision ? 7 : 3,
+                                                 kTorchvision ? 2 : 1));
     norm_ = register_module("bn1", BatchNorm(stages.stem));
     for (size_t i = 0; i < stages.blocks.size(); ++i) {
       stages_.push_back(
-          register_module("layer" + std::to_string(i + 1), stages.build<PostActBlock>(i)));
+          register_module("layer" + std::to_string(i + 1),
+                          stages.build<PostActBlock>(i, kTorchvision ? "downsample" : "shortcut")));
     }
-    head_ = register_module("linear", torch::nn::Linear(stages.features(), spec.classes));
+    head_ = register_module(kTorchvision ? "fc" : "linear",
+                            torch::nn::Linear(stages.features(), spec.classes));
   }
 
  private:
   at::Tensor logits(const at::Tensor& normalised) override {
     auto x = norm_(stem_(normalised)).relu_();
+    if (kTorchvision) x = at::max_pool2d(x, 3, 2, 1);
     for (auto& stage : stages_) x = stage(x);
     return head_(at::adaptive_avg_pool2d(x, {1, 1}).flatten(1));
   }
@@ -70,7 +76,9 @@ class ResNet : public Model {
   torch::nn::Linear head_ = nullptr;
 };
 
-const bool kResNetAdded = models().add<ResNet>("resnet", "resnet-DEPTH[-WIDTH]");
+const bool kResNetAdded =
+    models().add<ResNet<false>>("resnet", "resnet-DEPTH[-WIDTH]") &&
+    models().add<ResNet<true>>("torchvision-resnet", "the same for large images");
 
 }  // namespace
 }  // namespace temper::nn

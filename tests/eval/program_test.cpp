@@ -123,6 +123,27 @@ TEST_CASE("the gate exits with 3 below a threshold or a baseline") {
   CHECK_THAT(refused({"run", "--min-robust=50"}), has("50%"));
 }
 
+TEST_CASE("a zoo entry's published figures stand beside the measured ones") {
+  const auto& project = trained();
+  io::write_safetensors(project / "rice.safetensors",
+                        {nn::make_model({"preact-resnet-18"})->state()});
+  project.write("cifar/test_batch.bin", std::string(3073, '\1'));
+  const auto outcome = project.evaluate(
+      {"rice.safetensors", "--zoo=Rice2020Overfitting", "--data=cifar", "--attack=fgsm"});
+  CHECK_THAT(outcome.out, has("robust at L2 0.5") && has("88.67%") && has("AutoAttack at L2 0.5") &&
+                              has("67.68%"));
+}
+
+TEST_CASE("a model traced in train mode is refused, with the cause") {
+  const TempFolder folder;
+  folder.write("t10k-images-idx3-ubyte",
+               idx_file(test_images().pixels.squeeze(1).slice(1, 0, 6).slice(2, 0, 6)));
+  folder.write("t10k-labels-idx1-ubyte", idx_file(test_images().labels));
+  const auto file = source("tests/fixtures/checkpoints/traced-training.pt");
+  CHECK_THAT(refused({file, "--trust", "--no-normalize", "--data", folder.path()}),
+             has("traced in train mode"));
+}
+
 TEST_CASE("flags that are wrong, missing or would be ignored are refused") {
   CHECK_THAT(refused({"run", "--steps=5"}), has("autoattack would ignore --steps"));
   CHECK_THAT(refused({"run", "--attack=apgd-ce", "--step-size=0.01"}),
@@ -130,17 +151,20 @@ TEST_CASE("flags that are wrong, missing or would be ignored are refused") {
   CHECK_THAT(refused({"run", "--attack=autoatack"}), has("did you mean 'autoattack'"));
   CHECK_THAT(refused({"run", "--eps=8"}), has("8/255"));
   CHECK_THAT(refused({"run", "--mean=0.5", "--std=0.5"}),
-             has("mean [0.4] and std [0.25], but the flags say mean [0.5]"));
+             has("mean [0.4] and std [0.25], but it is given mean [0.5]"));
   CHECK_THAT(refused({"run", "--data=recipe.toml"}), has("no dataset"));
   CHECK_THAT(refused({"stripes"}), has("not a run's"));
 }
 
-TEST_CASE("foreign weights need their architecture and normalisation stated") {
+TEST_CASE(
+    "foreign weights need their normalisation stated, and their architecture where it is in "
+    "doubt") {
   const auto& project = trained();
   io::write_safetensors(project / "bare.safetensors",
                         {io::read_safetensors(project / "run/best.safetensors").tensors});
   const Words bare{"bare.safetensors", "--data=stripes/t10k-images-idx3-ubyte", "--attack=pgd",
                    "--eps=0.05"};
+  CHECK_THAT(refused(bare), has("preact-resnet-8-4 or preact-resnet-raw-8-4"));
   CHECK_THAT(refused(bare + Words{"--arch=preact-resnet-8-4"}), has("--no-normalize"));
   CHECK(project.report(bare +
                        Words{"--arch=preact-resnet-8-4", "--mean=0.4", "--std=0.25"})["curve"] ==

@@ -5,13 +5,12 @@
 
 namespace temper::test {
 
-// TEMPER_REFERENCE names a folder with a robust wrn-10-1.safetensors and CIFAR-10's test_batch.bin.
+// TEMPER_REFERENCE names a folder with a robust wrn-10-1.pt and CIFAR-10's test_batch.bin.
 TEST_CASE("the reference model scores as under torchattacks", "[.reference]") {
   const io::Path folder = c10::utils::get_env("TEMPER_REFERENCE").value();
   const auto report = [&](const Words& attack) {
-    return Project().report(attack + Words{folder / "wrn-10-1.safetensors", "--arch=wrn-10-1",
-                                           "--no-normalize", "--data", folder / "test_batch.bin",
-                                           "--eps=8/255"});
+    return Project().report(attack + Words{folder / "wrn-10-1.pt", "--no-normalize", "--data",
+                                           folder / "test_batch.bin", "--eps=8/255"});
   };
   const auto fgsm = report({"--attack=fgsm"});
   CHECK(fgsm["clean"]["correct"] == 540);

@@ -47,8 +47,10 @@ struct Reversed : torch::autograd::Function<Reversed> {
 }  // namespace
 
 TEST_CASE("the fast path equals plain autograd for every architecture, also after an SGD step") {
-  const std::string arch = GENERATE("resnet-18-5", "resnet-50-2", "resnet-8", "preact-resnet-18-8",
-                                    "preact-resnet-50-2", "wrn-16-2", "small-cnn-3");
+  const std::string arch =
+      GENERATE("resnet-18-5", "resnet-50-2", "resnet-8", "preact-resnet-18-8", "preact-resnet-50-2",
+               "wrn-16-2", "small-cnn-3", "dm-wrn-10-1", "dm-preact-resnet-10-4",
+               "preact-resnet-raw-nobn-10-4", "torchvision-resnet-10-8");
   const auto type = GENERATE(at::kFloat, at::kDouble);
   const auto backend = GENERATE(Backend::fastest, Backend::portable);
   const kernels::GpuEmulation emulation(backend == Backend::fastest &&

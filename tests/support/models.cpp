@@ -19,13 +19,10 @@ at::Tensor uniform(uint64_t seed, at::IntArrayRef sizes, at::ScalarType type) {
       .to(device(), type);
 }
 
-std::shared_ptr<nn::Model> keyed_model(const nn::ModelSpec& spec, at::ScalarType type) {
-  auto model = nn::make_model(spec);
-  model->to(device());
-  if (type != at::kFloat) model->to(type);
+void fill_with_keyed_values(const std::map<std::string, at::Tensor>& state) {
   const at::NoGradGuard in_place;
   uint64_t seed = 0;
-  for (const auto& [key, tensor] : model->state()) {
+  for (const auto& [key, tensor] : state) {
     if (key.ends_with("num_batches_tracked")) continue;
     const auto draw = uniform(++seed, tensor.sizes(), at::kDouble);
     if (tensor.dim() > 1) {
@@ -34,6 +31,13 @@ std::shared_ptr<nn::Model> keyed_model(const nn::ModelSpec& spec, at::ScalarType
       tensor.copy_(key.ends_with("weight") || key.ends_with("var") ? draw + 0.5 : (draw - 0.5) / 2);
     }
   }
+}
+
+std::shared_ptr<nn::Model> keyed_model(const nn::ModelSpec& spec, at::ScalarType type) {
+  auto model = nn::make_model(spec);
+  model->to(device());
+  if (type != at::kFloat) model->to(type);
+  fill_with_keyed_values(model->state());
   return model;
 }
 

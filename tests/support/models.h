@@ -10,6 +10,8 @@ namespace temper::test {
 /// Uniform in [0, 1), on the test device. tests/fixtures/make_fixtures.py draws the same values.
 at::Tensor uniform(uint64_t seed, at::IntArrayRef sizes, at::ScalarType type = at::kFloat);
 
+void fill_with_keyed_values(const std::map<std::string, at::Tensor>& state);
+
 /// With keyed weights, biases and running statistics, none of them trivial; in train mode.
 std::shared_ptr<nn::Model> keyed_model(const nn::ModelSpec& spec, at::ScalarType type = at::kFloat);
 

@@ -81,6 +81,24 @@ TEST_CASE("test labels cannot affect which epoch is best") {
   CHECK((project.read("run/best.safetensors") == project.read("honest/best.safetensors")));
 }
 
+TEST_CASE("a run starts from other weights with their normalisation, and resumes without them") {
+  const Project project;
+  project.train({"output=first", "model.mean=0.4", "model.std=0.25", "optimizer.epochs=12",
+                 "optimizer.milestones=10"});
+  const Words start{"model.weights=first/last.safetensors", "optimizer.lr=1e-9",
+                    "batch_norm.frozen_epochs=[[1, 9]]"};
+  const auto refused = project.attempt(start + Words{"model.mean=0.5", "model.std=0.25"});
+  CHECK(refused.exit_code == 2);
+  CHECK_THAT(refused.err, has("mean [0.4]") && has("mean [0.5]"));
+
+  project.train(start + Words{"optimizer.epochs=1"});
+  CHECK_THAT(project.read("run/recipe.toml"), has("mean = [0.4]"));
+  const auto expected = project.metrics("first").back()["robust_accuracy"];
+  remove_all(project / "first");
+  project.train(start, {"--resume"});
+  CHECK(project.metrics().back()["robust_accuracy"] == expected);
+}
+
 TEST_CASE("a dry run prints the resolved recipe and writes nothing") {
   const Project project;
   CHECK_THAT(project.train({"seed=3"}, {"--dry-run"}).out,

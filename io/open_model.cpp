@@ -1,0 +1,249 @@
+#include <temper/io/digest.h>
+#include <temper/io/model_kind.h>
+#include <temper/io/open_model.h>
+#include <temper/io/pytorch/checkpoint.h>
+#include <temper/io/pytorch/exported.h>
+#include <temper/io/pytorch/script.h>
+#include <temper/io/state_dict.h>
+#include <temper/io/weights.h>
+#include <temper/kernels/gpu.h>
+#include <temper/nn/guard.h>
+
+#include <ATen/ATen.h>
+#include <fmt/ranges.h>
+
+namespace temper::io {
+namespace {
+
+std::string normalisation_text(const nn::Normalisation& normalisation) {
+  if (normalisation.per_image) return "each image's own mean and std";
+  if (normalisation.mean.empty()) return "no normalisation";
+  return fmt::format("mean [{:.6g}] and std [{:.6g}]", fmt::join(normalisation.mean, ", "),
+                     fmt::join(normalisation.std, ", "));
+}
+
+class Opener {
+ public:
+  Opener(const ModelRequest& request, const at::Tensor& images)
+      : request_(request),
+        file_(request.path.string()),
+        options_(images.options()),
+        spec_{{}, 10, images.size(1), images.size(2), images.size(3)} {
+    if (request.resize) std::tie(spec_.height, spec_.width) = std::tuple_cat(*request.resize);
+  }
+
+  OpenedModel open(std::string_view bytes) {
+    const ModelKind kind = model_kind(bytes, file_);
+    if (kind == ModelKind::checkpoint)
+      return from_state_dict(picked(parse_checkpoint(bytes, file_)));
+    refuse_if_given("pick", request_.pick, "holds one set of weights");
+    if (kind == ModelKind::safetensors) {
+      const auto content = parse_safetensors(bytes, file_);
+      return content.metadata.contains(kFormatKey) ? from_own(content)
+                                                   : from_state_dict(content.tensors);
+    }
+    if (kind == ModelKind::exported) {
+      const auto exported = parse_exported(bytes, file_, options_);
+      if (exported.channels > 0) spec_.channels = exported.channels;
+      return from_program("torch.export", exported.classifier, exported.state);
+    }
+    if (!request_.trust) {
+      refuse(file_,
+             " is TorchScript, a program that can do anything on this machine; if you trust it, "
+             "say so with ",
+             option("trust"));
+    }
+    const auto script = load_script(bytes, file_, options_);
+    StateDict::tidy(script.state).read_sizes(spec_);  // it may want grey images in colour
+    return from_program("TorchScript", script.classifier, script.state);
+  }
+
+ private:
+  std::string option(const char* name) const { return request_.options + name; }
+
+  void refuse_if_given(const char* name, const std::string& value, const char* why) const {
+    if (!value.empty()) refuse(file_, " ", why, ", so ", option(name), " does not apply");
+  }
+
+  Tensors picked(const WeightSets& sets) const {
+    auto wanted = request_.pick;
+    if (wanted.empty() && !request_.zoo.empty()) wanted = zoo_entries(request_.zoo).front().pick;
+    if (request_.pick.empty() && sets.size() == 1) return sets.begin()->second;
+    if (!request_.zoo.empty() && wanted.empty() && sets.contains("state_dict"))
+      wanted = "state_dict";
+    std::vector<std::string> names;
+    for (const auto& [name, tensors] : sets) {
+      if (!wanted.empty() && (name == wanted || name == wanted + ".state_dict")) return tensors;
+      names.push_back(name);
+    }
+    refuse(file_,
+           wanted.empty() ? " holds several sets of weights"
+                          : " has no set of weights '" + wanted + "'",
+           "; choose one with ", option("pick"), ": ", join(names));
+  }
+
+  ZooEntry zoo_entry(const std::vector<std::string>& candidates) const {
+    auto entries = zoo_entries(request_.zoo);
+    const auto arch = entries.front().arch;
+    std::erase_if(entries, [&](const ZooEntry& entry) {
+      return entry.classes != spec_.classes || std::ranges::count(candidates, entry.arch) == 0;
+    });
+    if (entries.empty()) {
+      refuse(file_, " holds ", candidates.empty() ? "an unknown network" : join(candidates, " or "),
+             " with ", spec_.classes, " classes, which is not RobustBench's ", request_.zoo, " (",
+             arch, ")");
+    }
+    const auto for_norm = std::ranges::find(entries, request_.norm, &ZooEntry::threat);
+    if (for_norm != entries.end()) return *for_norm;
+    if (std::ranges::count_if(
+            entries, [](const ZooEntry& entry) { return entry.robust_accuracy.has_value(); }) > 1) {
+      refuse("RobustBench has one ", request_.zoo,
+             " for linf and one for l2; say which with --norm");
+    }
+    return entries.front();
+  }
+
+  nn::Normalisation normalisation(const std::optional<nn::Normalisation>& known) const {
+    if (known && request_.normalisation)
+      check_same_normalisation(*known, *request_.normalisation, file_, "it is given");
+    if (known || request_.normalisation) return known ? *known : *request_.normalisation;
+    refuse(
+        file_, " does not say how its input is normalised; give ", option("mean"), " and ",
+        option("std"), ", or ", option("zoo"), ", or, if it takes pixels in [0, 1], ",
+        request_.options.starts_with("--") ? option("no-normalize") : "a mean of 0 and a std of 1");
+  }
+
+  void check_arch(const std::string& arch) const {
+    if (request_.arch.empty() || nn::tidy_arch(request_.arch) == arch) return;
+    refuse(file_, " holds a ", arch, ", but ", option("arch"), " says ", request_.arch);
+  }
+
+  OpenedModel placed(const std::shared_ptr<nn::Model>& model) const {
+    model->eval();
+    model->to(options_.device());
+    if (options_.dtype() != at::kFloat) model->to(options_.dtype().toScalarType());
+    return {model, model, model->spec()};
+  }
+
+  OpenedModel from_own(const Safetensors& content) const {
+    refuse_if_given("zoo", request_.zoo, "was trained by Temper");
+    const auto loaded = load_model(content, file_);
+    check_arch(loaded.model->spec().arch);
+    normalisation(loaded.model->spec().normalisation);
+    auto opened = placed(loaded.model);
+    opened.class_names = loaded.class_names;
+    return opened;
+  }
+
+  OpenedModel from_state_dict(const Tensors& tensors) {
+    auto state = StateDict::tidy(tensors);
+    state.read_sizes(spec_);
+    const auto candidates = state.architectures();
+    std::optional<ZooEntry> entry;
+    if (!request_.zoo.empty()) {
+      entry = zoo_entry(candidates);
+      check_arch(entry->arch);
+      // As in RobustBench, constants in the file come before those in its code.
+      if (!state.normalisation) state.normalisation = entry->normalisation;
+    }
+    if (entry || !request_.arch.empty()) {
+      spec_.arch = entry ? entry->arch : request_.arch;
+    } else if (candidates.size() == 1) {
+      spec_.arch = candidates.front();
+    } else if (candidates.empty()) {
+      refuse(file_, " has keys such as '",
+             state.weights.empty() ? "" : state.weights.begin()->first,
+             "', which fit no built-in architecture; torch.export brings in any other");
+    } else {
+      refuse(file_, " could be ", join(candidates, " or "),
+             ", whose shortcuts take the activated and the raw "
+             "input; say which with ",
+             option("arch"), " or ", option("zoo"));
+    }
+    spec_.normalisation = normalisation(state.normalisation);
+    const auto model = nn::make_model(spec_);
+    load_state(*model, state.weights, file_);
+    auto opened = placed(model);
+    opened.published = entry;
+    return opened;
+  }
+
+  at::Tensor logits_of(const nn::Classifier& model) const {
+    const at::NoGradGuard only_values;
+    const kernels::ExactFloats without_tf32;
+    const nn::BnStateGuard in_eval_mode(model);
+    const auto ramp =
+        at::arange(2 * spec_.channels * spec_.height * spec_.width, options_).mul(0.37).frac();
+    try {
+      return model(ramp.view({2, spec_.channels, spec_.height, spec_.width}));
+    } catch (const InputError& error) {
+      refuse(file_, ": ", error.what());
+    } catch (const std::exception& error) {
+      const auto message = message_of(error);  // TorchScript puts the cause last
+      refuse(file_, " cannot take images of ",
+             shape_text({spec_.channels, spec_.height, spec_.width}), ": ",
+             message.substr(message.rfind('\n', message.size() - 2) + 1));
+    }
+  }
+
+  OpenedModel from_program(const char* kind, const nn::Classifier& program, const Tensors& state) {
+    spec_.normalisation = normalisation(std::nullopt);
+    const auto stated = std::make_shared<nn::Normaliser>(spec_.normalisation, spec_.channels);
+    stated->to(options_.device());
+    const auto classifier =
+        spec_.normalisation.mean.empty()
+            ? program
+            : program.after([stated](const at::Tensor& images) { return stated->forward(images); });
+    const auto logits = logits_of(classifier);
+    if (request_.built_in) {
+      auto opened = from_state_dict(state);
+      if (!logits_of(opened.classifier).allclose(logits, 1e-3, 1e-3)) {
+        refuse(file_, " has the weights of a ", opened.spec.arch, ", but computes something else");
+      }
+      return opened;
+    }
+    refuse_if_given("arch", request_.arch, "brings its own graph");
+    refuse_if_given("zoo", request_.zoo, "brings its own graph");
+    spec_.arch = kind;
+    spec_.classes = logits.size(1);
+    return {classifier, nullptr, spec_};
+  }
+
+  const ModelRequest& request_;
+  std::string file_;
+  at::TensorOptions options_;
+  nn::ModelSpec spec_;
+};
+
+}  // namespace
+
+void check_same_normalisation(const nn::Normalisation& stored, const nn::Normalisation& stated,
+                              const Path& file, const std::string& by) {
+  const auto same = [](const std::vector<double>& a, const std::vector<double>& b, double neutral) {
+    const auto at = [&](const std::vector<double>& list, size_t i) {
+      return list.empty() ? neutral : list[std::min(i, list.size() - 1)];
+    };
+    for (size_t i = 0; i < std::max(a.size(), b.size()); ++i) {
+      if (std::abs(at(a, i) - at(b, i)) > 1e-6) return false;
+    }
+    return true;
+  };
+  if (same(stored.mean, stated.mean, 0) && same(stored.std, stated.std, 1) &&
+      stored.per_image == stated.per_image)
+    return;
+  refuse(file.string(), " goes with ", normalisation_text(stored), ", but ", by, " ",
+         normalisation_text(stated));
+}
+
+OpenedModel open_model(const ModelRequest& request, const at::Tensor& images) {
+  const auto bytes = read_file(request.path);
+  auto opened = Opener(request, images).open(bytes);
+  opened.sha256 = sha256({bytes});
+  if (!request.resize) return opened;
+  opened.classifier = opened.classifier.after([size = *request.resize](const at::Tensor& small) {
+    return at::upsample_bilinear2d(small, size, /*align_corners=*/false);
+  });
+  return opened;
+}
+
+}  // namespace temper::io

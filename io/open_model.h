@@ -1,0 +1,51 @@
+#pragma once
+
+#include <temper/io/file.h>
+#include <temper/io/zoo.h>
+#include <temper/nn/classifier.h>
+
+namespace temper::io {
+
+/// A model's file, and what the file may not say.
+struct ModelRequest {
+  Path path;
+  /// Inferred if empty.
+  std::string arch = {};
+  /// Needed unless the file or the zoo gives it, and refused if they give another.
+  std::optional<nn::Normalisation> normalisation = {};
+  /// A name in RobustBench, and "linf" or "l2" where the name stands for several models.
+  std::string zoo = {};
+  std::string norm = {};
+  /// One of several sets of weights in a checkpoint.
+  std::string pick = {};
+  /// TorchScript is a program, and loads only with this.
+  bool trust = false;
+  /// The height and width that the model scales its input to, bilinearly.
+  std::optional<std::array<int64_t, 2>> resize = {};
+  /// Refuses a `torch.export` or TorchScript file unless a built-in architecture can stand for it.
+  bool built_in = false;
+  /// What stands before an option's name in messages.
+  std::string options = "--";
+};
+
+struct OpenedModel {
+  /// In eval mode, taking images in [0, 1].
+  nn::Classifier classifier;
+  /// Null for a file that brings its own graph.
+  std::shared_ptr<nn::Model> model;
+  /// For such a file, `arch` is its kind.
+  nn::ModelSpec spec;
+  std::vector<std::string> class_names = {};
+  std::optional<ZooEntry> published = {};
+  std::string sha256 = {};
+};
+
+/// Opens Temper's own weights, safetensors, a `torch.save` or `torch.export` file, or TorchScript.
+/// `images` is a batch of the data, on the device and in the type that the model is to take.
+OpenedModel open_model(const ModelRequest& request, const at::Tensor& images);
+
+/// Refuses, showing both, unless they are the same up to float32's rounding.
+void check_same_normalisation(const nn::Normalisation& stored, const nn::Normalisation& stated,
+                              const Path& file, const std::string& by);
+
+}  // namespace temper::io

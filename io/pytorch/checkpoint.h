@@ -1,0 +1,14 @@
+#pragma once
+
+#include <temper/io/safetensors.h>
+
+namespace temper::io {
+
+/// State dicts by where they lie in a file, as in "best" or "state.ema"; "" is the file itself.
+using WeightSets = std::map<std::string, Tensors>;
+
+/// Every state dict in a file that `torch.save` wrote, as a zip or in the legacy format. Nothing
+/// that the file names is ever run. Tensors come back on the CPU, whatever their device was.
+WeightSets parse_checkpoint(std::string_view bytes, const Path& path);
+
+}  // namespace temper::io

@@ -1,0 +1,179 @@
+#include <temper/core/error.h>
+#include <temper/core/text.h>
+#include <temper/io/pytorch/archive.h>
+#include <temper/io/pytorch/exported.h>
+#include <temper/io/pytorch/exported_graph.h>
+#include <temper/kernels/gpu.h>
+#include <temper/kernels/noise.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::io {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int64_t kAnySize = -1;
+
+Json parse_record(const Archive& archive, const std::string& name) {
+  return Json::parse(archive.text(name),
+                     [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+                       constexpr int kDeepest = 64;
+                       TORCH_CHECK(depth <= kDeepest, "it is nested beyond the limit of 64 levels");
+                       return true;
+                     });
+}
+
+std::vector<int64_t> sizes_in(const Json& list) {
+  std::vector<int64_t> sizes;
+  for (const auto& size : list) sizes.push_back(size.value("as_int", kAnySize));
+  return sizes;
+}
+
+/// `kind` is "weights" or "constants".
+Tensors read_tensors(const Archive& archive, const std::string& kind,
+                     const at::TensorOptions& options) {
+  const auto listing =
+      parse_record(archive, c10::str("data/", kind, "/model_", kind, "_config.json"));
+  Tensors tensors;
+  for (const auto& [key, entry] : listing.at("config").items()) {
+    if (entry.at("use_pickle") == true)
+      refuse("'", key, "' is a pickled object, not a plain tensor");
+    const auto& meta = entry.at("tensor_meta");
+    const auto tensor = tensor_in(
+        archive.bytes(c10::str("data/", kind, "/", entry.at("path_name").get<std::string>())),
+        exported_type(meta.at("dtype")), sizes_in(meta.at("sizes")), sizes_in(meta.at("strides")),
+        meta.at("storage_offset").at("as_int"));
+    tensors[key] = tensor.is_floating_point() ? tensor.to(options) : tensor.to(options.device());
+  }
+  return tensors;
+}
+
+/// Gives the graph batches of the sizes that it was exported for.
+struct Batcher {
+  std::shared_ptr<const ExportedGraph> graph;
+  /// Of the input; any may be kAnySize.
+  std::vector<int64_t> sizes;
+  int64_t fewest = 1;
+  int64_t most = std::numeric_limits<int64_t>::max();
+  bool scales = false;
+
+  at::Tensor operator()(const at::Tensor& images) const {
+    for (int64_t axis = 1; axis < std::ssize(sizes); ++axis) {
+      if (images.dim() == std::ssize(sizes) &&
+          (sizes[axis] == kAnySize || sizes[axis] == images.size(axis)))
+        continue;
+      refuse("the images are ", shape_text(images.sizes().slice(1)),
+             ", but the model was exported for ", shape_text(at::IntArrayRef(sizes).slice(1)),
+             "; --resize changes their size inside the model");
+    }
+    if (scales) return graph->run(images, most);
+    if (images.size(0) >= fewest && images.size(0) <= most) return graph->run(images);
+    std::vector<at::Tensor> logits;
+    for (const auto& part : images.split(most)) {
+      const auto rows =
+          at::arange(std::max(fewest, part.size(0)), part.options().dtype(at::kLong)) %
+          part.size(0);
+      logits.push_back(graph->run(part.index_select(0, rows)).slice(0, 0, part.size(0)));
+    }
+    return at::cat(logits);
+  }
+
+  /// Whether a graph for one batch size gives the same logits when it is scaled to a larger one.
+  bool can_scale(const at::TensorOptions& options) const {
+    if (std::ranges::count(sizes, kAnySize) > 0) return false;
+    auto larger = sizes;
+    larger[0] += 2;
+    const kernels::ExactFloats without_tf32;
+    const auto images = keyed_noise(kernels::Distribution::uniform, kernels::Stream(0),
+                                    at::arange(larger[0]), larger, options);
+    const auto expected = (*this)(images);
+    try {
+      const auto logits = graph->run(images, most);
+      return logits.sizes() == expected.sizes() &&
+             ((logits - expected).norm() <= 1e-5 * expected.norm()).item<bool>();
+    } catch (const c10::Error&) {
+      return false;
+    }
+  }
+};
+
+void limit_batches(Batcher& batcher, const Json& first_size, const Json& ranges,
+                   const at::TensorOptions& options) {
+  if (batcher.sizes[0] != kAnySize) {
+    batcher.fewest = batcher.most = batcher.sizes[0];
+    check_fits_in_memory(
+        "its batch", 8 * std::abs(at::tensor(batcher.sizes, at::kDouble).prod().item<double>()));
+    batcher.scales = batcher.can_scale(options);
+    return;
+  }
+  const std::string symbol = first_size.at("as_expr").at("expr_str");
+  for (const auto& [name, range] : ranges.items()) {
+    if (!symbol.starts_with("Symbol('" + name + "'")) continue;
+    // A least size of 2 is the exporter's default, and such a graph takes 1 as well.
+    if (range.at("min_val").is_number() && range["min_val"] > 2) batcher.fewest = range["min_val"];
+    if (range.at("max_val").is_number()) batcher.most = range["max_val"];
+  }
+}
+
+Exported build(const Archive& archive, const at::TensorOptions& options) {
+  if (!archive.has("models/model.json") || !archive.has("data/weights/model_weights_config.json")) {
+    refuse(
+        "it is from an early torch.export, or holds only compiled code; export it again with "
+        "PyTorch 2.10 or later");
+  }
+  const auto model = parse_record(archive, "models/model.json");
+  if (model.at("schema_version").at("major") != 8)
+    refuse("its format is not version 8, which is the one that Temper reads");
+  const auto& graph = model.at("graph_module").at("graph");
+  const auto& signature = model["graph_module"].at("signature");
+  const auto state = read_tensors(archive, "weights", options);
+  auto stored = read_tensors(archive, "constants", options);
+  stored.insert(state.begin(), state.end());
+
+  Tensors weights;
+  std::vector<std::string> inputs;
+  for (const auto& choice : signature.at("input_specs")) {
+    const auto& kind = choice.begin().key();
+    const auto& spec = choice.front();
+    if (kind == "constant_input") continue;
+    if (kind == "user_input") {
+      inputs.push_back(spec.at("arg").at("as_tensor").at("name"));
+    } else {
+      weights[spec.at("arg").at("name")] = stored.at(spec.at(kind + "_name"));
+    }
+  }
+  const auto& outputs = signature.at("output_specs");
+  if (!outputs.at(0).contains("user_output"))
+    refuse("its graph changes its own state; call model.eval() before torch.export.export");
+  if (inputs.size() != 1 || outputs.size() != 1) {
+    refuse("it has ", inputs.size(), " inputs and ", outputs.size(),
+           " outputs, but must take images and return logits alone");
+  }
+
+  const auto& sizes = graph.at("tensor_values").at(inputs[0]).at("sizes");
+  Batcher batcher{std::make_shared<ExportedGraph>(graph, inputs[0], weights, options),
+                  sizes_in(sizes)};
+  if (batcher.sizes.size() != 4)
+    refuse("its input has ", batcher.sizes.size(), " dimensions, but images are N×C×H×W");
+  limit_batches(batcher, sizes[0], model.at("range_constraints"), options);
+  return {batcher, batcher.sizes[1], state};
+}
+
+}  // namespace
+
+Exported parse_exported(std::string_view bytes, const Path& path,
+                        const at::TensorOptions& options) {
+  const Archive archive(bytes, path);
+  try {
+    return build(archive, options);
+  } catch (const InputError& error) {
+    refuse(path.string(), ": ", error.what());
+  } catch (const c10::OutOfMemoryError&) {
+    throw;
+  } catch (const std::exception& error) {
+    refuse(path.string(), " is not a torch.export archive that can be read: ", message_of(error));
+  }
+}
+
+}  // namespace temper::io

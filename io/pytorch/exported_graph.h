@@ -1,0 +1,62 @@
+#pragma once
+
+#include <temper/io/safetensors.h>
+
+#include <ATen/core/ivalue.h>
+#include <nlohmann/json.hpp>
+
+namespace temper::io {
+
+/// The graph of a `torch.export` archive, run through libtorch's dispatcher under autograd.
+/// Threads may share one.
+class ExportedGraph {
+ public:
+  /// `weights` are by the graph's names for them, on the device and in the type to compute in.
+  ExportedGraph(const nlohmann::json& graph, const std::string& input, const Tensors& weights,
+                const at::TensorOptions& options);
+
+  /// If `exported_batch` is not 0, sizes that were fixed at that batch are scaled to this one.
+  /// That is a guess, which the caller has to check.
+  at::Tensor run(const at::Tensor& images, int64_t exported_batch = 0) const;
+
+ private:
+  using Frame = std::vector<c10::IValue>;
+  using Operand = std::function<c10::IValue(const Frame&)>;
+
+  struct Step {
+    std::function<void(Frame& stack)> call;
+    std::vector<Operand> operands;
+    /// One slot for each result, and one for each member of a result that is a list.
+    std::vector<size_t> results;
+    /// Slots that no later step reads.
+    std::vector<size_t> released;
+    /// Whether its second operand is a shape that may begin with the batch size.
+    bool shapes_batch = false;
+  };
+
+  void add_step(const nlohmann::json& node);
+  void call_operation(Step& step, const nlohmann::json& node);
+  Operand operand(const nlohmann::json& argument, bool& from_images);
+  Operand reader(const std::string& name, bool& from_images);
+  c10::IValue constant(const std::string& kind, const nlohmann::json& value) const;
+  size_t define(const std::string& name, bool from_images);
+
+  struct Slot {
+    bool from_images;
+    size_t last_reader;
+  };
+
+  at::TensorOptions options_;
+  std::map<std::string, size_t> names_;
+  std::vector<Slot> slots_;
+  /// The images' slot, and then the weights.
+  Frame start_;
+  std::vector<Step> steps_;
+  size_t output_ = 0;
+  bool writes_in_place_ = false;
+};
+
+/// From the number that an archive has for it.
+at::ScalarType exported_type(int64_t number);
+
+}  // namespace temper::io

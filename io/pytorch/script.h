@@ -1,0 +1,16 @@
+#pragma once
+
+#include <temper/io/safetensors.h>
+#include <temper/nn/classifier.h>
+
+namespace temper::io {
+
+struct Script {
+  nn::Classifier classifier;
+  Tensors state;
+};
+
+/// Loads a scripted, traced or frozen module. That runs code from the file, which must be trusted.
+Script load_script(std::string_view bytes, const Path& path, const at::TensorOptions& options);
+
+}  // namespace temper::io

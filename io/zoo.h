@@ -1,0 +1,27 @@
+#pragma once
+
+#include <temper/nn/models/model.h>
+
+namespace temper::io {
+
+/// What RobustBench (Croce et al., 2021) knows of one of its CIFAR models, and its file does not.
+struct ZooEntry {
+  std::string name;
+  int64_t classes;
+  /// "linf", "l2" or "corruptions".
+  std::string threat;
+  std::string arch;
+  nn::Normalisation normalisation;
+  /// The set of weights that RobustBench takes from a file with several; may be empty.
+  std::string pick;
+  /// Published, on the whole test set. The second is standard AutoAttack's at the usual radius.
+  double clean_accuracy;
+  std::optional<double> robust_accuracy;
+};
+
+const std::vector<ZooEntry>& zoo();
+
+/// A name may stand for one model in each dataset and threat. Refuses an unknown one.
+std::vector<ZooEntry> zoo_entries(const std::string& name);
+
+}  // namespace temper::io
