@@ -4,10 +4,11 @@ temper_library(kernels
   USES Temper::core)
 
 if(TEMPER_WITH_ONEDNN)
-  target_sources(temper_kernels PRIVATE cpu/convolution.cpp cpu/layers.cpp cpu/pointwise.cpp)
+  target_sources(temper_kernels PRIVATE cpu/convolution.cpp cpu/layers.cpp cpu/pointwise.cpp
+                 cpu/winograd.cpp cpu/winograd_tiles.cpp)
   target_link_libraries(temper_kernels PRIVATE DNNL::dnnl hwy::hwy)
-  # Highway includes this file once for each instruction set.
-  set_source_files_properties(cpu/pointwise.cpp PROPERTIES
+  # Highway includes these files once for each instruction set.
+  set_source_files_properties(cpu/pointwise.cpp cpu/winograd_tiles.cpp PROPERTIES
     SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 else()
   target_sources(temper_kernels PRIVATE cpu/layers_absent.cpp)

@@ -38,6 +38,9 @@ class Convolution {
   /// `next.forward` of this layer's output, which a back end may do in one pass.
   virtual at::Tensor forward_through(Pointwise& next, const at::Tensor& input,
                                      const at::Tensor& residual, at::Tensor* slope);
+  /// Likewise `previous.backward` of this layer's gradient.
+  virtual at::Tensor backward_through(Pointwise& previous, const at::Tensor& gradient,
+                                      const at::Tensor& slope, const at::Tensor& addend);
 };
 
 enum class Activation : uint8_t { none, relu, silu };
@@ -59,6 +62,11 @@ class Pointwise {
 inline at::Tensor Convolution::forward_through(Pointwise& next, const at::Tensor& input,
                                                const at::Tensor& residual, at::Tensor* slope) {
   return next.forward(forward(input), residual, slope);
+}
+
+inline at::Tensor Convolution::backward_through(Pointwise& previous, const at::Tensor& gradient,
+                                                const at::Tensor& slope, const at::Tensor& addend) {
+  return previous.backward(backward(gradient), slope, addend);
 }
 
 /// Makes layers for one device and type. It outlives them, and serves one thread at a time.

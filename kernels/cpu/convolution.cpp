@@ -1,20 +1,12 @@
 #include <temper/kernels/cpu/convolution.h>
+#include <temper/kernels/cpu/onednn.h>
 
 #include <ATen/ATen.h>
-#include <oneapi/dnnl/dnnl.hpp>
 
 #include <map>
 
 namespace temper::kernels::cpu {
 namespace {
-
-using Layout = dnnl::memory::format_tag;
-constexpr auto kFloat32 = dnnl::memory::data_type::f32;
-
-const dnnl::engine& cpu_engine() {
-  static const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
-  return engine;
-}
 
 dnnl::memory::desc activations(int64_t batch, const Extent& extent) {
   return {{batch, extent[0], extent[1], extent[2]}, kFloat32, Layout::nhwc};
@@ -64,8 +56,7 @@ class DirectConvolution final : public Convolution {
     const dnnl::memory::dims gaps{shape_.dilation[0] - 1, shape_.dilation[1] - 1};
     const dnnl::memory::dims before{shape_.pad_before[0], shape_.pad_before[1]};
     const dnnl::memory::dims after{shape_.pad_after[0], shape_.pad_after[1]};
-    dnnl::primitive_attr attributes;
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+    const auto attributes = with_callers_scratch();
     const auto direct = dnnl::algorithm::convolution_direct;
     const dnnl::convolution_forward::primitive_desc forward(
         cpu_engine(), dnnl::prop_kind::forward_inference, direct, input, weights, output, stride,
@@ -102,9 +93,7 @@ class DirectConvolution final : public Convolution {
         folded.copy_(weight_);
       }
       const auto layout = shape_.groups > 1 ? Layout::gohwi : Layout::ohwi;
-      dnnl::memory source({weight_sizes(), kFloat32, layout}, cpu_engine(), folded.data_ptr());
-      dnnl::reorder(source, packed.memory).execute(stream_, source, packed.memory);
-      stream_.wait();
+      repack(memory_at({weight_sizes(), kFloat32, layout}, folded.data_ptr()), packed.memory);
       packed.current = true;
     }
     return packed.memory;

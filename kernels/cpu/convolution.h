@@ -9,4 +9,9 @@ namespace temper::kernels::cpu {
 std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape,
                                                 Workspace& workspace);
 
+/// Winograd's, where the shape allows it and the batch is large enough, and otherwise that one.
+/// The choice depends on nothing else, so that every run rounds alike.
+std::unique_ptr<Convolution> fastest_convolution(const ConvolutionShape& shape,
+                                                 Workspace& workspace);
+
 }  // namespace temper::kernels::cpu

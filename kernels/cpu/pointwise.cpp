@@ -4,68 +4,15 @@
 #define HWY_TARGET_INCLUDE "temper/kernels/cpu/pointwise.cpp"
 // clang-format off
 #include <hwy/foreach_target.h>
-#include <hwy/highway.h>
-#include <hwy/contrib/math/math-inl.h>
+#include <temper/kernels/cpu/pointwise-inl.h>
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace temper::kernels::cpu::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Floats = hn::CappedTag<float, kWidestVector>;
-
-HWY_INLINE int64_t lane_count() { return static_cast<int64_t>(hn::Lanes(Floats())); }
-
-/// Elements that share a byte of the mask.
-HWY_INLINE int64_t mask_density() { return HWY_MIN(lane_count(), 8); }
-
 int64_t count_mask_bytes(int64_t elements) {
   return (elements + kWidestVector) / mask_density() + 8;  // Highway may read eight bytes
 }
-
-template <bool kWhole>
-HWY_INLINE auto load(const float* from, int64_t count) {
-  return kWhole ? hn::LoadU(Floats(), from) : hn::LoadN(Floats(), from, count);
-}
-
-template <bool kWhole>
-HWY_INLINE void store(hn::Vec<Floats> values, float* to, int64_t count) {
-  kWhole ? hn::StoreU(values, Floats(), to) : hn::StoreN(values, Floats(), to, count);
-}
-
-struct Forward {
-  template <bool kWhole>
-  static HWY_INLINE void at(const PointwiseSpan& s, int64_t i, int64_t phase, int64_t count) {
-    const Floats d;
-    auto sum = hn::MulAdd(load<kWhole>(s.in + i, count), hn::LoadU(d, s.scale + phase),
-                          hn::LoadU(d, s.shift + phase));
-    if (s.added) sum = hn::Add(sum, load<kWhole>(s.added + i, count));
-    if (s.relu) {
-      const auto off = hn::Le(sum, hn::Zero(d));  // false for NaN, which passes as in ATen
-      if (s.mask) hn::StoreMaskBits(d, off, s.mask + i / mask_density());
-      sum = hn::IfThenZeroElse(off, sum);
-    } else if (s.silu) {
-      const auto one = hn::Set(d, 1);
-      const auto exponent = hn::Clamp(hn::Neg(sum), hn::Set(d, -80), hn::Set(d, 80));
-      const auto gate = hn::Div(one, hn::Add(one, hn::Exp(d, exponent)));
-      sum = hn::Mul(sum, gate);
-      if (s.slope) store<kWhole>(hn::MulAdd(sum, hn::Sub(one, gate), gate), s.slope + i, count);
-    }
-    store<kWhole>(sum, s.out + i, count);
-  }
-};
-
-struct Backward {
-  template <bool kWhole>
-  static HWY_INLINE void at(const PointwiseSpan& s, int64_t i, int64_t phase, int64_t count) {
-    const Floats d;
-    auto flow = hn::Mul(load<kWhole>(s.in + i, count), hn::LoadU(d, s.scale + phase));
-    if (s.relu) flow = hn::IfThenZeroElse(hn::LoadMaskBits(d, s.mask + i / mask_density()), flow);
-    if (s.silu) flow = hn::Mul(flow, load<kWhole>(s.slope + i, count));
-    if (s.added) flow = hn::Add(flow, load<kWhole>(s.added + i, count));
-    store<kWhole>(flow, s.out + i, count);
-  }
-};
 
 /// Takes the span by value, so that stores cannot alias its pointers.
 template <class Direction>
@@ -74,10 +21,11 @@ HWY_INLINE void sweep(const PointwiseSpan span) {
   int64_t phase = span.begin % span.period;
   int64_t i = span.begin;
   for (; i + lanes <= span.end; i += lanes) {
-    Direction::template at<true>(span, i, phase, lanes);
+    Direction::template at<true>(span, load<true>(span.in + i, lanes), i, phase, lanes);
     phase = phase + lanes == span.period ? 0 : phase + lanes;
   }
-  if (i < span.end) Direction::template at<false>(span, i, phase, span.end - i);
+  const int64_t rest = span.end - i;
+  if (rest > 0) Direction::template at<false>(span, load<false>(span.in + i, rest), i, phase, rest);
 }
 
 void sweep_forward(const PointwiseSpan& span) { sweep<Forward>(span); }

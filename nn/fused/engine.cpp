@@ -198,6 +198,13 @@ bool Engine::runs_with_next(size_t node) const {
   return next.op == Op::pointwise && std::cmp_not_equal(next.residual, node);
 }
 
+bool Engine::runs_with_previous(size_t node) const {
+  const Layer& before = program_[node - 1];
+  return program_[node].form.op == Op::convolution &&
+         std::cmp_equal(program_[node].form.input, node - 1) && before.last_reader == node &&
+         before.form.op == Op::pointwise && before.form.residual == kNoNode;
+}
+
 at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<Saved>* saved) {
   std::vector<at::Tensor> values(program_.size());
   values[0] = images.to(options_);
@@ -229,6 +236,13 @@ at::Tensor Engine::backward_block(const at::Tensor& to_logits, const std::vector
     const Layer& layer = program_[i];
     const Form& form = layer.form;
     const auto gradient = std::exchange(gradients[i], {});
+    if (runs_with_previous(i)) {
+      const Layer& before = program_[--i];
+      auto& total = gradients[before.form.input];
+      total =
+          layer.convolution->backward_through(*before.pointwise, gradient, saved[i].kept, total);
+      continue;
+    }
     if (form.op == Op::unfused) {
       const auto flows = torch::autograd::grad({saved[i].kept}, saved[i].operands, {gradient},
                                                /*retain_graph=*/true);

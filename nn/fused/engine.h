@@ -45,6 +45,8 @@ class Engine {
   at::Tensor padded(const at::Tensor& block) const;
   /// Whether this is a convolution that only the pointwise node after it reads.
   bool runs_with_next(size_t node) const;
+  /// Whether it is the only reader of a pointwise node before it, which has no residual.
+  bool runs_with_previous(size_t node) const;
   at::Tensor forward_block(const at::Tensor& images, std::vector<Saved>* saved);
   at::Tensor backward_block(const at::Tensor& to_logits, const std::vector<Saved>& saved);
 

@@ -52,6 +52,10 @@ class Recorder {
       const int node = translate(call, graph_);
       if (schema.is_mutable()) outdate_aliases(result);
       bind(result, node, call.channels_last);
+      for (auto more = stack.end() - std::ssize(schema.returns()) + 1; more != stack.end();
+           ++more) {
+        if (more->isTensor()) bind(more->toTensor(), kNoNode);
+      }
     } catch (const Unsupported& error) {
       obstacle_ = call.name + " " + error.what();
     }
@@ -108,7 +112,7 @@ class Recorder {
     const auto found = tracked_.find(tensor.unsafeGetTensorImpl());
     if (found == tracked_.end()) return kNoNode;
     if (found->second.node == kNoNode && obstacle_.empty()) {
-      obstacle_ = "a tensor is changed in place through a view";
+      obstacle_ = "it reads a view that was changed in place, or an operation's second result";
     }
     return found->second.node;
   }

@@ -313,6 +313,7 @@ int translate(const Call& call, Graph& graph) {
       {"aten::relu", &Translator::relu},
       {"aten::silu", &Translator::silu},
       {"aten::max_pool2d", &Translator::max_pool},
+      {"aten::max_pool2d_with_indices", &Translator::max_pool},
       {"aten::avg_pool2d", &Translator::average_pool},
       {"aten::adaptive_avg_pool2d", &Translator::global_average},
       {"aten::mean", &Translator::global_average},

@@ -86,9 +86,7 @@ TEST_CASE("on a linear model each attack finds the closed-form optimum") {
   };
   CHECK_FALSE(breaks(0.999));
   // In L2, Square can only add up its own patterns.
-  if (name == "square" && norm == Norm::l2)
-    for (double s : {1.3, 1.4, 1.5, 1.7, 2.0}) WARN(s << breaks(s));
-  CHECK(breaks(name == "square" && norm == Norm::l2 ? 2 : 1.01));
+  CHECK(breaks(name == "square" && norm == Norm::l2 ? 1.5 : 1.01));
 }
 
 TEST_CASE("a sample's result is the same alone and in a queue, whose batches stay full") {
