@@ -6,6 +6,7 @@ channels:
 dependencies:
   - clang-format=22.*
   - clang-tools=22.*
+  - clang=22.*  # the built-in headers that clang-tidy needs
   - ruff
   - mypy
   - shellcheck

@@ -57,7 +57,7 @@ std::optional<io::Path> split_folder(const io::Path& root, Split split) {
     return folder && entries(*folder, is_image).empty() ? folder : std::nullopt;
   };
   const auto train = of_classes(first_of({"train", "training"}));
-  const auto test = of_classes(first_of({"test", "testing", "val", "valid", "validation"}));
+  auto test = of_classes(first_of({"test", "testing", "val", "valid", "validation"}));
   if (split == Split::test) return test;
   return train || test ? train : root;
 }

@@ -29,9 +29,9 @@ at::Tensor read_idx(const io::Path& file, size_t dimensions) {
 std::optional<io::Path> find_idx(const io::Path& folder, Split split, bool images) {
   for (const char* joint : {"-", "."}) {
     for (const char* ending : {"", ".gz"}) {
-      const auto file = folder / c10::str(split == Split::train ? "train" : "t10k",
-                                          images ? "-images" : "-labels", joint,
-                                          images ? "idx3" : "idx1", "-ubyte", ending);
+      auto file = folder / c10::str(split == Split::train ? "train" : "t10k",
+                                    images ? "-images" : "-labels", joint, images ? "idx3" : "idx1",
+                                    "-ubyte", ending);
       if (is_regular_file(file)) return file;
     }
   }

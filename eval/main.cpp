@@ -4,6 +4,7 @@
 #include <temper/io/image.h>
 
 #include <ATen/ATen.h>
+#include <ATen/Parallel.h>
 
 #include <iostream>
 

@@ -98,7 +98,7 @@ std::string gallery(const Evaluation& evaluation) {
     examples +=
         "<div class=example>" +
         picture(clean, fmt::format("#{}: {}", i, class_name(dataset, entry.clean_prediction))) +
-        picture(0.5 + gain * change, fmt::format("perturbation × {:.3g}", gain)) +
+        picture(0.5 + gain * change, fmt::format("change × {:.3g}", gain)) +
         picture(images[i], class_name(dataset, entry.prediction)) + "</div>\n";
     ++shown;
   }

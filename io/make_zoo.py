@@ -77,7 +77,9 @@ def main() -> None:
                 rows.append([*row, robust and float(robust)])
     lines = [",\n".join(json.dumps(row) for row in table) for table in (normalisations, rows)]
     source = "RobustBench (Croce et al., 2021), by make_zoo.py"
-    text = f'{{"source": "{source}",\n"normalisations": [\n{lines[0]}],\n"models": [\n{lines[1]}]}}\n'
+    text = (
+        f'{{"source": "{source}",\n"normalisations": [\n{lines[0]}],\n"models": [\n{lines[1]}]}}\n'
+    )
     Path(__file__).with_name("zoo.json").write_text(text)
 
 

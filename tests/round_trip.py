@@ -37,7 +37,11 @@ def pretrained(folder):
     file = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
     check("timm/resnet18.a1_in1k", temper_logits(folder, file, images), model(images))
     torch.save(load_file(file), folder / "resnet18.pt")
-    check("the same by torch.save", temper_logits(folder, folder / "resnet18.pt", images), model(images))
+    check(
+        "the same by torch.save",
+        temper_logits(folder, folder / "resnet18.pt", images),
+        model(images),
+    )
 
 
 def back_to_robustbench(folder):

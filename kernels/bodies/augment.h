@@ -38,7 +38,8 @@ struct Augment {
           const int column = static_cast<int>(i) % width;
           const int y = source(line % height + down, height);
           const int x = source((mirrored ? width - 1 - column : column) + right, width);
-          to = y < 0 || x < 0 ? 0 : image[(line / height * height + y) * width + x] / 255.0F;
+          const int from = (line - line % height + y) * width + x;
+          to = y < 0 || x < 0 ? 0 : image[from] / 255.0F;
         },
         images + row * values);
   }

@@ -17,14 +17,7 @@ class PreActBlock : public torch::nn::Module {
  public:
   PreActBlock(const BlockShape& shape, const Variant& variant)
       : raw_shortcut_(variant.raw_shortcut) {
-    if (shape.bottleneck) {
-      add(convolution(shape.inputs, shape.inner(), 1));
-      add(convolution(shape.inner(), shape.inner(), 3, shape.stride));
-      add(convolution(shape.inner(), shape.outputs, 1));
-    } else {
-      add(convolution(shape.inputs, shape.outputs, 3, shape.stride));
-      add(convolution(shape.outputs, shape.outputs, 3));
-    }
+    for (const auto& layer : shape.convolutions()) add(layer);
     if (!shape.changes_shape()) return;
     shortcut_ = convolution(shape.inputs, shape.outputs, 1, shape.stride);
     if (variant.wide_keys) {

@@ -6,14 +6,7 @@ namespace {
 class PostActBlock : public torch::nn::Module {
  public:
   PostActBlock(const BlockShape& shape, const char* shortcut_key) {
-    if (shape.bottleneck) {
-      add(convolution(shape.inputs, shape.inner(), 1));
-      add(convolution(shape.inner(), shape.inner(), 3, shape.stride));
-      add(convolution(shape.inner(), shape.outputs, 1));
-    } else {
-      add(convolution(shape.inputs, shape.outputs, 3, shape.stride));
-      add(convolution(shape.outputs, shape.outputs, 3));
-    }
+    for (const auto& layer : shape.convolutions()) add(layer);
     if (shape.changes_shape()) {
       shortcut_ = register_module(shortcut_key,
                                   Chain(convolution(shape.inputs, shape.outputs, 1, shape.stride),

@@ -26,6 +26,14 @@ torch::nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t size, int
   return layer;
 }
 
+std::vector<torch::nn::Conv2d> BlockShape::convolutions() const {
+  if (!bottleneck)
+    return {convolution(inputs, outputs, 3, stride), convolution(outputs, outputs, 3)};
+  const int64_t inner = outputs / 4;
+  return {convolution(inputs, inner, 1), convolution(inner, inner, 3, stride),
+          convolution(inner, outputs, 1)};
+}
+
 Stages Stages::of_resnet(const ModelSpec& spec) {
   const auto numbers = spec.numbers();
   if (numbers.empty() || numbers.size() > 2) {

@@ -27,7 +27,8 @@ struct BlockShape {
   bool bottleneck;
 
   bool changes_shape() const { return stride != 1 || inputs != outputs; }
-  int64_t inner() const { return bottleneck ? outputs / 4 : outputs; }
+  /// Those of its main branch.
+  std::vector<torch::nn::Conv2d> convolutions() const;
 };
 
 /// A residual network's stages. Each after the first halves the maps and doubles the channels.

@@ -113,7 +113,7 @@ TEST_CASE("a sample's result is the same alone and in a queue, whose batches sta
                                [](const at::Tensor& batch) { return batch.size(0); }));
   int64_t passes = 0;
   for (const auto& batch : seen) passes += batch.size(0);
-  CHECK(passes < 12 * 13);
+  CHECK(passes < int64_t{12} * 13);
 }
 
 TEST_CASE("Square's windows shrink on AutoAttack's schedule, alike on every device") {

@@ -126,7 +126,7 @@ TEST_CASE("exports of a ViT, a ConvNeXt and a MobileNet give PyTorch's logits an
   if (name == "vit") return;
   const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
   const nn::fused::FastPath fast(model, images);
-  CHECK(fast.obstacle() == "");
+  CHECK_THAT(fast.obstacle(), Catch::Matchers::Equals(""));
   check_computes(std::cref(fast), images, expected, name);
 }
 
@@ -142,7 +142,7 @@ TEST_CASE("TorchScript and exports for one batch size take the fast path, behind
   const auto expected = small_logits(at::upsample_bilinear2d(images, {6, 6}, false) * 4 - 2);
   const nn::BnStateGuard guard(model);
   const nn::fused::FastPath fast(model, images);
-  CHECK(fast.obstacle() == "");
+  CHECK_THAT(fast.obstacle(), Catch::Matchers::Equals(""));
   CHECK(largest_difference(model(images), expected) < 1e-5);
   CHECK(largest_difference(fast(images), expected) < 1e-5);
 
