@@ -11,9 +11,12 @@ grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json |
 # What only a CUDA build compiles.
 cuda=build/cuda/env
 packages=$cuda/lib/python3.12/site-packages
-flags=(-std=c++20 -DUSE_DISTRIBUTED -DUSE_C10D_NCCL -Ibuild/cuda/include
-  --gcc-toolchain=build/env -isystem "$packages/torch/include" -isystem "$packages/nvidia/nccl/include"
-  -isystem "$cuda/targets/x86_64-linux/include" -isystem "$cuda/targets/x86_64-linux/include/cccl")
+toolkit=$cuda/targets/x86_64-linux/include
+flags=(-std=c++20 -DUSE_DISTRIBUTED -DUSE_C10D_NCCL -Ibuild/cuda/include --gcc-toolchain="$cuda")
+for folder in "$packages"/{torch/include{,/torch/csrc/api/include},nvidia/nccl/include} "$toolkit"{,/cccl}; do
+  flags+=(-isystem "$folder")
+done
 "$tidy" --quiet kernels/cuda/runtime.cpp dist/c10d/nccl.cpp -- "${flags[@]}"
-"$tidy" --quiet kernels/cuda/enqueue.cu -- "${flags[@]}" --cuda-host-only -Wno-unknown-cuda-version \
-  "--cuda-path=$cuda"
+# Clang includes a header of cuRAND's by itself, which has a function named temper.
+"$tidy" --quiet kernels/cuda/enqueue.cu -- "${flags[@]}" --cuda-host-only "--cuda-path=$cuda" \
+  -Wno-unknown-cuda-version -DCURAND_MTGP32_KERNEL_H

@@ -31,8 +31,7 @@ constexpr const char* kComposites = R"(
 
 /// Core operations that could reach memory which is not their arguments' own.
 bool is_unbounded(const std::string& name) {
-  return name == "resize" || name == "as_strided" || name.starts_with("empty") ||
-         name.ends_with("backward") || name.starts_with("_embedding_bag");
+  return name == "resize" || name.ends_with("backward") || name.starts_with("_embedding_bag");
 }
 
 bool is_harmless(const std::string& name, const std::string& overload) {

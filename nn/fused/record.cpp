@@ -36,7 +36,7 @@ class Recorder {
     }
     op.callBoxed(stack);
     // The model's own code may catch exceptions, so the first obstacle is kept until it returns.
-    if (!obstacle_.empty()) return;
+    if (!obstacle_.empty() || call.name == "aten::sym_size") return;
     if (!from_images) {
       if (op.hasTag(at::Tag::nondeterministic_seeded)) obstacle_ = call.name + " is random";
       return;

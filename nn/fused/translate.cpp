@@ -19,10 +19,7 @@ class Translator {
  public:
   Translator(const Call& call, Graph& graph) : call_(call), graph_(graph) {}
 
-  int conv2d() {
-    require(argument(4).isIntList() || argument(4).isSymIntList(), "has its padding given by name");
-    return convolve(argument(6).toInt());
-  }
+  int conv2d() { return convolve(argument(6).toInt()); }
 
   int convolution() {
     require(!argument(6).toBool(), "is transposed");
@@ -235,9 +232,16 @@ class Translator {
     kernels::ConvolutionShape shape{.kernel = {weight.size(2), weight.size(3)},
                                     .stride = pair(3),
                                     .dilation = pair(5),
-                                    .pad_before = pair(4),
-                                    .pad_after = pair(4),
                                     .groups = groups};
+    if (!argument(4).isString()) {
+      shape.pad_before = shape.pad_after = pair(4);
+    } else if (argument(4).toStringRef() == "same") {
+      for (const size_t axis : {0, 1}) {
+        const int64_t reach = shape.dilation[axis] * (shape.kernel[axis] - 1);
+        shape.pad_before[axis] = reach / 2;
+        shape.pad_after[axis] = reach - reach / 2;
+      }
+    }
     int input = node(0);
     const Node& before = graph_[input];
     if (before.op == Op::unfused &&

@@ -154,6 +154,11 @@ TEST_CASE("flags that are wrong, missing or would be ignored are refused") {
              has("mean [0.4] and std [0.25], but it is given mean [0.5]"));
   CHECK_THAT(refused({"run", "--data=recipe.toml"}), has("no dataset"));
   CHECK_THAT(refused({"stripes"}), has("not a run's"));
+
+  trained().write("edited/best.safetensors", trained().read("run/best.safetensors"));
+  trained().write("edited/recipe.toml", std::regex_replace(trained().read("run/recipe.toml"),
+                                                           std::regex("0\\.25"), "0.3"));
+  CHECK_THAT(refused({"edited"}), has("std [0.25], but its recipe says mean [0.4] and std [0.3]"));
 }
 
 TEST_CASE(

@@ -16,6 +16,10 @@ TEST_CASE("the reference model scores as under torchattacks", "[.reference]") {
   CHECK(fgsm["clean"]["correct"] == 540);
   CHECK(fgsm["curve"][0]["correct"].get<int>() == Approx(292).margin(1));
   CHECK(report({"--attack=pgd"})["curve"][0]["correct"].get<int>() == Approx(268).margin(5));
+
+  const auto whole = report({"--attack=apgd-ce"})["robust_accuracy"].get<double>();
+  const auto shared = report({"--attack=apgd-ce", "--batch-size=7", "--nproc=2"});
+  CHECK(shared["robust_accuracy"].get<double>() == Approx(whole).margin(0.005));
 }
 
 }  // namespace temper::test

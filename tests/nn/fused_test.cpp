@@ -90,13 +90,15 @@ TEST_CASE("a user's model made of known operations takes the fast path") {
     return uniform(seed, sizes) - 0.5;
   };
   const nn::Classifier model([&](const at::Tensor& images) {
-    const auto stem = at::silu(at::conv2d(images * 2 - 1, weight(1, {6, 3, 3, 1}), weight(2, {6})));
+    const auto stem =
+        at::silu(at::conv2d(images * 2 - 1, weight(1, {6, 3, 3, 2}), weight(2, {6}), 1, "same"));
     const auto grouped = at::conv2d(stem, weight(3, {6, 2, 3, 3}), {}, 1, 2, 2, 3);
     const auto pooled = at::avg_pool2d(at::max_pool2d(grouped.relu() + stem + stem, 3, 2, 1), 2);
-    return at::linear(pooled.reshape({images.size(0), -1}), weight(4, {4, 24}));
+    return at::linear(pooled.reshape({at::_ops::sym_size_int::call(images, 0).expect_int(), -1}),
+                      weight(4, {4, 24}));
   });
-  check_equals_plain(model, uniform(1, {3, 3, 10, 8}),
-                     GENERATE(Backend::fastest, Backend::portable), 2e-5);
+  check_equals_plain(model, uniform(1, {3, 3, 8, 8}), GENERATE(Backend::fastest, Backend::portable),
+                     2e-5);
 }
 
 TEST_CASE("the fast path steps aside, with a notice, from what it cannot vouch for") {
