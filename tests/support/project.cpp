@@ -15,7 +15,7 @@ Project::Project() {
       threat.eps = 0.05
       attack.steps = 2
       defense.name = "trades"
-      optimizer = {epochs = 4, schedule = "step", milestones = [3]}
+      optimizer = {lr = 0.02, epochs = 4, schedule = "step", milestones = [3]}
       evaluation.steps = 3
       distributed.backend = "gloo")"));
 }

@@ -30,4 +30,8 @@ class Project : public TempFolder {
   void wait_for(const io::Path& file) const;
 };
 
+/// Settings under which it learns the stripes, however the machine rounds.
+inline const Words kUntilLearnt{"optimizer.epochs=12", "optimizer.milestones=10",
+                                "data.batch_size=15", "data.crop=0"};
+
 }  // namespace temper::test

@@ -8,7 +8,7 @@ namespace temper::test {
 
 TEST_CASE("a run learns, prints its test figures and fills its folder") {
   const Project project;
-  const auto outcome = project.train({"optimizer.epochs=12", "optimizer.milestones=10"});
+  const auto outcome = project.train(kUntilLearnt);
   CHECK_THAT(outcome.out, has("30 images") && has("best") && has("last") && has("PGD-3"));
   CHECK_THAT(outcome.err, has("epoch 12/12") && has("img/s") && !has("note:"));
   const auto metrics = project.metrics();
@@ -59,7 +59,7 @@ TEST_CASE("a run is never overwritten unasked, nor resumed as another") {
     return outcome.err;
   };
   CHECK_THAT(refused({}, {}), has("holds a run already") && has("--resume"));
-  CHECK_THAT(refused({"optimizer.lr=0.2"}, {"--resume"}), has("'optimizer.lr' is 0.2, but 0.1"));
+  CHECK_THAT(refused({"optimizer.lr=0.2"}, {"--resume"}), has("'optimizer.lr' is 0.2, but 0.02"));
   CHECK_THAT(refused({"model.arch=wrn-9-1"}, {"--overwrite"}), has("6n+4"));
   CHECK_THAT(refused({"output=."}, {"--overwrite"}), has("was not written by a run"));
   write_stripes(project, "other", 60, 1);
@@ -75,16 +75,15 @@ TEST_CASE("a run is never overwritten unasked, nor resumed as another") {
 
 TEST_CASE("test labels cannot affect which epoch is best") {
   const Project project;
-  const auto honest = project.train({"output=honest"});
+  const auto honest = project.train(kUntilLearnt + Words{"output=honest"});
   project.write("stripes/t10k-labels-idx1-ubyte", idx_file((at::arange(30) + 1) % 3));
-  CHECK(project.train().out != honest.out);
+  CHECK(project.train(kUntilLearnt).out != honest.out);
   CHECK((project.read("run/best.safetensors") == project.read("honest/best.safetensors")));
 }
 
 TEST_CASE("a run starts from other weights with their normalisation, and resumes without them") {
   const Project project;
-  project.train({"output=first", "model.mean=0.4", "model.std=0.25", "optimizer.epochs=12",
-                 "optimizer.milestones=10"});
+  project.train(kUntilLearnt + Words{"output=first", "model.mean=0.4", "model.std=0.25"});
   const Words start{"model.weights=first/last.safetensors", "optimizer.lr=1e-9",
                     "batch_norm.frozen_epochs=[[1, 9]]"};
   const auto refused = project.attempt(start + Words{"model.mean=0.5", "model.std=0.25"});
