@@ -1,3 +1,4 @@
+#include <temper/kernels/cpu/instruction_sets.h>
 #include <temper/kernels/cpu/pointwise.h>
 
 #undef HWY_TARGET_INCLUDE
@@ -40,6 +41,14 @@ namespace temper::kernels::cpu {
 HWY_EXPORT(count_mask_bytes);
 HWY_EXPORT(sweep_forward);
 HWY_EXPORT(sweep_backward);
+
+void with_each_instruction_set(const std::function<void(const char*)>& action) {
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    action(hwy::TargetName(target));
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
 
 int64_t mask_bytes(int64_t elements) { return HWY_DYNAMIC_DISPATCH(count_mask_bytes)(elements); }
 void pointwise_forward(const PointwiseSpan& span) { HWY_DYNAMIC_DISPATCH(sweep_forward)(span); }

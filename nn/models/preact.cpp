@@ -35,7 +35,7 @@ class PreActBlock : public torch::nn::Module {
   }
 
  private:
-  void add(const torch::nn::Conv2d& layer) {
+  void add(const Convolution& layer) {
     const auto number = std::to_string(convolutions_.size() + 1);
     norms_.push_back(register_module("bn" + number, BatchNorm(layer->options.in_channels())));
     convolutions_.push_back(register_module("conv" + number, layer));
@@ -43,8 +43,8 @@ class PreActBlock : public torch::nn::Module {
 
   bool raw_shortcut_;
   std::vector<BatchNorm> norms_;
-  std::vector<torch::nn::Conv2d> convolutions_;
-  torch::nn::Conv2d shortcut_ = nullptr;
+  std::vector<Convolution> convolutions_;
+  Convolution shortcut_ = nullptr;
 };
 
 class PreActNetwork : public Model {
@@ -75,7 +75,7 @@ class PreActNetwork : public Model {
     return head_(at::adaptive_avg_pool2d(norm_ ? norm_(x).relu_() : x, {1, 1}).flatten(1));
   }
 
-  torch::nn::Conv2d stem_ = nullptr;
+  Convolution stem_ = nullptr;
   std::vector<Chain> stages_;
   BatchNorm norm_ = nullptr;
   torch::nn::Linear head_ = nullptr;

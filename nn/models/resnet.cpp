@@ -23,13 +23,13 @@ class PostActBlock : public torch::nn::Module {
   }
 
  private:
-  void add(const torch::nn::Conv2d& layer) {
+  void add(const Convolution& layer) {
     const auto number = std::to_string(convolutions_.size() + 1);
     convolutions_.push_back(register_module("conv" + number, layer));
     norms_.push_back(register_module("bn" + number, BatchNorm(layer->options.out_channels())));
   }
 
-  std::vector<torch::nn::Conv2d> convolutions_;
+  std::vector<Convolution> convolutions_;
   std::vector<BatchNorm> norms_;
   Chain shortcut_ = nullptr;
 };
@@ -63,7 +63,7 @@ class ResNet : public Model {
     return head_(at::adaptive_avg_pool2d(x, {1, 1}).flatten(1));
   }
 
-  torch::nn::Conv2d stem_ = nullptr;
+  Convolution stem_ = nullptr;
   BatchNorm norm_ = nullptr;
   std::vector<Chain> stages_;
   torch::nn::Linear head_ = nullptr;

@@ -34,9 +34,9 @@ class SmallCnn : public Model {
     return fc2_(fc1_(x.flatten(1)).relu_());
   }
 
-  torch::nn::Conv2d conv1_ = nullptr;
+  Convolution conv1_ = nullptr;
   BatchNorm bn1_ = nullptr;
-  torch::nn::Conv2d conv2_ = nullptr;
+  Convolution conv2_ = nullptr;
   BatchNorm bn2_ = nullptr;
   torch::nn::Linear fc1_ = nullptr;
   torch::nn::Linear fc2_ = nullptr;

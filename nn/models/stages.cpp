@@ -1,5 +1,7 @@
 #include <temper/nn/models/stages.h>
 
+#include <ATen/ATen.h>
+
 namespace temper::nn {
 namespace {
 
@@ -19,14 +21,23 @@ Stages within_limits(const ModelSpec& spec, Stages stages) {
 
 }  // namespace
 
-torch::nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t size, int64_t stride) {
-  torch::nn::Conv2d layer(
+at::Tensor ConvolutionImpl::forward(const at::Tensor& input) {
+  // On AVX2, libtorch 2.13 overruns a buffer in the weight gradient of a strided, channels-last 1×1
+  // convolution with fewer than eight inputs. So that one takes its pixels first.
+  const int64_t stride = options.stride()->front();
+  if (stride > 1 && weight.size(2) == 1 && weight.size(1) < 8)
+    return at::conv2d(at::avg_pool2d(input, 1, stride), weight);
+  return Conv2dImpl::forward(input);
+}
+
+Convolution convolution(int64_t inputs, int64_t outputs, int64_t size, int64_t stride) {
+  Convolution layer(
       torch::nn::Conv2dOptions(inputs, outputs, size).stride(stride).padding(size / 2).bias(false));
   layer->weight.set_data(layer->weight.detach().to(at::MemoryFormat::ChannelsLast));
   return layer;
 }
 
-std::vector<torch::nn::Conv2d> BlockShape::convolutions() const {
+std::vector<Convolution> BlockShape::convolutions() const {
   if (!bottleneck)
     return {convolution(inputs, outputs, 3, stride), convolution(outputs, outputs, 3)};
   const int64_t inner = outputs / 4;

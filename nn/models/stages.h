@@ -10,8 +10,14 @@
 /// What the built-in architectures are made of.
 namespace temper::nn {
 
+struct ConvolutionImpl : torch::nn::Conv2dImpl {
+  using Conv2dImpl::Conv2dImpl;
+  at::Tensor forward(const at::Tensor& input);
+};
+TORCH_MODULE(Convolution);
+
 /// Without bias, padded to keep the size, and channels-last, which its output then is too.
-torch::nn::Conv2d convolution(int64_t inputs, int64_t outputs, int64_t size, int64_t stride = 1);
+Convolution convolution(int64_t inputs, int64_t outputs, int64_t size, int64_t stride = 1);
 
 /// A Sequential that can sit inside another, which libtorch's cannot.
 struct ChainImpl : torch::nn::SequentialImpl {
@@ -28,7 +34,7 @@ struct BlockShape {
 
   bool changes_shape() const { return stride != 1 || inputs != outputs; }
   /// Those of its main branch.
-  std::vector<torch::nn::Conv2d> convolutions() const;
+  std::vector<Convolution> convolutions() const;
 };
 
 /// A residual network's stages. Each after the first halves the maps and doubles the channels.

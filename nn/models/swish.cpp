@@ -10,7 +10,7 @@ namespace temper::nn {
 namespace {
 
 /// A 3×3 convolution of stride 2 pads an even side at its end only.
-at::Tensor convolve_as_tensorflow(const torch::nn::Conv2d& layer, const at::Tensor& maps) {
+at::Tensor convolve_as_tensorflow(const Convolution& layer, const at::Tensor& maps) {
   if (layer->options.stride()->front() == 1) return at::conv2d(maps, layer->weight, {}, 1, 1);
   return at::conv2d(at::constant_pad_nd(maps, {maps.size(3) % 2, 1, maps.size(2) % 2, 1}),
                     layer->weight, {}, 2);
@@ -41,9 +41,9 @@ class SwishBlock : public torch::nn::Module {
   bool wide_;
   BatchNorm norm0_ = nullptr;
   BatchNorm norm1_ = nullptr;
-  torch::nn::Conv2d first_ = nullptr;
-  torch::nn::Conv2d second_ = nullptr;
-  torch::nn::Conv2d shortcut_ = nullptr;
+  Convolution first_ = nullptr;
+  Convolution second_ = nullptr;
+  Convolution shortcut_ = nullptr;
 };
 
 template <bool kWide>
@@ -79,7 +79,7 @@ class SwishNetwork : public Model {
     return head_(at::adaptive_avg_pool2d(at::silu(norm_(x)), {1, 1}).flatten(1));
   }
 
-  torch::nn::Conv2d stem_ = nullptr;
+  Convolution stem_ = nullptr;
   std::vector<Chain> stages_;
   BatchNorm norm_ = nullptr;
   torch::nn::Linear head_ = nullptr;

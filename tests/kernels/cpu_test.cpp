@@ -1,3 +1,4 @@
+#include <temper/kernels/cpu/instruction_sets.h>
 #include <temper/kernels/layers.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/testing.h>
@@ -6,7 +7,7 @@ namespace temper::test {
 
 using kernels::Activation;
 
-TEST_CASE("the tuned CPU convolution equals the plain one on odd sizes, alone and fused") {
+TEST_CASE("the tuned CPU convolution equals the plain one on odd sizes and every instruction set") {
   const auto layers = kernels::tuned_cpu_layers();
   if (!layers) SKIP("this build has no oneDNN");
   // Tiles of 4 and of 2, chunks of each thread's own and shared ones, and too few tiles.
@@ -41,8 +42,11 @@ TEST_CASE("the tuned CPU convolution equals the plain one on odd sizes, alone an
                     convolution->backward_through(*before, pull, slope, maps(10, shape.input))},
                    1);
   };
-  CHECK(relative_error(results(*layers, at::kFloat),
-                       results(*kernels::portable_layers(at::kDouble), at::kDouble)) < 1e-5);
+  const auto expected = results(*kernels::portable_layers(at::kDouble), at::kDouble);
+  kernels::cpu::with_each_instruction_set([&](const char* name) {
+    CAPTURE(name);
+    CHECK(relative_error(results(*layers, at::kFloat), expected) < 1e-5);
+  });
 }
 
 }  // namespace temper::test

@@ -105,6 +105,11 @@ TEST_CASE("a dry run prints the resolved recipe and writes nothing") {
   CHECK_FALSE(exists(project / "run"));
 }
 
+TEST_CASE("a narrow network trains on AVX2 too") {
+  const Project project;
+  CHECK(run(Project::command(), project.path(), {{"ONEDNN_MAX_CPU_ISA", "AVX2"}}).exit_code == 0);
+}
+
 TEST_CASE("weights that are not finite are never saved") {
   const Project project;
   const auto outcome = project.attempt({"optimizer.lr=1e30"});
