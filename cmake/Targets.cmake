@@ -38,6 +38,8 @@ endif()
 function(temper_configure target)
   target_link_libraries(${target} PUBLIC torch Threads::Threads ${ARGN})
   target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${TEMPER_INCLUDE_DIR}>)
+  # PyTorch's wheel exports a std::filesystem of its own that crashes, so the real one comes first.
+  target_link_options(${target} PUBLIC LINKER:--push-state,--no-as-needed,-lstdc++,--pop-state)
   target_compile_features(${target} PUBLIC cxx_std_20)
   if(TARGET temper_precompiled)
     target_precompile_headers(${target} REUSE_FROM temper_precompiled)
