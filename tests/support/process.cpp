@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <fstream>
+#include <regex>
 #include <thread>
 
 namespace temper::test {
@@ -67,8 +68,11 @@ Outcome Process::finish(double seconds) {
     throw std::runtime_error("a process did not end; it wrote:\n" + io::read_file(output_ / "out") +
                              io::read_file(output_ / "err"));
   }
+  // libtorch prints this on a machine without DNS.
+  static const std::regex unnamed(".*The hostname of the client socket cannot be retrieved.*\n");
   return {WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status),
-          io::read_file(output_ / "out"), io::read_file(output_ / "err")};
+          io::read_file(output_ / "out"),
+          std::regex_replace(io::read_file(output_ / "err"), unnamed, "")};
 }
 
 Outcome run(const Words& command, const io::Path& folder, const Environment& environment) {
