@@ -36,7 +36,11 @@ at::Tensor Victim::logits(const at::Tensor& points) const { return forward(point
 at::Tensor Victim::plain_logits(const at::Tensor& points) const {
   const nn::Autocast uncast(points.device(), nn::Precision::fp32);
   const kernels::ExactFloats without_tf32;
-  return model_(points.detach());
+  // The plain module needs far more memory for a sample, and libtorch keeps a plan for every size.
+  constexpr int64_t kMostAtOnce = 16;
+  std::vector<at::Tensor> logits;
+  for (const auto& few : points.detach().split(kMostAtOnce)) logits.push_back(model_(few));
+  return at::cat(logits);
 }
 
 Victim::Probe Victim::probe_once(const at::Tensor& points, const Objective& objective,

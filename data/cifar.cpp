@@ -44,7 +44,8 @@ class Cifar : public Source {
     const int64_t record = layout_.label_bytes + int64_t{3} * 32 * 32;
     std::string bytes;
     for (const char* file : files) {
-      bytes += io::read_file(folder / file);
+      bytes = bytes.empty() ? io::read_file(folder / file)
+                            : std::move(bytes) + io::read_file(folder / file);
       if (std::ssize(bytes) % record != 0) {
         refuse((folder / file).string(), ": its size is no multiple of CIFAR-", layout_.classes,
                "'s ", record, "-byte record; it may be cut short");
