@@ -16,8 +16,7 @@ void ApgdOptions::visit(Fields& field) {
   field("steps", steps, "gradient steps in each run").at_least(1).at_most(1e6);
   field("restarts", restarts, "runs, the first included").at_least(1).at_most(1e4);
   field("stop_at_success", stop_at_success, "leave each sample at its first success");
-  field("fast_path", fast_path, "fuse the model where that is possible");
-  field("eot", eot, "passes to average a gradient over").at_least(1).at_most(1e4);
+  visit_access(field, fast_path, &eot);
 }
 
 void TargetedApgdOptions::visit(Fields& field) {

@@ -14,8 +14,7 @@ void FabOptions::visit(Fields& field) {
   field("steps", steps, "gradient steps in each run").at_least(1).at_most(1e6);
   field("restarts", restarts, "runs for each target, the first included").at_least(1).at_most(1e4);
   field("targets", targets, "runners-up to aim at").at_least(1).at_most(1e3);
-  field("fast_path", fast_path, "fuse the model where that is possible");
-  field("eot", eot, "passes to average a gradient over").at_least(1).at_most(1e4);
+  visit_access(field, fast_path, &eot);
 }
 
 TargetedFab::TargetedFab(const Threat& threat, const Options& options)

@@ -27,8 +27,7 @@ void FgsmOptions::visit(Fields& field) {
   field("random_start", random_start, "start at a random point of the ball");
   field("restarts", restarts, "runs, the first included").at_least(1).at_most(1e6);
   field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that BatchNorm uses");
-  field("fast_path", fast_path, "fuse the model where that is possible");
-  field("eot", eot, "passes to average a gradient over").at_least(1).at_most(1e4);
+  visit_access(field, fast_path, &eot);
 }
 
 Fgsm::Fgsm(const Threat& threat, const Options& options)

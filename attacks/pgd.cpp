@@ -6,8 +6,6 @@
 namespace temper::attacks {
 namespace {
 
-at::Tensor rows_where(const at::Tensor& mask) { return mask.nonzero().squeeze(1); }
-
 const bool kPgdAdded = attacks().add<Pgd>("pgd", "projected gradient descent");
 
 }  // namespace
@@ -19,8 +17,7 @@ void PgdOptions::visit(Fields& field) {
   field("restarts", restarts, "runs, the first included").at_least(1).at_most(1e6);
   field("stop_at_success", stop_at_success, "leave each sample at its first success");
   field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that BatchNorm uses");
-  field("fast_path", fast_path, "fuse the model where that is possible");
-  field("eot", eot, "passes to average a gradient over").at_least(1).at_most(1e4);
+  visit_access(field, fast_path, &eot);
 }
 
 /// The samples that are still under attack.

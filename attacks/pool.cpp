@@ -1,11 +1,12 @@
 #include <temper/attacks/pool.h>
+#include <temper/attacks/threat.h>
 
 #include <ATen/ATen.h>
 
 namespace temper::attacks {
 
 Pool Pool::where(const at::Tensor& mask) const {
-  const auto rows = mask.nonzero().squeeze(1);
+  const auto rows = rows_where(mask);
   Pool chosen = *this;
   if (rows.size(0) == size()) return chosen;
   for (auto& [name, column] : chosen.columns_) {

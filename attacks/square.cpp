@@ -12,7 +12,7 @@ const bool kSquareAdded = attacks().add<Square>("square", "a random search that 
 void SquareOptions::visit(Fields& field) {
   field("steps", steps, "queries in each run, after the first").at_least(1).at_most(1e7);
   field("restarts", restarts, "runs, the first included").at_least(1).at_most(1e4);
-  field("fast_path", fast_path, "fuse the model where that is possible");
+  visit_access(field, fast_path, nullptr);
 }
 
 Square::Square(const Threat& threat, const Options& options)

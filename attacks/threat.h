@@ -14,6 +14,8 @@ inline at::Tensor by_sample(const at::Tensor& values, const at::Tensor& batch) {
   return values.view(sizes);
 }
 
+inline at::Tensor rows_where(const at::Tensor& holds) { return holds.nonzero().squeeze(1); }
+
 /// What an attacker may do: move each image by at most `eps` in a norm, staying in [0, 1].
 class Threat {
  public:

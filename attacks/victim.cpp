@@ -7,6 +7,11 @@
 
 namespace temper::attacks {
 
+void visit_access(Fields& field, bool& fast_path, int64_t* eot) {
+  field("fast_path", fast_path, "fuse the model where that is possible");
+  if (eot) field("eot", *eot, "passes to average a gradient over").at_least(1).at_most(1e4);
+}
+
 Victim::GeneratorGuard::GeneratorGuard(at::Device device)
     : generator_(at::globalContext().defaultGenerator(device)) {
   const std::scoped_lock lock(generator_.mutex());
@@ -34,8 +39,7 @@ at::Tensor Victim::forward(const at::Tensor& points) const {
 at::Tensor Victim::logits(const at::Tensor& points) const { return forward(points.detach()); }
 
 at::Tensor Victim::plain_logits(const at::Tensor& points) const {
-  const nn::Autocast uncast(points.device(), nn::Precision::fp32);
-  const kernels::ExactFloats without_tf32;
+  const nn::FullPrecision exact(points.device());
   // The plain module needs far more memory for a sample, and libtorch keeps a plan for every size.
   constexpr int64_t kMostAtOnce = 16;
   std::vector<at::Tensor> logits;

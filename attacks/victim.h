@@ -2,6 +2,7 @@
 
 #include <temper/attacks/objective.h>
 #include <temper/core/error.h>
+#include <temper/core/options.h>
 #include <temper/kernels/updates.h>
 #include <temper/nn/fused/fast_path.h>
 #include <temper/nn/guard.h>
@@ -24,6 +25,9 @@ struct Access {
   /// Gradients are the mean of this many passes, for a randomised model (Athalye et al., 2018).
   int64_t eot = 1;
 };
+
+/// Lists the options that attacks have in common. `eot` is null where there are no gradients.
+void visit_access(Fields& field, bool& fast_path, int64_t* eot);
 
 /// A model while it is under attack. All that attacking changes, in the model and on this thread,
 /// is put back when this ends.

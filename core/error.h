@@ -26,4 +26,9 @@ inline std::string message_of(const std::exception& error) {
   return text.substr(0, text.find("\nException raised from"));
 }
 
+inline std::string first_line_of(const std::exception& error) {
+  const auto message = message_of(error);
+  return message.substr(0, message.find('\n'));
+}
+
 }  // namespace temper

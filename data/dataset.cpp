@@ -9,20 +9,25 @@
 namespace temper::data {
 
 Dataset Dataset::first(int64_t count) const {
-  return {pixels.slice(0, 0, count),
-          labels.slice(0, 0, count),
-          class_names,
-          {files.begin(), files.begin() + std::min<int64_t>(count, std::ssize(files))}};
+  Dataset fewer = *this;
+  fewer.pixels = pixels.slice(0, 0, count);
+  fewer.labels = labels.slice(0, 0, count);
+  if (!files.empty()) fewer.files.resize(fewer.size());
+  return fewer;
 }
 
 Dataset Dataset::with_channels(int64_t channels) const {
-  if (pixels.size(1) != 1) return *this;
-  return {pixels.expand({-1, channels, -1, -1}).contiguous(), labels, class_names, files};
+  Dataset coloured = *this;
+  if (pixels.size(1) == 1) coloured.pixels = pixels.expand({-1, channels, -1, -1}).contiguous();
+  return coloured;
 }
 
 Dataset Dataset::resident_on(at::Device device) const {
-  if (device.is_cpu() || pixels.numel() > kernels::free_gpu_memory(device) / 4) return *this;
-  return {pixels.to(device), labels.to(device), class_names, files};
+  Dataset moved = *this;
+  if (device.is_cpu() || pixels.numel() > kernels::free_gpu_memory(device) / 4) return moved;
+  moved.pixels = pixels.to(device);
+  moved.labels = labels.to(device);
+  return moved;
 }
 
 uint32_t Dataset::fingerprint() const {

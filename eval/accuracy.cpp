@@ -6,10 +6,9 @@ namespace temper::eval {
 
 Accuracy score(const nn::Classifier& model, const attacks::Attack& attack, const nn::Batch& batch) {
   if (batch.size() == 0) return {};
-  const nn::Autocast exact(batch.images.device(), nn::Precision::fp32);
-  const kernels::ExactFloats without_tf32;
+  const nn::FullPrecision exact(batch.images.device());
   const auto wrong = attacks::goal_met(attacks::plain_logits(model, batch.images), batch);
-  const auto correct = batch.select((~wrong).nonzero().squeeze(1));
+  const auto correct = batch.select(rows_where(~wrong));
   const int64_t broken =
       correct.size() == 0 ? 0 : attack.run(model, correct).success.sum().item<int64_t>();
   return {batch.size(), correct.size(), correct.size() - broken};

@@ -53,8 +53,7 @@ std::string Replays::record(Entry& entry, const Tensors& inputs, const Operation
         capture_(expected.device(), [&entry, work] { entry.outputs = work(entry.inputs); });
     entry.replay();
   } catch (const std::exception& error) {
-    const auto message = message_of(error);
-    return message.substr(0, message.find('\n'));
+    return first_line_of(error);
   }
   // Loose, since one sum taken in another order can flip signs in all later steps.
   const auto error = (entry.outputs.front() - expected).norm();

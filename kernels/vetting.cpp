@@ -38,8 +38,7 @@ std::string find_fault(const Tensors& arguments, const Operation& fused, const O
   } catch (const c10::OutOfMemoryError&) {
     throw;
   } catch (const std::exception& error) {
-    const auto message = message_of(error);
-    return message.substr(0, message.find('\n'));
+    return first_line_of(error);
   }
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <temper/kernels/gpu.h>
+
 #include <ATen/core/Tensor.h>
 
 namespace temper::nn {
@@ -27,6 +29,16 @@ class Autocast {
   bool was_enabled_;
   bool was_caching_;
   at::ScalarType previous_type_;
+};
+
+/// Neither autocast nor TF32 while it lives.
+class FullPrecision {
+ public:
+  explicit FullPrecision(at::Device device) : uncast_(device, Precision::fp32) {}
+
+ private:
+  Autocast uncast_;
+  kernels::ExactFloats without_tf32_;
 };
 
 /// Dynamic loss scaling, which keeps small fp16 gradients from flushing to zero.

@@ -45,8 +45,7 @@ struct FusedNetwork : torch::autograd::Function<FusedNetwork> {
 std::string find_disagreement(const Classifier& model, const std::shared_ptr<Engine>& engine,
                               const at::Tensor& images) {
   const Tolerance allowed = tolerance(compute_type(images));
-  const Autocast exact(images.device(), Precision::fp32);
-  const kernels::ExactFloats without_tf32;
+  const FullPrecision exact(images.device());
   const at::AutoGradMode with_grad(true);
   // Flat regions tie in max pooling, where either path's choice is right; noise breaks the ties.
   const auto few = images.detach();
@@ -106,8 +105,7 @@ FastPath::FastPath(const Classifier& whole, const at::Tensor& given, Backend bac
     obstacle_ = held_.disagreement;
   } catch (const std::exception& error) {
     // If the fault is the model's own, the plain path reports it.
-    const auto message = message_of(error);
-    obstacle_ = message.substr(0, message.find('\n'));
+    obstacle_ = first_line_of(error);
   }
   if (!obstacle_.empty()) notice("using plain autograd, not the fast path: " + obstacle_);
 }

@@ -144,8 +144,7 @@ Graph record(const Classifier& model, const at::Tensor& images) {
     const Interceptor watch([&](const auto& op, auto& stack) { recorder.observe(op, stack); });
     logits = model(probe);
   } catch (const std::exception& error) {
-    const auto message = message_of(error);
-    throw Unsupported("a batch of two fails (" + message.substr(0, message.find('\n')) + ")");
+    throw Unsupported("a batch of two fails (" + first_line_of(error) + ")");
   }
   return recorder.finish(logits);
 }
