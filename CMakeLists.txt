@@ -1,16 +1,20 @@
 cmake_minimum_required(VERSION 3.25)
-project(Temper VERSION 0.1.0 LANGUAGES C CXX)
+project(Temper VERSION 0.2.0 LANGUAGES C CXX)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
+# Each folder may use those before it; tests/layout_test.cpp reads this line.
+set(TEMPER_LAYERS core kernels dist nn attacks defenses io data cli eval train)
+
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
-# Each folder may use those before it; tests/layout_test.cpp reads this line.
-set(TEMPER_LAYERS core kernels dist nn attacks defenses io data cli eval train)
 foreach(layer IN LISTS TEMPER_LAYERS)
+  if(layer STREQUAL "io" AND NOT TEMPER_BUILD_PROGRAMS)
+    break()
+  endif()
   add_subdirectory(${layer})
 endforeach()
 
@@ -19,3 +23,4 @@ if(TEMPER_BUILD_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
 endif()
+include(cmake/Package.cmake)

@@ -19,6 +19,8 @@ dependencies:
   - nlohmann_json
   - zlib
   - openssl
+  - libarchive
+  - libcurl
   - catch2=3.*
   - cmake>=3.25
   - ninja

@@ -14,6 +14,8 @@ dependencies:
   - nlohmann_json
   - zlib
   - openssl
+  - libarchive
+  - libcurl
   - catch2=3.*
   - clangxx=21.*
   - lld=21.*

@@ -28,14 +28,16 @@ Apgd::Apgd(const Threat& threat, const Options& options, std::shared_ptr<const O
            int64_t targets)
     : PooledAttack(threat, {.fast_path = options.fast_path, .eot = options.eot}, options.seed,
                    {options.steps + 1, options.restarts, targets,
-                    options.stop_at_success && options.eot == 1}),
+                    options.stop_at_success && options.eot == 1, /*scoring=*/1}),
       steps_(options.steps),
       fixed_(std::move(fixed)) {}
 
 void Apgd::begin(Pool& pool, kernels::Stream stream) const {
   const auto& clean = pool["images"];
   // Another branch for DLR, so that a suite's runs start from different points.
-  pool["point"] = threat().point_on_surface(clean, stream / (fixed_ ? 1 : 0), pool["draws"]);
+  pool["point"] = threat()
+                      .within(pool.batch())
+                      .point_on_surface(clean, stream / (fixed_ ? 1 : 0), pool["draws"]);
   for (const char* column : {"previous", "best", "best_gradient"})
     pool[column] = pool["point"].clone();
   pool["progress"] =
@@ -48,8 +50,9 @@ PooledAttack::Trial Apgd::iterate(Pool& pool, const Victim& victim, const Object
       victim.probe(pool["point"], fixed_ ? *fixed_ : objective, aimed(pool), pool["clean_logits"]);
   kernels::ApgdState state{pool["previous"], pool["best"], pool["best_gradient"], pool["progress"]};
   const auto next = apgd_update(state, probe, pool["images"], pool["iteration"], steps_,
-                                threat().norm(), threat().eps());
-  pool["point"] = next.point;
+                                threat().norm(), threat().eps(), pool["radii"]);
+  pool["point"] =
+      pool["mask"].defined() ? next.point.where(pool["mask"], pool["images"]) : next.point;
   pool["previous"] = state.previous;
   pool["best"] = state.best;
   pool["best_gradient"] = state.best_gradient;

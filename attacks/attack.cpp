@@ -1,4 +1,5 @@
 #include <temper/attacks/attack.h>
+#include <temper/attacks/memo.h>
 #include <temper/nn/losses.h>
 
 #include <ATen/ATen.h>
@@ -10,6 +11,16 @@ namespace {
 at::Tensor ordinary(const at::Tensor& tensor, at::Device device) {
   if (!tensor.defined()) return tensor;
   return (tensor.is_inference() ? tensor.clone() : tensor).detach().to(device).contiguous();
+}
+
+void check_radii(const at::Tensor& radii, const Threat& threat) {
+  constexpr double kRounding = 1e-6;
+  const auto wrong =
+      radii.masked_select(~((radii >= 0) & (radii <= threat.eps() * (1 + kRounding))));
+  if (wrong.numel() == 0) return;
+  refuse("a sample's radius is ", wrong[0].item<double>(),
+         ", but must lie between 0 and the threat's eps, ", number_text(threat.eps()),
+         "; give the threat the largest radius");
 }
 
 }  // namespace
@@ -30,10 +41,30 @@ at::Tensor Attack::operator()(const nn::Classifier& model, const at::Tensor& ima
   return (*this)(model, nn::Batch{images, labels}, objective);
 }
 
-Result Attack::run(const nn::Classifier& model, const nn::Batch& batch,
-                   const Objective& objective) const {
-  const auto found = perturb(model, batch, objective);
-  return judge(threat_, batch, found, plain_logits(model, found.point));
+Result Attack::run(const nn::Classifier& model, const nn::Batch& batch, const Objective& objective,
+                   const Progress& progress) const {
+  auto result = search_and_judge(model, model, batch, objective, progress);
+  if (!needs_gradient()) result.upper_bound = "an upper bound: the search used no gradients";
+  return result;
+}
+
+Result Attack::transfer(const nn::Classifier& surrogate, const nn::Classifier& model,
+                        const nn::Batch& batch, const Objective& objective,
+                        const Progress& progress) const {
+  auto result = search_and_judge(surrogate, model, batch, objective, progress);
+  result.upper_bound = "an upper bound: the images were found on another model";
+  return result;
+}
+
+Result Attack::search_and_judge(const nn::Classifier& searched, const nn::Classifier& judged,
+                                const nn::Batch& batch, const Objective& objective,
+                                const Progress& progress) const {
+  at::Tensor steps;
+  const auto found = perturb(searched, batch, objective, progress, &steps);
+  auto result = judge(threat_, batch, found, plain_logits(judged, found.point));
+  result.steps = steps.to(found.point.device());
+  if (progress) progress(1);
+  return result;
 }
 
 void Attack::drain(const nn::Classifier& model, Queue& queue, int64_t batch_size,
@@ -50,8 +81,12 @@ nn::Batch Attack::admitted(nn::Batch batch) const {
   batch.check();
   threat_.check_fits(c10::multiply_integers(batch.images.sizes().slice(1)));
   const auto device = batch.images.device();
-  for (auto* tensor : {&batch.images, &batch.labels, &batch.targets})
-    *tensor = ordinary(*tensor, device);
+  if (batch.mask.defined()) batch.mask = batch.mask.to(at::kBool).expand_as(batch.images);
+  if (batch.radii.defined()) {
+    if (!batch.trusted) check_radii(batch.radii, threat_);
+    batch.radii = threat_.within(batch).radii(batch.images);
+  }
+  for (auto* tensor : batch.columns()) *tensor = ordinary(*tensor, device);
   if (batch.key) batch.key->samples = ordinary(batch.key->samples, device);
   return batch;
 }
@@ -62,15 +97,26 @@ kernels::Stream Attack::stream_for(const nn::Batch& batch) const {
 }
 
 kernels::Stepped Attack::perturb(const nn::Classifier& model, const nn::Batch& given,
-                                 const Objective& objective) const {
+                                 const Objective& objective, const Progress& progress,
+                                 at::Tensor* steps) const {
   const c10::InferenceMode differentiable(false);
   const auto batch = admitted(given);
+  if (steps) *steps = at::zeros_like(batch.labels);
   if (threat_.eps() == 0 || batch.size() == 0) {
     return {batch.images.clone(), at::zeros_like(batch.labels, at::kBool)};
   }
-  const auto samples =
-      batch.key ? batch.key->samples : at::arange(batch.size(), batch.labels.options());
-  return search(Victim(model, batch.images, access_), batch, objective, stream_for(batch), samples);
+  return Memo::recall(batch.images, [&] {
+    const auto samples =
+        batch.key ? batch.key->samples : at::arange(batch.size(), batch.labels.options());
+    const Victim victim(model, batch.images, access_, progress);
+    auto found = search(victim, batch, objective, stream_for(batch), samples);
+    if (steps) *steps = victim.steps();
+    if (!batch.radii.defined() && !batch.mask.defined()) return found;
+    const auto narrowed = threat_.within(batch);
+    found.point = at::where(by_sample(narrowed.allows(batch.images, found.point), found.point),
+                            found.point, narrowed.project(batch.images, found.point));
+    return found;
+  });
 }
 
 at::Tensor plain_logits(const nn::Classifier& model, const at::Tensor& images) {
@@ -82,7 +128,7 @@ Result judge(const Threat& threat, const nn::Batch& batch, const kernels::Steppe
   const auto& points = candidates.point;
   const auto clean = batch.images.detach();
   const auto met = goal_met(logits.to(batch.labels.device()), batch).to(points.device());
-  return {points, threat.allows(clean, points) & met, threat.distance(clean, points),
+  return {points, threat.within(batch).allows(clean, points) & met, threat.distance(clean, points),
           candidates.stalled, nn::predict(logits)};
 }
 

@@ -8,7 +8,7 @@
 
 namespace temper::attacks {
 
-/// Each member has one entry for each sample.
+/// Each tensor has one entry for each sample.
 struct Result {
   at::Tensor adversarial;
   /// Whether it lies in the ball and in [0, 1], and the plain module in fp32 meets the goal on it.
@@ -18,6 +18,11 @@ struct Result {
   at::Tensor stalled;
   /// The plain module's class for it, or -1 for NaN logits.
   at::Tensor prediction;
+  /// The gradient steps or queries that it went through, over all runs.
+  at::Tensor steps = {};
+  /// For all samples: why the accuracy that is left is only a loose upper bound. Empty after a
+  /// gradient attack on the model itself.
+  std::string upper_bound = {};
 };
 
 /// More samples than fit in one batch.
@@ -49,9 +54,14 @@ class Attack {
 
   /// The same search, with every verdict checked.
   Result run(const nn::Classifier& model, const nn::Batch& batch,
-             const Objective& objective = CrossEntropy{}) const;
+             const Objective& objective = CrossEntropy{}, const Progress& progress = {}) const;
 
-  /// The same for all of a queue, with at most `batch_size` samples in memory.
+  /// Searches `surrogate`, and judges the result on `model`, which need give no gradient.
+  Result transfer(const nn::Classifier& surrogate, const nn::Classifier& model,
+                  const nn::Batch& batch, const Objective& objective = CrossEntropy{},
+                  const Progress& progress = {}) const;
+
+  /// As `run` for all of a queue, with at most `batch_size` samples in memory.
   virtual void drain(const nn::Classifier& model, Queue& queue, int64_t batch_size,
                      const Objective& objective) const;
 
@@ -62,6 +72,7 @@ class Attack {
   Attack(const Threat& threat, const Access& access, uint64_t seed);
 
   /// `batch` is checked and not empty, and eps is above 0. Draws come from `stream` and `samples`.
+  /// Points beyond `threat().within(batch)` are projected onto it afterwards.
   virtual kernels::Stepped search(const Victim& victim, const nn::Batch& batch,
                                   const Objective& objective, kernels::Stream stream,
                                   const at::Tensor& samples) const = 0;
@@ -72,8 +83,13 @@ class Attack {
   kernels::Stream stream_for(const nn::Batch& batch) const;
 
  private:
+  /// `steps`, unless null, receives each sample's count.
   kernels::Stepped perturb(const nn::Classifier& model, const nn::Batch& given,
-                           const Objective& objective) const;
+                           const Objective& objective, const Progress& progress = {},
+                           at::Tensor* steps = nullptr) const;
+  Result search_and_judge(const nn::Classifier& searched, const nn::Classifier& judged,
+                          const nn::Batch& batch, const Objective& objective,
+                          const Progress& progress) const;
 
   Threat threat_;
   Access access_;

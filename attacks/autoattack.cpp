@@ -23,13 +23,18 @@ AutoAttack::AutoAttack(const Threat& threat, const Options& options)
 kernels::Stepped AutoAttack::search(const Victim& victim, const nn::Batch& batch,
                                     const Objective& /*objective*/, kernels::Stream stream,
                                     const at::Tensor& samples) const {
-  const nn::Batch keyed{batch.images, batch.labels, batch.targets,
-                        nn::DrawKey{stream.key(), 0, samples}, true};
+  auto keyed = batch;
+  keyed.key = nn::DrawKey{stream.key(), 0, samples};
+  keyed.trusted = true;
   kernels::Stepped found{batch.images.clone(), at::zeros_like(batch.labels, at::kBool)};
-  auto robust = (~goal_met(victim.plain_logits(batch.images), batch)).nonzero().squeeze(1);
-  for (const auto& stage : stages_) {
-    if (robust.numel() == 0) break;
-    const auto result = stage->run(victim.model(), keyed.select(robust));
+  auto robust = rows_where(~goal_met(victim.plain_logits(batch.images), batch));
+  for (size_t stage = 0; stage < stages_.size() && robust.numel() > 0; ++stage) {
+    const auto result =
+        stages_[stage]->run(victim.model(), keyed.select(robust), CrossEntropy{}, [&](double done) {
+          victim.advance((static_cast<double>(stage) + done) / static_cast<double>(stages_.size()));
+          return true;
+        });
+    victim.add_steps(robust, result.steps);
     found.point.index_put_({robust.index({result.success})},
                            result.adversarial.index({result.success}));
     found.stalled.index_fill_(0, robust.index({result.stalled}), true);

@@ -24,7 +24,9 @@ TargetedFab::TargetedFab(const Threat& threat, const Options& options)
 void TargetedFab::begin(Pool& pool, kernels::Stream stream) const {
   const auto& clean = pool["images"];
   const auto restarted = by_sample(pool["run"] >= targets(pool), clean);
-  const Threat halfway(threat().norm(), threat().eps() / 2);
+  auto halved = pool.batch();
+  if (halved.radii.defined()) halved.radii = halved.radii / 2;
+  const auto halfway = Threat(threat().norm(), threat().eps() / 2).within(halved);
   pool["point"] =
       at::where(restarted, halfway.point_on_surface(clean, stream, pool["draws"]), clean);
   pool["best"] = clean;
@@ -35,12 +37,15 @@ PooledAttack::Trial TargetedFab::iterate(Pool& pool, const Victim& victim,
                                          kernels::Stream /*stream*/) const {
   constexpr double kPullBack = 0.9;
   const auto& clean = pool["images"];
-  const auto next = fab_update(victim.probe(pool["point"], TargetLead{}, aimed(pool), {}), clean,
-                               threat().norm());
+  auto next = fab_update(victim.probe(pool["point"], TargetLead{}, aimed(pool), {}), clean,
+                         threat().norm());
+  if (pool["mask"].defined()) next.point = next.point.where(pool["mask"], clean);
   const auto wrong = goal_met(victim.logits(next.point), pool.batch());
   pool["point"] =
       at::where(by_sample(wrong, clean), clean + kPullBack * (next.point - clean), next.point);
-  return {next.point, wrong & (next.distance <= threat().eps()), next.stalled};
+  return {next.point,
+          wrong & (next.distance <= threat().within(pool.batch()).radii(clean).to(clean.dtype())),
+          next.stalled};
 }
 
 }  // namespace temper::attacks

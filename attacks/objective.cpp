@@ -10,7 +10,8 @@ namespace temper::attacks {
 at::Tensor CrossEntropy::operator()(const at::Tensor& logits, const nn::Batch& batch,
                                     const at::Tensor& /*clean_logits*/) const {
   return batch.targets.defined() ? -nn::cross_entropy(logits, batch.targets)
-                                 : nn::cross_entropy(logits, batch.labels);
+                                 : nn::cross_entropy(logits, nn::Batch{.labels = batch.labels,
+                                                                       .mixture = batch.mixture});
 }
 
 at::Tensor Margin::operator()(const at::Tensor& logits, const nn::Batch& batch,

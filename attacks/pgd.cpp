@@ -29,10 +29,13 @@ struct Pgd::Run {
   at::Tensor clean_logits;
   /// Their positions in the batch that the run began with.
   at::Tensor rows = at::arange(batch.size(), batch.labels.options());
+  /// Their positions in the whole search's batch, and the runs before this one.
+  at::Tensor origins = rows;
+  int64_t restart = 0;
 
   void keep(const at::Tensor& kept) {
     batch = batch.select(kept);
-    for (auto* column : {&samples, &clean_logits, &rows}) {
+    for (auto* column : {&samples, &clean_logits, &rows, &origins}) {
       if (column->defined()) *column = column->index_select(0, kept.to(column->device()));
     }
   }
@@ -58,6 +61,7 @@ Pgd::Pgd(const Threat& threat, const Options& options)
 
 at::Tensor Pgd::starting_point(const Run& run, kernels::Stream stream) const {
   const auto& clean = run.batch.images;
+  const auto allowed = threat().within(run.batch);
   const bool needs_noise = run.objective->compares_with_clean();
   if (options_.start == Start::clean) {
     if (needs_noise)
@@ -65,12 +69,17 @@ at::Tensor Pgd::starting_point(const Run& run, kernels::Stream stream) const {
     return clean;
   }
   if (options_.start == Start::uniform || (options_.start == Start::automatic && !needs_noise)) {
-    return threat().random_point(clean, stream, run.samples);
+    return allowed.random_point(clean, stream, run.samples);
   }
   // TRADES does not project its start, but a point that may be returned has to be allowed.
   const auto near = clean + 0.001 * keyed_noise(kernels::Distribution::normal, stream, run.samples,
                                                 clean.sizes(), clean.options());
-  return options_.stop_at_success ? threat().project(clean, near) : near;
+  return options_.stop_at_success ? allowed.project(clean, near) : near;
+}
+
+void Pgd::report(const Run& run, int64_t steps) const {
+  run.victim->advance(static_cast<double>(run.restart * options_.steps + steps) /
+                      static_cast<double>(options_.restarts * options_.steps));
 }
 
 kernels::Stepped Pgd::ascend(const Run& run, kernels::Stream stream) const {
@@ -81,17 +90,22 @@ kernels::Stepped Pgd::ascend(const Run& run, kernels::Stream stream) const {
 kernels::Stepped Pgd::take_all_steps(const Run& run, const at::Tensor& start) const {
   const auto& objective = *run.objective;
   const auto steps = [&](const kernels::Tensors& given) {
-    const nn::Batch batch{given[1], given[2], given[3], run.batch.key, run.batch.trusted};
+    auto batch = run.batch;
+    for (size_t i = 0; i < batch.columns().size(); ++i) *batch.columns()[i] = given[2 + i];
+    const auto allowed = threat().within(batch);
     kernels::Stepped end{given[0], at::zeros_like(batch.labels, at::kBool)};
     for (int64_t i = 0; i < options_.steps; ++i) {
-      const auto gradient = run.victim->probe(end.point, objective, batch, given[4]).gradient;
-      const auto next = threat().step(batch.images, end.point, gradient, step_size_);
+      const auto gradient = run.victim->probe(end.point, objective, batch, given[1]).gradient;
+      const auto next = allowed.step(batch.images, end.point, gradient, step_size_);
       end = {next.point, end.stalled | next.stalled};
+      report(run, i + 1);
     }
     return kernels::Tensors{end.point, end.stalled};
   };
-  const kernels::Tensors inputs{start, run.batch.images, run.batch.labels, run.batch.targets,
-                                run.clean_logits};
+  kernels::Tensors inputs{start, run.clean_logits};
+  auto batch = run.batch;
+  for (const auto* column : batch.columns()) inputs.push_back(*column);
+  run.victim->add_steps(run.origins, at::full_like(run.origins, options_.steps));
   const auto name = c10::str("PGD ", threat().text(), " ", options_.steps, " ",
                              number_text(step_size_), " ", typeid(objective).name());
   const auto end =
@@ -118,7 +132,10 @@ kernels::Stepped Pgd::step_until_broken(Run run, at::Tensor point) const {
       for (auto* column : {&point, &gradient, &stalled})
         *column = column->index_select(0, unbroken);
     }
-    const auto next = threat().step(run.batch.images, point, gradient, step_size_);
+    const auto next =
+        threat().within(run.batch).step(run.batch.images, point, gradient, step_size_);
+    run.victim->add_steps(run.origins, at::ones_like(run.origins));
+    report(run, i + 1);
     point = next.point;
     stalled |= next.stalled;
   }
@@ -135,8 +152,8 @@ kernels::Stepped Pgd::search(const Victim& victim, const nn::Batch& batch,
 
   kernels::Stepped best{batch.images.clone(), at::zeros_like(batch.labels, at::kBool)};
   auto best_score = at::full_like(batch.labels, -HUGE_VAL, at::kDouble);
-  for (int64_t restart = 0; restart < options_.restarts && run.batch.size() > 0; ++restart) {
-    const auto end = ascend(run, stream / restart);
+  for (; run.restart < options_.restarts && run.batch.size() > 0; ++run.restart) {
+    const auto end = ascend(run, stream / run.restart);
     const auto logits = victim.logits(end.point);
     const auto success = goal_met(logits, run.batch);
     const auto score = objective(logits, run.batch, run.clean_logits)

@@ -48,6 +48,7 @@ class Pgd : public Attack {
   kernels::Stepped search(const Victim& victim, const nn::Batch& batch, const Objective& objective,
                           kernels::Stream stream, const at::Tensor& samples) const override;
   at::Tensor starting_point(const Run& run, kernels::Stream stream) const;
+  void report(const Run& run, int64_t steps) const;
   kernels::Stepped ascend(const Run& run, kernels::Stream stream) const;
   kernels::Stepped take_all_steps(const Run& run, const at::Tensor& start) const;
   kernels::Stepped step_until_broken(Run run, at::Tensor point) const;

@@ -4,6 +4,25 @@
 #include <ATen/ATen.h>
 
 namespace temper::attacks {
+namespace {
+
+/// In the order of Batch::columns.
+constexpr std::array kBatchColumns{"images", "labels", "targets", "radii", "mask", "mixture"};
+
+}  // namespace
+
+nn::Batch Pool::batch() const {
+  nn::Batch batch;
+  for (size_t i = 0; i < kBatchColumns.size(); ++i) {
+    if (columns_.contains(kBatchColumns[i])) *batch.columns()[i] = (*this)[kBatchColumns[i]];
+  }
+  return batch;
+}
+
+void Pool::set_batch(nn::Batch batch) {
+  for (size_t i = 0; i < kBatchColumns.size(); ++i)
+    columns_[kBatchColumns[i]] = *batch.columns()[i];
+}
 
 Pool Pool::where(const at::Tensor& mask) const {
   const auto rows = rows_where(mask);

@@ -14,7 +14,8 @@ class Pool {
   const at::Tensor& operator[](const std::string& name) const { return columns_.at(name); }
 
   int64_t size() const { return columns_.empty() ? 0 : (*this)["images"].size(0); }
-  nn::Batch batch() const { return {(*this)["images"], (*this)["labels"], (*this)["targets"]}; }
+  nn::Batch batch() const;
+  void set_batch(nn::Batch batch);
 
   /// The samples where `mask` is true.
   Pool where(const at::Tensor& mask) const;

@@ -7,8 +7,9 @@ namespace {
 
 /// One batch as a queue.
 struct WholeBatch final : Queue {
-  explicit WholeBatch(const nn::Batch& batch)
-      : waiting(batch),
+  WholeBatch(const Victim& attacked, const nn::Batch& batch)
+      : victim(attacked),
+        waiting(batch),
         found{at::empty_like(batch.images), at::empty_like(batch.labels, at::kBool)} {}
 
   nn::Batch take(int64_t /*count*/) override {
@@ -18,10 +19,18 @@ struct WholeBatch final : Queue {
   void finish(const at::Tensor& tickets, const Result& result) override {
     found.point.index_put_({tickets}, result.adversarial);
     found.stalled.index_put_({tickets}, result.stalled);
+    victim.add_steps(tickets, result.steps);
+    finished += static_cast<double>(tickets.numel());
   }
 
+  void advance(double samples) override {
+    victim.advance((finished + samples) / static_cast<double>(found.stalled.numel()));
+  }
+
+  const Victim& victim;
   nn::Batch waiting;
   kernels::Stepped found;
+  double finished = 0;
 };
 
 }  // namespace
@@ -64,9 +73,7 @@ class PooledAttack::Drainer {
           "this attack chooses its own targets; leave out the batch's, or use PGD or plain APGD");
     }
     Pool fresh;
-    fresh["images"] = batch.images;
-    fresh["labels"] = batch.labels;
-    fresh["targets"] = batch.targets;
+    fresh.set_batch(batch);
     fresh["clean_logits"] = victim_.logits(batch.images);
     fresh["draws"] = batch.key.value().samples;
     fresh["tickets"] = at::arange(batch.size(), batch.labels.options()) + taken_;
@@ -116,7 +123,9 @@ class PooledAttack::Drainer {
       queue_.finish(
           of_done(some["tickets"]).cpu(),
           {of_done(verdict.adversarial), of_done(verdict.success), of_done(verdict.distance),
-           of_done(verdict.stalled), of_done(verdict.prediction)});
+           of_done(verdict.stalled), of_done(verdict.prediction),
+           of_done(some["run"] * (plan_.iterations - plan_.scoring) + some["iteration"] -
+                   plan_.scoring)});
     }
     Pool again = pool_.where(over & ~leaving);
     pool_ = pool_.where(~over & ~leaving);
@@ -151,7 +160,9 @@ void PooledAttack::drain(const nn::Classifier& model, Queue& queue, int64_t batc
 kernels::Stepped PooledAttack::search(const Victim& victim, const nn::Batch& batch,
                                       const Objective& objective, kernels::Stream stream,
                                       const at::Tensor& samples) const {
-  WholeBatch queue({batch.images, batch.labels, batch.targets, nn::DrawKey{.samples = samples}});
+  auto keyed = batch;
+  keyed.key = nn::DrawKey{.samples = samples};
+  WholeBatch queue(victim, keyed);
   Drainer(*this, victim, objective, stream, queue).run(queue.take(batch.size()), batch.size());
   return queue.found;
 }

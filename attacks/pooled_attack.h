@@ -8,8 +8,8 @@ namespace temper::attacks {
 /// A search in which each sample goes through its runs at its own pace. A sample leaves as soon as
 /// the plain module confirms its break, and a waiting one takes its place, so batches stay full.
 ///
-/// The pool comes with "images", "labels", "targets", "clean_logits", "run" and "iteration" (both
-/// from 0), and "draws", a sample index for keyed noise that differs from run to run.
+/// The pool comes with the batch's columns under their names, "clean_logits", "run" and "iteration"
+/// (both from 0), and "draws", a sample index for keyed noise that differs from run to run.
 class PooledAttack : public Attack {
  public:
   void drain(const nn::Classifier& model, Queue& queue, int64_t batch_size,
@@ -23,6 +23,8 @@ class PooledAttack : public Attack {
     int64_t targets = 0;
     /// If not, a run goes to its end, and its last misclassified point is judged once.
     bool stop_at_success = true;
+    /// Iterations of a run that only score its start, and count as no step.
+    int64_t scoring = 0;
   };
 
   /// What one iteration tried, and for which samples that seems to meet the goal within the ball.

@@ -17,7 +17,7 @@ void SquareOptions::visit(Fields& field) {
 
 Square::Square(const Threat& threat, const Options& options)
     : PooledAttack(threat, {.fast_path = options.fast_path}, options.seed,
-                   {checked(options).steps + 1, options.restarts}) {}
+                   {checked(options).steps + 1, options.restarts, 0, true, /*scoring=*/1}) {}
 
 void Square::begin(Pool& pool, kernels::Stream /*stream*/) const {
   pool["best"] = pool["images"].clone();
@@ -30,7 +30,13 @@ PooledAttack::Trial Square::iterate(Pool& pool, const Victim& victim,
                                     const Objective& /*objective*/, kernels::Stream stream) const {
   kernels::SquareState state{pool["proposal"], pool["best"]};
   square_update(state, pool["accepted"], pool["images"], pool["iteration"], stream / 2,
-                pool["draws"], threat().norm(), threat().eps());
+                pool["draws"], threat().norm(), threat().eps(), pool["radii"]);
+  if (pool["mask"].defined()) {  // in L2, what the mask takes away goes to the other pixels
+    const auto narrowed = threat().within(pool.batch());
+    state.proposal = threat().norm() == Norm::l2
+                         ? narrowed.on_surface(pool["images"], state.proposal - pool["images"])
+                         : narrowed.project(pool["images"], state.proposal);
+  }
   pool["proposal"] = state.proposal;
   pool["best"] = state.best;
 

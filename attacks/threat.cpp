@@ -9,6 +9,8 @@ namespace {
 
 at::Tensor lengths(const at::Tensor& batch) { return batch.flatten(1).norm(2, {1}); }
 
+at::Tensor zero_for(const at::Tensor& values) { return at::scalar_tensor(0, values.dtype()); }
+
 [[noreturn]] void refuse_pixel_levels(double eps) {
   refuse("eps ", eps, " covers every image, since pixels lie in [0, 1]; did you mean \"", eps,
          "/255\"?");
@@ -25,6 +27,27 @@ std::string Threat::text() const {
   return (norm_ == Norm::linf ? "Linf " : "L2 ") + number_text(eps_);
 }
 
+Threat Threat::within(const nn::Batch& batch) const {
+  Threat narrowed = *this;
+  const auto device = batch.images.device();
+  if (batch.radii.defined()) narrowed.radii_ = batch.radii.to(device, at::kDouble).clamp_max(eps_);
+  if (batch.mask.defined()) narrowed.mask_ = batch.mask.to(device, at::kBool);
+  return narrowed;
+}
+
+at::Tensor Threat::radii(const at::Tensor& clean) const {
+  return radii_.defined() ? radii_
+                          : at::full({clean.size(0)}, eps_, clean.options().dtype(at::kDouble));
+}
+
+at::Tensor Threat::masked(const at::Tensor& values, const at::Tensor& otherwise) const {
+  return mask_.defined() ? at::where(mask_, values, otherwise) : values;
+}
+
+at::Tensor Threat::stretched(const at::Tensor& unit) const {
+  return radii_.defined() ? unit * by_sample(radii_.to(unit.dtype()), unit) : unit * eps_;
+}
+
 void Threat::check_fits(int64_t values) const {
   if (eps_ * eps_ > static_cast<double>(values)) refuse_pixel_levels(eps_);
 }
@@ -39,14 +62,18 @@ at::Tensor Threat::allows(const at::Tensor& clean, const at::Tensor& points) con
   double slack = points.scalar_type() == at::kDouble ? 0x1p-50 : 0x1p-23;
   if (norm_ == Norm::l2) slack *= std::sqrt(c10::multiply_integers(points.sizes().slice(1)));
   // Clean values a rounding outside [0, 1] are accepted, and count as the bound itself.
-  const auto in_range = ((points >= 0) & (points <= 1)) | (points == clean);
+  const auto untouched = points == clean;
+  const auto in_range = masked(((points >= 0) & (points <= 1)) | untouched, untouched);
   const auto moved = at::minimum(distance(clean, points), distance(clean.clamp(0, 1), points));
-  return (moved <= eps_ + slack) & in_range.flatten(1).all(1);
+  return (moved <= radii(clean) + slack) & in_range.flatten(1).all(1);
 }
 
 kernels::Stepped Threat::step(const at::Tensor& clean, const at::Tensor& points,
                               const at::Tensor& gradient, double size) const {
-  return kernels::step(points, gradient, clean, {norm_, eps_, size});
+  auto next = kernels::step(masked(points, clean), masked(gradient, zero_for(gradient)), clean,
+                            {norm_, eps_, size, radii_});
+  next.point = masked(next.point, clean);
+  return next;
 }
 
 at::Tensor Threat::project(const at::Tensor& clean, const at::Tensor& points) const {
@@ -59,13 +86,14 @@ at::Tensor Threat::random_point(const at::Tensor& clean, kernels::Stream stream,
   if (norm_ == Norm::linf) {
     auto noise =
         keyed_noise(Distribution::uniform, stream, samples, clean.sizes(), clean.options());
-    return project(clean, noise.mul_(2).sub_(1).mul_(eps_).add_(clean));
+    return project(clean, stretched(noise.mul_(2).sub_(1)).add_(clean));
   }
   const auto direction =
-      keyed_noise(Distribution::normal, stream, samples, clean.sizes(), clean.options());
+      masked(keyed_noise(Distribution::normal, stream, samples, clean.sizes(), clean.options()),
+             zero_for(clean));
   const auto radius =
-      eps_ * keyed_noise(Distribution::uniform, stream / kernels::Purpose::start_radius, samples,
-                         {clean.size(0)}, clean.options());
+      stretched(keyed_noise(Distribution::uniform, stream / kernels::Purpose::start_radius, samples,
+                            {clean.size(0)}, clean.options()));
   const auto stretch = radius / lengths(direction).clamp_min(1e-12);
   return project(clean, clean + direction * by_sample(stretch, clean));
 }
@@ -74,22 +102,27 @@ at::Tensor Threat::point_on_surface(const at::Tensor& clean, kernels::Stream str
                                     const at::Tensor& samples) const {
   using kernels::Distribution;
   const bool linf = norm_ == Norm::linf;
-  auto noise = keyed_noise(linf ? Distribution::uniform : Distribution::normal, stream, samples,
-                           clean.sizes(), clean.options());
-  if (linf) noise = 2 * noise - 1;
-  const auto length = (linf ? noise.flatten(1).abs().amax(1) : lengths(noise)) + 1e-12;
-  return project(clean, clean + eps_ * (noise / by_sample(length, noise)));
+  const auto noise = keyed_noise(linf ? Distribution::uniform : Distribution::normal, stream,
+                                 samples, clean.sizes(), clean.options());
+  return on_surface(clean, linf ? 2 * noise - 1 : noise);
+}
+
+at::Tensor Threat::on_surface(const at::Tensor& clean, const at::Tensor& direction) const {
+  const auto offset = masked(direction, zero_for(direction));
+  const auto length =
+      (norm_ == Norm::linf ? offset.flatten(1).abs().amax(1) : lengths(offset)) + 1e-12;
+  return project(clean, clean + stretched(offset / by_sample(length, offset)));
 }
 
 at::Tensor Threat::to_bytes(const at::Tensor& clean, const at::Tensor& points) const {
   const auto origin = (clean.to(at::kDouble) * 255).round();
   const auto offset = points.to(at::kDouble) * 255 - origin;
-  const double budget = eps_ * 255 + 1e-9;
+  const auto budget = by_sample(radii(clean) * 255 + 1e-9, clean);
   at::Tensor levels;
   if (norm_ == Norm::linf) {
-    levels = offset.round().clamp(-std::floor(budget), std::floor(budget));
+    levels = offset.round().clamp(-budget.floor(), budget.floor());
   } else {  // rounding towards the clean image never lengthens the offset
-    levels = at::where(by_sample(lengths(offset.round()) <= budget, offset), offset.round(),
+    levels = at::where(by_sample(lengths(offset.round()), offset) <= budget, offset.round(),
                        offset.trunc());
   }
   return (origin + levels).clamp(0, 255).to(at::kByte);

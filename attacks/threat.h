@@ -2,6 +2,7 @@
 
 #include <temper/kernels/noise.h>
 #include <temper/kernels/step.h>
+#include <temper/nn/batch.h>
 
 namespace temper {
 
@@ -32,6 +33,11 @@ class Threat {
   /// As in "Linf 8/255".
   std::string text() const;
 
+  /// The same threat as a batch's own radii and mask narrow it. All that follows heeds them.
+  Threat within(const nn::Batch& batch) const;
+  /// Each sample's radius, in float64 and on the images' device.
+  at::Tensor radii(const at::Tensor& clean) const;
+
   /// Refuses an L2 radius larger than the distance between any two images of this many values.
   void check_fits(int64_t values) const;
 
@@ -53,13 +59,23 @@ class Threat {
   at::Tensor point_on_surface(const at::Tensor& clean, kernels::Stream stream,
                               const at::Tensor& samples) const;
 
+  /// The same for a given direction.
+  at::Tensor on_surface(const at::Tensor& clean, const at::Tensor& direction) const;
+
   /// 8-bit images near `points` that are still in the ball around 8-bit clean images. Rounding can
   /// undo a break, so judge the bytes that are saved.
   at::Tensor to_bytes(const at::Tensor& clean, const at::Tensor& points) const;
 
  private:
+  /// `values` where the mask allows a change, and `otherwise` elsewhere.
+  at::Tensor masked(const at::Tensor& values, const at::Tensor& otherwise) const;
+  /// Offsets of length 1, stretched to each sample's radius.
+  at::Tensor stretched(const at::Tensor& unit) const;
+
   Norm norm_;
   double eps_;
+  at::Tensor radii_;
+  at::Tensor mask_;
 };
 
 }  // namespace temper

@@ -1,5 +1,7 @@
+#include <temper/attacks/missing_gradient.h>
 #include <temper/attacks/victim.h>
 #include <temper/core/error.h>
+#include <temper/core/text.h>
 
 #include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
@@ -23,20 +25,42 @@ Victim::GeneratorGuard::~GeneratorGuard() {
   if (!generator_.get_state().equal(state_)) generator_.set_state(state_);
 }
 
-Victim::Victim(const nn::Classifier& model, const at::Tensor& images, const Access& access)
+Victim::Victim(const nn::Classifier& model, const at::Tensor& images, const Access& access,
+               Progress progress)
     : model_(model),
       access_(access),
       uncached_(images.device(), nn::current_precision(images.device())),
-      state_(model, access.batch_norm) {
+      state_(model, access.batch_norm),
+      progress_(std::move(progress)),
+      samples_(images.size(0)) {
   if (!images.is_cpu()) device_generator_.emplace(images.device());
   if (access.fast_path && access.batch_norm == nn::Statistics::eval) fast_.emplace(model, images);
 }
 
 at::Tensor Victim::forward(const at::Tensor& points) const {
+  advance(done_);
   return fast_ ? (*fast_)(points) : model_(points);
 }
 
-at::Tensor Victim::logits(const at::Tensor& points) const { return forward(points.detach()); }
+at::Tensor Victim::logits(const at::Tensor& points) const {
+  ++queries_;
+  return forward(points.detach());
+}
+
+void Victim::advance(double done) const {
+  done_ = std::clamp(done, done_, 1.0);
+  if (progress_ && !progress_(done_)) throw Cancelled();
+}
+
+void Victim::add_steps(const at::Tensor& rows, const at::Tensor& steps) const {
+  if (!steps_.defined()) steps_ = at::zeros({samples_}, steps.options());
+  steps_.index_add_(0, rows.to(steps.device()), steps);
+}
+
+at::Tensor Victim::steps() const {
+  return steps_.defined() ? steps_
+                          : at::full({samples_}, probes_ > 0 ? probes_ : queries_, at::kLong);
+}
 
 at::Tensor Victim::plain_logits(const at::Tensor& points) const {
   const nn::FullPrecision exact(points.device());
@@ -47,8 +71,8 @@ at::Tensor Victim::plain_logits(const at::Tensor& points) const {
   return at::cat(logits);
 }
 
-Victim::Probe Victim::probe_once(const at::Tensor& points, const Objective& objective,
-                                 const nn::Batch& batch, const at::Tensor& clean_logits) const {
+at::Tensor Victim::pulled_back(const at::Tensor& points,
+                               const std::function<at::Tensor(const at::Tensor&)>& pull) const {
   const at::AutoGradMode with_grad(true);
   // A GPU's backward pass would otherwise wait for another thread, without this one's settings.
   auto& autograd = c10::AutogradState::get_tls_state();
@@ -59,31 +83,61 @@ Victim::Probe Victim::probe_once(const at::Tensor& points, const Objective& obje
   autograd.set_multithreading_enabled(false);
 
   const auto input = points.detach().requires_grad_();
-  const auto output = forward(input);
-  const auto scores = output.detach().requires_grad_();
-  const auto values = objective(scores, batch, clean_logits);
-  auto pull = torch::autograd::grad({values.sum()}, {scores})[0];
+  const auto blame_the_model = [&](bool whatever_the_cause) {
+    const auto cause = missing_gradient(model_, points, whatever_the_cause);
+    if (cause.empty()) return;
+    throw NoGradient("the model gives no gradient to its input: " + cause +
+                     "; Square and transfer attacks need none");
+  };
+  try {
+    const auto output = forward(input);
+    auto gradient = output.requires_grad()
+                        ? torch::autograd::grad({output}, {input}, {pull(output.detach())}, false,
+                                                false, /*allow_unused=*/true)[0]
+                        : at::Tensor();
+    if (!gradient.defined()) blame_the_model(true);
+    return gradient;
+  } catch (const NoGradient&) {
+    throw;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const std::exception&) {
+    blame_the_model(false);
+    throw;
+  }
+}
+
+Victim::Probe Victim::probe_once(const at::Tensor& points, const Objective& objective,
+                                 const nn::Batch& batch, const at::Tensor& clean_logits) const {
+  Probe probe{{points, {}, {}}, {}};
   at::Tensor shrunk_by;
-  if (nn::compute_type(points) == at::kHalf) {  // a confident sample's gradient would flush to zero
+  probe.gradient = pulled_back(points, [&](const at::Tensor& logits) {
+    probe.logits = logits;
+    const auto scores = logits.detach().requires_grad_();
+    const auto values = objective(scores, batch, clean_logits);
+    if (!values.sizes().equals({points.size(0)}) || !values.requires_grad()) {
+      refuse("the objective gives ", shape_text(values.sizes()),
+             values.requires_grad() ? "" : " without a gradient",
+             ", but must give one differentiable value for each of ", points.size(0), " samples");
+    }
+    probe.objective = values.detach();
+    auto pull = torch::autograd::grad({values.sum()}, {scores})[0];
+    if (nn::compute_type(points) != at::kHalf) return pull;
+    // A confident sample's gradient would flush to zero.
     const auto largest =
         access_.batch_norm == nn::Statistics::eval ? pull.abs().amax(1, true) : pull.abs().max();
     shrunk_by = largest.clamp_min(1e-35) / 64;
-    pull = pull / shrunk_by;
-  }
-  auto gradient = output.requires_grad() ? torch::autograd::grad({output}, {input}, {pull}, false,
-                                                                 false, /*allow_unused=*/true)[0]
-                                         : at::Tensor();
-  if (!gradient.defined()) {
-    throw NoGradient(
-        "the model gives no gradient to its input: it detaches it, runs with grad off, or "
-        "computes outside libtorch");
-  }
-  if (shrunk_by.defined()) gradient = (gradient.flatten(1) * shrunk_by).view(points.sizes());
-  return {{points, values.detach(), gradient}, output.detach()};
+    return pull / shrunk_by;
+  });
+  if (shrunk_by.defined())
+    probe.gradient = (probe.gradient.flatten(1) * shrunk_by).view(points.sizes());
+  if (batch.mask.defined()) probe.gradient = probe.gradient.where(batch.mask.to(at::kBool), 0);
+  return probe;
 }
 
 Victim::Probe Victim::probe(const at::Tensor& points, const Objective& objective,
                             const nn::Batch& batch, const at::Tensor& clean_logits) const {
+  ++probes_;
   auto last = probe_once(points, objective, batch, clean_logits);
   if (access_.eot == 1) return last;
   auto sum = last.gradient;
@@ -97,7 +151,7 @@ Victim::Probe Victim::probe(const at::Tensor& points, const Objective& objective
 
 kernels::Tensors Victim::replayed(const std::string& name, const kernels::Tensors& inputs,
                                   const kernels::Operation& work) const {
-  auto* replays = fast_ ? fast_->replays() : nullptr;
+  auto* replays = fast_ && !progress_ ? fast_->replays() : nullptr;
   return replays ? replays->run(c10::str(name, " ", access_.eot), inputs, work) : work(inputs);
 }
 

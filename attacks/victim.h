@@ -18,6 +18,16 @@ struct NoGradient : InputError {
   using InputError::InputError;
 };
 
+/// Thrown when a `Progress` callback has asked to stop. There is no result, since unfinished
+/// samples would pass for robust.
+struct Cancelled : std::runtime_error {
+  Cancelled() : std::runtime_error("the attack was cancelled") {}
+};
+
+/// Called before each pass through the model with the share of the work that is done, from 0 to 1,
+/// and with 1 at the end. It returns whether to go on.
+using Progress = std::function<bool(double done)>;
+
 /// How an attack reaches the model.
 struct Access {
   nn::Statistics batch_norm = nn::Statistics::eval;
@@ -33,7 +43,8 @@ void visit_access(Fields& field, bool& fast_path, int64_t* eot);
 /// is put back when this ends.
 class Victim {
  public:
-  Victim(const nn::Classifier& model, const at::Tensor& images, const Access& access);
+  Victim(const nn::Classifier& model, const at::Tensor& images, const Access& access,
+         Progress progress = {});
 
   /// Without a graph.
   at::Tensor logits(const at::Tensor& points) const;
@@ -54,6 +65,15 @@ class Victim {
                             const kernels::Operation& work) const;
 
   const nn::Classifier& model() const { return model_; }
+  /// Null if the access rules it out.
+  const nn::fused::FastPath* fast_path() const { return fast_ ? &*fast_ : nullptr; }
+
+  /// For a search to say how far it has come. Throws Cancelled if the caller wants it to stop.
+  void advance(double done) const;
+  /// For a search whose samples take different numbers of steps. `rows` are of the first images.
+  void add_steps(const at::Tensor& rows, const at::Tensor& steps) const;
+  /// What was added for each sample; if nothing was, the probes, or else the calls of `logits`.
+  at::Tensor steps() const;
 
  private:
   /// Undoes what a randomised model draws from libtorch's global generator.
@@ -70,6 +90,8 @@ class Victim {
   };
 
   at::Tensor forward(const at::Tensor& points) const;
+  at::Tensor pulled_back(const at::Tensor& points,
+                         const std::function<at::Tensor(const at::Tensor&)>& pull) const;
   Probe probe_once(const at::Tensor& points, const Objective& objective, const nn::Batch& batch,
                    const at::Tensor& clean_logits) const;
 
@@ -82,6 +104,13 @@ class Victim {
   std::optional<GeneratorGuard> device_generator_;
   nn::BnStateGuard state_;
   std::optional<nn::fused::FastPath> fast_;
+
+  Progress progress_;
+  int64_t samples_;
+  mutable double done_ = 0;
+  mutable int64_t probes_ = 0;
+  mutable int64_t queries_ = 0;
+  mutable at::Tensor steps_;
 };
 
 }  // namespace temper::attacks

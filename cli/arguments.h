@@ -14,6 +14,12 @@ inline void add_nproc(CLI::App& app, int& ranks) {
       ->check(CLI::Range(1, kMostLocalRanks));
 }
 
+inline void add_plugin_and_list(CLI::App& app, std::vector<std::string>& plugins, bool& list) {
+  app.add_option("--plugin", plugins, "Load a shared library that adds components")
+      ->allow_extra_args(false);
+  app.add_flag("--list", list, "Show every component with its options and defaults");
+}
+
 inline void add_resume_and_overwrite(CLI::App& app, Existing& existing) {
   auto* resume = app.add_flag_callback(
       "--resume", [&] { existing = Existing::resume; },

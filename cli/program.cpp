@@ -6,6 +6,7 @@
 #include <temper/io/image.h>
 #include <temper/kernels/gpu.h>
 #include <temper/kernels/layers.h>
+#include <temper/version.h>
 
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>

@@ -28,6 +28,11 @@ add_compile_options(
 set(TEMPER_INCLUDE_DIR ${PROJECT_BINARY_DIR}/include)
 file(MAKE_DIRECTORY ${TEMPER_INCLUDE_DIR}/temper)
 
+set(write_version ${CMAKE_COMMAND} -D SOURCE=${PROJECT_SOURCE_DIR} -D VERSION=${PROJECT_VERSION}
+    -D OUTPUT=${TEMPER_INCLUDE_DIR}/temper/version.h -P ${CMAKE_CURRENT_LIST_DIR}/WriteVersion.cmake)
+execute_process(COMMAND ${write_version})
+add_custom_target(temper_version ${write_version} BYPRODUCTS ${TEMPER_INCLUDE_DIR}/temper/version.h VERBATIM)
+
 if(NOT CMAKE_UNITY_BUILD)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "")
   add_library(temper_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
@@ -53,6 +58,10 @@ function(temper_library folder)
   add_library(temper_${folder} SHARED ${arg_SOURCES})
   add_library(Temper::${folder} ALIAS temper_${folder})
   temper_configure(temper_${folder} ${arg_USES})
+  # Components register themselves as their library loads, although no symbol of it may be used.
+  target_link_options(temper_${folder} INTERFACE LINKER:--no-as-needed)
+  set_target_properties(temper_${folder} PROPERTIES EXPORT_NAME ${folder})
+  set_property(GLOBAL APPEND PROPERTY TEMPER_BUILT_LAYERS ${folder})
 endfunction()
 
 function(temper_program name)

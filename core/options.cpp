@@ -41,6 +41,7 @@ void Field::check(const std::string& label) const {
                              [&]<class Number>(std::vector<Number>* values) {
                                for (const Number value : *values) check_number(value);
                              },
+                             [](std::vector<std::string>* /*words*/) {},
                              [&](std::vector<EpochRange>* ranges) {
                                for (const auto& [first, last] : *ranges) {
                                  if (first >= 1 && first <= last) continue;

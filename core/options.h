@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <map>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -20,14 +22,20 @@ struct Choice {
   std::vector<std::string> names;
   std::function<size_t()> get;
   std::function<void(size_t)> set;
+
+  /// Refuses a name that is not among `names`, calling the field `label`.
+  void choose(const std::string& name, const std::string& label) const;
 };
+
+/// Options by name, each as a flag would give it.
+using OptionTexts = std::map<std::string, std::string>;
 
 /// One member of an options struct: its name, where it lives, and what it may hold.
 struct Field {
-  using Target =
-      std::variant<bool*, int64_t*, double*, std::string*, std::optional<bool>*,
-                   std::optional<int64_t>*, std::optional<double>*, std::vector<int64_t>*,
-                   std::vector<double>*, std::vector<EpochRange>*, Choice>;
+  using Target = std::variant<bool*, int64_t*, double*, std::string*, std::optional<bool>*,
+                              std::optional<int64_t>*, std::optional<double>*,
+                              std::vector<int64_t>*, std::vector<double>*, std::vector<EpochRange>*,
+                              Choice, std::vector<std::string>*>;
 
   std::string name;
   Target target;
@@ -42,6 +50,11 @@ struct Field {
 
   /// Refuses a value outside the bounds, calling the field `label`.
   void check(const std::string& label) const;
+
+  /// Its value, with commas between a list's members; nothing if it is not set.
+  std::optional<std::string> text() const;
+  /// Sets it from such a text, and checks it.
+  void parse(const std::string& text, const std::string& label) const;
 };
 
 /// What an options struct's `visit(Fields&)` lists its members to. Parsing, validation and help
@@ -80,6 +93,14 @@ class Fields {
     }
     return false;
   }
+
+  bool contains(const std::string& name) const {
+    return std::ranges::find(list_, name, &Field::name) != list_.end();
+  }
+
+  OptionTexts texts() const;
+  /// Refuses an unknown name or a wrong value, with `owner` before the name.
+  void parse(const OptionTexts& texts, const std::string& owner) const;
 
   const std::vector<Field>& list() const { return list_; }
 

@@ -9,6 +9,9 @@
 
 namespace temper {
 
+/// Refuses a second component of one name: at once, or when the plugin that brings it has loaded.
+void refuse_clash(const std::string& kind, const std::string& name);
+
 /// Components of one kind, by name. Each is a `Product` built from its options and `Context`.
 template <class Product, class... Context>
 class Registry {
@@ -32,13 +35,18 @@ class Registry {
       options->visit(blueprint.fields);
       return blueprint;
     };
-    if (!entries_.emplace(name, Entry{std::move(summary), draft}).second) {
-      refuse("the ", kind_, " '", name, "' is registered twice");
-    }
+    if (!entries_.emplace(plain_name(name), Entry{std::move(summary), draft}).second)
+      refuse_clash(kind_, name);
     return true;
   }
 
-  Blueprint find(const std::string& name) const { return entry(name).draft(); }
+  Blueprint find(const std::string& name, const OptionTexts& options = {}) const {
+    auto blueprint = entry(name).draft();
+    blueprint.fields.parse(options, name);
+    return blueprint;
+  }
+  bool contains(const std::string& name) const { return entries_.contains(plain_name(name)); }
+  const std::string& kind() const { return kind_; }
   const std::string& summary(const std::string& name) const { return entry(name).summary; }
 
   std::vector<std::string> names() const {
@@ -55,7 +63,7 @@ class Registry {
   };
 
   const Entry& entry(const std::string& name) const {
-    const auto found = entries_.find(lower_case(name));
+    const auto found = entries_.find(plain_name(name));
     if (found == entries_.end())
       refuse("unknown ", kind_, " '", name, "'; ", suggest(name, names()));
     return found->second;

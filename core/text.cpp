@@ -61,6 +61,12 @@ std::string lower_case(std::string_view text) {
   return result;
 }
 
+std::string plain_name(std::string_view name) {
+  auto result = lower_case(name);
+  std::ranges::replace(result, '_', '-');
+  return result;
+}
+
 std::string join(const std::vector<std::string>& words, std::string_view separator) {
   std::string result;
   for (size_t i = 0; i < words.size(); ++i) result.append(i > 0 ? separator : "").append(words[i]);

@@ -18,6 +18,9 @@ std::string number_text(double value);
 
 std::string lower_case(std::string_view text);
 
+/// In lower case and with dashes for underscores, which is how names are compared.
+std::string plain_name(std::string_view name);
+
 std::string join(const std::vector<std::string>& words, std::string_view separator = ", ");
 
 /// "did you mean 'x'?" if a candidate is close to `word`, and otherwise the list of candidates.

@@ -13,24 +13,36 @@ std::optional<Dataset> Located::read(Split split) const {
   auto dataset = source->read(folder, split);
   if (!dataset) return dataset;
   const char* which = split == Split::train ? "training" : "test";
-  if (dataset->pixels.numel() == 0) refuse(folder.string(), ": the ", which, " set is empty");
-  const auto [largest, where] = dataset->labels.max(0);
-  if (largest.item<int64_t>() >= dataset->classes()) {
-    refuse(folder.string(), ": ", which, " image ", where.item<int64_t>(), " has the label ",
-           largest.item<int64_t>(), ", but ", name, " has ", dataset->classes(), " classes");
+  const auto& [pixels, labels] = std::tie(dataset->pixels, dataset->labels);
+  if (!pixels.defined() || !labels.defined() || pixels.dim() != 4 ||
+      pixels.scalar_type() != at::kByte || labels.scalar_type() != at::kLong ||
+      !labels.sizes().equals({pixels.size(0)})) {
+    refuse("the dataset '", name, "' must give its pixels as N×C×H×W bytes, and N int64 labels");
   }
+  if (pixels.numel() == 0) refuse(folder.string(), ": the ", which, " set is empty");
+  const auto strays = ((labels < 0) | (labels >= dataset->classes())).nonzero();
+  if (strays.numel() > 0) {
+    const auto first = strays[0].item<int64_t>();
+    refuse(folder.string(), ": ", which, " image ", first, " has the label ",
+           labels[first].item<int64_t>(), ", but ", name, " has ", dataset->classes(), " classes");
+  }
+  pixels = pixels.contiguous();
   return dataset;
 }
 
-Located locate(const std::string& name, const io::Path& path) {
-  const auto named = name.empty() ? nullptr : sources().find(name).build();
-  if (!std::filesystem::exists(path)) refuse(path.string(), ": no such file or folder");
-  const io::Path root = std::filesystem::is_directory(path) ? path : absolute(path).parent_path();
-  if (named) {
-    if (const auto folder = named->locate(root)) return {lower_case(name), named, *folder};
-    refuse(path.string(), " holds no ", name, " (", named->layout(),
-           "); leave out data.name to let what is there decide");
+Located locate(const std::string& name, const io::Path& path, const OptionTexts& options) {
+  const bool is_file = exists(path) && !is_directory(path);
+  const io::Path root = is_file ? absolute(path).parent_path() : path;
+  if (!name.empty()) {
+    const auto blueprint = sources().find(name, options);
+    const auto named = blueprint.build();
+    if (const auto folder = named->locate(root))
+      return {plain_name(name), named, *folder, blueprint.fields.texts()};
+    if (exists(path))
+      refuse(path.string(), " holds no ", name, " (", named->layout(),
+             "); leave out data.name to let what is there decide");
   }
+  if (!exists(path)) refuse(path.string(), ": no such file or folder");
 
   std::vector<Located> found;
   std::vector<std::string> found_names;
@@ -54,7 +66,7 @@ Located locate(const std::string& name, const io::Path& path) {
   if (found.empty()) refuse(path.string(), " holds no dataset; looked for ", join(layouts, "; "));
   if (found.size() > 1)
     refuse(path.string(), " holds ", join(found_names, " and "), "; choose one with data.name");
-  return found.front();
+  return locate(found.front().name, path, options);
 }
 
 }  // namespace temper::data

@@ -34,12 +34,14 @@ struct Located {
   std::string name;
   std::shared_ptr<Source> source;
   io::Path folder;
+  /// All of the source's own.
+  OptionTexts options = {};
 
   /// Refuses an empty split, and a label beyond the class count.
   std::optional<Dataset> read(Split split) const;
 };
 
 /// Finds the named dataset at `path`. Without a name, what is there decides.
-Located locate(const std::string& name, const io::Path& path);
+Located locate(const std::string& name, const io::Path& path, const OptionTexts& options = {});
 
 }  // namespace temper::data

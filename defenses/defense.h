@@ -6,17 +6,61 @@ namespace temper::defenses {
 
 using SharedAttack = std::shared_ptr<const attacks::Attack>;
 
+/// What a defense is told before the first batch.
+struct Setup {
+  /// Every index in a batch's key is below this.
+  int64_t samples = 0;
+  int64_t classes = 0;
+  int64_t epochs = 0;
+  /// The sizes of a whole batch of all ranks, N×C×H×W, and its device and type.
+  std::vector<int64_t> batch_sizes = {};
+  at::TensorOptions options = at::kFloat;
+};
+
 /// A training method: what to do with one batch.
 class Defense {
  public:
   virtual ~Defense() = default;
 
+  /// The place to call `keep_state`.
+  virtual void prepare(const Setup& /*setup*/) {}
+
   /// The mean over the batch of the loss to descend. The model is in train mode. On several ranks
-  /// the batch is this rank's share, and may be empty.
+  /// the batch is this rank's share, and may be empty. Its key has the epoch and the samples'
+  /// indices.
   virtual at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) = 0;
 
   /// Whether the best epoch is the most robust one, rather than the most accurate.
   virtual bool seeks_robustness() const { return true; }
+  /// Whether the loss heeds a batch's mixture and smoothing, as `nn::cross_entropy(logits, batch)`
+  /// does. If not, a recipe that asks for them is refused.
+  virtual bool takes_soft_labels() const { return false; }
+  /// Whether it calls the attack that it was built with.
+  virtual bool uses_attack() const { return true; }
+  /// The optimizer steps that each batch gets.
+  virtual int64_t replays() const { return 1; }
+
+  struct Kept {
+    at::Tensor tensor;
+    bool by_sample;
+  };
+  const std::map<std::string, Kept>& kept_state() const { return kept_; }
+  /// The means that were logged since the last call.
+  std::map<std::string, at::Tensor> take_terms() { return std::exchange(terms_, {}); }
+
+ protected:
+  /// Logs the mean of `values`. An epoch's metrics have the mean over its samples and all ranks.
+  void log_term(const std::string& name, const at::Tensor& values);
+
+  /// Returns a tensor to change in place, which checkpoints hold. After each step all ranks get
+  /// what any of them wrote, or the mean where several wrote to one element.
+  at::Tensor keep_state(const std::string& name, const at::Tensor& initial);
+  /// The same with a row for each sample, of which a step may write only its own samples'.
+  at::Tensor keep_state_by_sample(const std::string& name, const at::Tensor& initial);
+
+ private:
+  std::map<std::string, Kept> kept_;
+  std::map<std::string, at::Tensor> terms_;
 };
 
 Registry<Defense, SharedAttack>& defenses();

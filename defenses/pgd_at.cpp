@@ -5,7 +5,7 @@ namespace temper::defenses {
 
 at::Tensor PgdAt::loss(const nn::Classifier& model, const nn::Batch& batch) {
   const auto adversarial = (*attack_)(model, batch);
-  return nn::cross_entropy(model(adversarial), batch.labels).mean();
+  return nn::cross_entropy(model(adversarial), batch).mean();
 }
 
 const bool kPgdAtAdded =

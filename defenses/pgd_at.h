@@ -13,6 +13,7 @@ class PgdAt : public Defense {
   explicit PgdAt(SharedAttack attack, Options /*options*/ = {}) : attack_(std::move(attack)) {}
 
   at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) override;
+  bool takes_soft_labels() const override { return true; }
 
  private:
   SharedAttack attack_;

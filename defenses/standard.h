@@ -12,6 +12,8 @@ class Standard : public Defense {
   explicit Standard(const SharedAttack& /*attack*/ = {}, Options /*options*/ = {}) {}
 
   at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) override;
+  bool takes_soft_labels() const override { return true; }
+  bool uses_attack() const override { return false; }
   bool seeks_robustness() const override { return false; }
 };
 

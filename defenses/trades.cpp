@@ -10,7 +10,10 @@ at::Tensor Trades::loss(const nn::Classifier& model, const nn::Batch& batch) {
   const auto clean_logits = model(batch.images);
   // Both arguments carry gradient, as in the authors' implementation.
   const auto drift = nn::kl_divergence(clean_logits, model(adversarial));
-  return (nn::cross_entropy(clean_logits, batch.labels) + options_.beta * drift).mean();
+  const auto fit = nn::cross_entropy(clean_logits, batch);
+  log_term("cross_entropy", fit);
+  log_term("kl", drift);
+  return (fit + options_.beta * drift).mean();
 }
 
 const bool kTradesAdded = defenses().add<Trades>("trades", "TRADES (Zhang et al., 2019)");

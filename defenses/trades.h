@@ -20,6 +20,7 @@ class Trades : public Defense {
       : attack_(std::move(attack)), options_(checked(options)) {}
 
   at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) override;
+  bool takes_soft_labels() const override { return true; }
 
  private:
   SharedAttack attack_;

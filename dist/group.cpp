@@ -35,6 +35,18 @@ std::string Group::broadcast_text(std::string text) {
   return text;
 }
 
+std::vector<std::string> Group::gather_text(const std::string& text) {
+  const auto lengths = gather(at::full({1}, std::ssize(text), at::kLong));
+  auto padded = text + std::string(lengths.max().item<int64_t>() + 1 - text.size(), ' ');
+  const auto all = gather(at::from_blob(padded.data(), {std::ssize(padded)}, at::kByte));
+  std::vector<std::string> texts;
+  texts.reserve(size());
+  for (int64_t i = 0; i < size(); ++i)
+    texts.emplace_back(static_cast<const char*>(all[i].const_data_ptr()),
+                       lengths[i].item<int64_t>());
+  return texts;
+}
+
 std::shared_ptr<Group> solo() { return std::make_shared<Solo>(); }
 
 }  // namespace temper::dist

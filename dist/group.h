@@ -39,10 +39,15 @@ class Group {
   /// It returns only if there is no other rank.
   virtual void fail(const std::string& cause, int exit_code) = 0;
 
+  /// A barrier without a timeout, for after work that each rank does alone.
+  virtual void wait_for_all() { barrier(); }
+
   bool leads() const { return rank() == 0; }
   void barrier();
   /// Rank 0's bytes.
   std::string broadcast_text(std::string text);
+  /// Every rank's bytes, in rank order.
+  std::vector<std::string> gather_text(const std::string& text);
 };
 
 /// A group of this process alone.

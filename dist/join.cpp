@@ -61,6 +61,15 @@ class Ranks final : public Group {
     return bucketed_reducer(c10d_, parameters, unused_parameters);
   }
 
+  void wait_for_all() override {
+    const auto key = c10::str("arrived ", waits_++);
+    const auto store = c10d_->getStore();
+    // The lifeline still ends the wait if a rank dies.
+    for (auto arrived = store->add(key, 1); arrived < size(); arrived = store->add(key, 0))
+      std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    barrier();  // rank 0 may serve the store, and must not leave first
+  }
+
   int64_t collectives() const override {
     uint64_t count = 0;
     for (const auto& backend : backends_) count += backend->getSequenceNumberForGroup();
@@ -83,6 +92,7 @@ class Ranks final : public Group {
   }
 
   std::chrono::milliseconds timeout_;
+  int64_t waits_ = 0;
   std::vector<BackendPointer> backends_;
   c10::intrusive_ptr<c10d::ProcessGroup> c10d_;
   Lifeline lifeline_;

@@ -57,11 +57,24 @@ void ModelFlags::declare(CLI::App& app, CLI::Option* model, const std::string& p
       ->excludes(means);
 }
 
+OptionTexts Arguments::options_of(const std::string& owner) const {
+  OptionTexts options;
+  for (const auto& flag : overrides) {
+    std::smatch parts;
+    if (!std::regex_match(flag, parts, std::regex(R"((attack|data|model)\.([\w-]+) *= *(.*))"))) {
+      refuse("--set ", flag, ": write attack.NAME=VALUE, data.NAME=VALUE or model.NAME=VALUE");
+    }
+    if (parts[1] == owner) options[parts[2]] = parts[3];
+  }
+  return options;
+}
+
 io::ModelRequest Arguments::request(const ModelFlags& flags) const {
   auto wanted = flags.given;
   wanted.path = io::expand_home(flags.path);
   wanted.norm = norm;
   wanted.trust = trust;
+  if (&flags == &model) wanted.arch_options = options_of("model");
   if (!exists(wanted.path)) refuse(flags.path, ": no such file or folder");
   if (flags.unnormalised) wanted.normalisation.emplace();
   if (!flags.mean.empty()) {
@@ -83,10 +96,14 @@ void Arguments::declare(CLI::App& app) {
   const auto positive = CLI::Range(int64_t{1}, int64_t{1'000'000'000});
   model.declare(app,
                 app.add_option("MODEL", model.path,
-                               "A run folder, a checkpoint, a torch.export archive or TorchScript")
-                    ->required(),
+                               "A run folder, a checkpoint, a torch.export archive or TorchScript"),
                 "--");
-  app.add_flag("--trust,--transfer-trust", trust, "Allow TorchScript, which is a program");
+  app.add_flag("--trust,--transfer-trust", trust,
+               "Allow TorchScript and a run's plugins, which are programs");
+  cli::add_plugin_and_list(app, plugins, list);
+  app.add_option("--set", overrides, "An option from --list: attack.NAME, data.NAME or model.NAME")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
   app.add_option("--data", data.data, "A dataset's folder, one of its files, or its name");
   app.add_option_function<std::string>(
          "--split",
@@ -102,7 +119,7 @@ void Arguments::declare(CLI::App& app) {
       ->delimiter(',')
       ->allow_extra_args(false);
   app.add_option("--attack", attack.attack,
-                 "autoattack, rand, fast, " + join(attacks::attacks().names()));
+                 "autoattack, rand, fast, a plugin's, " + join(attacks::attacks().names()));
   app.add_option("--steps", attack.steps, "Of a single attack")->check(positive);
   app.add_option("--step-size", step_size, "Of pgd or fgsm");
   app.add_option("--restarts", attack.restarts, "Runs of a single attack, the first included")
@@ -136,7 +153,8 @@ void Arguments::declare(CLI::App& app) {
 
 Settings Arguments::settings(const std::optional<Threat>& usual) const {
   Settings result = attack;
-  result.attack = lower_case(attack.attack);
+  result.attack = plain_name(attack.attack);
+  result.options = options_of("attack");
   if (!surrogate.path.empty() && result.attack.empty()) result.attack = "apgd-ce";
   if (result.attack.empty()) result.attack = "autoattack";
   if (!step_size.empty()) result.step_size = number_of("--step-size", step_size);

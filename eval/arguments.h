@@ -41,8 +41,13 @@ struct Arguments {
   std::string min_clean;
   std::string baseline;
   std::string max_drop;
+  std::vector<std::string> plugins;
+  bool list = false;
+  std::vector<std::string> overrides;
 
   void declare(CLI::App& app);
+  /// What --set gives for "attack", "data" or "model".
+  OptionTexts options_of(const std::string& owner) const;
   io::ModelRequest request(const ModelFlags& flags) const;
   /// `usual` is the threat that the model was made for, if that is known.
   Settings settings(const std::optional<Threat>& usual) const;

@@ -126,6 +126,7 @@ bool Evaluation::run(const std::function<bool()>& on_progress) {
     } catch (const Interrupted&) {
       interrupted.fill_(1);
     }
+    group_->wait_for_all();
     group_->sum(interrupted);
     ledger_.exchange(*group_);
     return !interrupted.item<bool>();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/attacks/threat.h>
+#include <temper/core/options.h>
 #include <temper/data/dataset.h>
 #include <temper/nn/batch.h>
 #include <temper/nn/classifier.h>
@@ -21,6 +22,8 @@ struct Settings {
   uint64_t seed = 0;
   /// Of the search. Verdicts are never taken in less than fp32.
   nn::Precision precision = nn::Precision::fp32;
+  /// A single attack's own options.
+  OptionTexts options = {};
 };
 
 struct Job {

@@ -1,3 +1,5 @@
+#include <temper/cli/listing.h>
+#include <temper/core/plugin.h>
 #include <temper/dist/stop.h>
 #include <temper/eval/arguments.h>
 #include <temper/eval/report.h>
@@ -18,10 +20,13 @@ constexpr int64_t kImagesForThePage = 100;
 Job prepare(const Arguments& arguments, at::Device device, Json& description) {
   const auto request = arguments.request(arguments.model);
   const auto run = RunRecipe::of(request.path);
+  if (run) run->load_plugins(arguments.data.data.empty(), arguments.trust);
   auto settings = arguments.settings(run ? std::optional(run->threat) : std::nullopt);
   make_plan(settings, {}, !arguments.surrogate.path.empty());  // refuses flags before the slow part
 
-  auto samples = Samples::read(arguments.data, run);
+  auto wanted = arguments.data;
+  wanted.options = arguments.options_of("data");
+  auto samples = Samples::read(wanted, run);
   const auto type = arguments.precision == "fp64" ? at::kDouble : at::kFloat;
   const auto sample = samples.dataset.pixels.narrow(0, 0, 1).to(device, type);
   const auto subject = Subject::load(request, sample);
@@ -37,7 +42,10 @@ Job prepare(const Arguments& arguments, at::Device device, Json& description) {
   if (subject.published) description["published"] = as_json(*subject.published);
   if (arguments.surrogate.path.empty()) return job;
 
-  const auto other = Subject::load(arguments.request(arguments.surrogate), sample);
+  const auto other_request = arguments.request(arguments.surrogate);
+  if (const auto its_run = RunRecipe::of(other_request.path))
+    its_run->load_plugins(false, arguments.trust);
+  const auto other = Subject::load(other_request, sample);
   if (!other.class_names.empty() && !subject.class_names.empty() &&
       other.class_names != subject.class_names) {
     refuse(arguments.surrogate.path, " has other classes than ", arguments.model.path);
@@ -55,6 +63,12 @@ Json identity_of(Json description, bool keeps_images) {
 }
 
 int evaluate(cli::Program& program, const Arguments& arguments) {
+  for (const auto& plugin : arguments.plugins) load_plugin(io::expand_home(plugin));
+  if (arguments.list) {
+    std::cout << cli::listing() << std::flush;
+    return 0;
+  }
+  if (arguments.model.path.empty()) refuse("MODEL is required; --help lists the arguments");
   const auto started = std::chrono::steady_clock::now();
   const auto gate = arguments.gate();
   const auto device = cli::choose_device(arguments.device_choice());

@@ -34,6 +34,7 @@ void apply_flags(const Fields& fields, const Settings& settings) {
   apply("--steps", "steps", settings.steps);
   apply("--step-size", "step_size", settings.step_size);
   apply("--restarts", "restarts", settings.restarts);
+  fields.parse(settings.options, settings.attack);
 }
 
 Stage make_stage(const std::string& name, const Threat& threat, const Settings& settings,
@@ -46,12 +47,13 @@ Stage make_stage(const std::string& name, const Threat& threat, const Settings& 
     if (threat.eps() > 0) fields.set("step_size", attacks::evaluation_step_size(threat, steps));
   }
   if (name == "fgsm" && settings.restarts > 1) fields.set("random_start", true);
-  apply_flags(fields, settings);
   fields.set("eot", eot);
   // The first point beyond one model's boundary is seldom beyond another's.
-  if (!fields.set("stop_at_success", !transfer && eot == 1) && transfer && name != "fgsm") {
+  fields.set("stop_at_success", !transfer && eot == 1);
+  if (transfer && (name == "fab-t" || name == "square")) {
     refuse(name, " stops at the boundary, so its images do not transfer; use pgd, fgsm or an APGD");
   }
+  apply_flags(fields, settings);
   return {name, blueprint.build(threat), as_json(fields)};
 }
 
@@ -59,7 +61,8 @@ std::string title_of(std::optional<Version> version, const std::string& attack) 
   if (version == Version::standard) return "AutoAttack, standard version";
   if (version == Version::rand) return "AutoAttack, version for randomised models";
   if (version == Version::fast) return "fast: the two APGDs alone, not standard AutoAttack";
-  return attack + " alone, not standard AutoAttack";
+  return attack + " alone, not standard AutoAttack" +
+         (attack == "square" ? "; an upper bound, found without gradients" : "");
 }
 
 }  // namespace
@@ -92,7 +95,7 @@ Plan make_plan(const Settings& settings, const Diagnosis& model, bool transfer) 
         " needs a gradient, which the model does not give; use --attack square or --transfer-from");
   }
   if (!model.has_gradient) plan = {title_of({}, "square"), false, plan.stages};
-  if (transfer) plan.title += "; transferred from another model";
+  if (transfer) plan.title += "; transferred from another model, so an upper bound";
   if (settings.precision != nn::Precision::fp32) {
     plan.standard = false;
     plan.title += "; searched in 16 bits, which is not standard";

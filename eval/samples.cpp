@@ -28,6 +28,18 @@ data::Located find_data(const std::string& given, const std::optional<RunRecipe>
   return data::locate(given, io::expand_home("~/datasets"));
 }
 
+data::Located with_options(const data::Located& located, OptionTexts options,
+                           const std::optional<RunRecipe>& run) {
+  if (run && run->data_name == located.name) {
+    for (const auto blueprint = data::sources().find(located.name);
+         const Field& field : blueprint.fields.list()) {
+      if (run->data_keys.contains(field.name))
+        options.try_emplace(field.name, run->data_keys.at(field.name));
+    }
+  }
+  return data::locate(located.name, located.folder, options);
+}
+
 Split choose_split(const DataRequest& request, const data::Located& located) {
   const auto path = io::expand_home(request.data);
   if (!is_regular_file(path)) {
@@ -54,7 +66,7 @@ bool only_numbers(const Names& names) {
 }  // namespace
 
 Samples Samples::read(const DataRequest& request, const std::optional<RunRecipe>& run) {
-  const auto located = find_data(request.data, run);
+  const auto located = with_options(find_data(request.data, run), request.options, run);
   const auto split = choose_split(request, located);
   const auto whole = located.read(split);
   if (!whole) {

@@ -10,6 +10,8 @@ struct DataRequest {
   std::string data = {};
   std::optional<data::Split> split = {};
   std::optional<int64_t> limit = {};
+  /// The dataset's own. Those of the run stand where it is of the same kind.
+  OptionTexts options = {};
 };
 
 /// The images that a model is judged on.

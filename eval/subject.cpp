@@ -1,3 +1,5 @@
+#include <temper/core/plugin.h>
+#include <temper/data/source.h>
 #include <temper/eval/subject.h>
 
 #include <toml++/toml.h>
@@ -5,15 +7,28 @@
 namespace temper::eval {
 namespace {
 
-double number_in(const toml::node& value) {
+double number_in(toml::node_view<const toml::node> value) {
   const auto text = value.value_exact<std::string>();
   return (text ? parse_number(*text) : value.value<double>()).value();
 }
 
 std::vector<double> numbers_in(const toml::array* list) {
   std::vector<double> numbers;
-  for (size_t i = 0; list && i < list->size(); ++i) numbers.push_back(number_in((*list)[i]));
+  for (size_t i = 0; list && i < list->size(); ++i)
+    numbers.push_back(number_in(toml::node_view((*list)[i])));
   return numbers;
+}
+
+std::string text_of(const toml::node& value) {
+  if (value.is_string()) return value.value_or("");
+  if (value.is_floating_point()) return number_text(value.value_or(0.0));
+  std::vector<std::string> words;
+  if (value.is_array()) {
+    for (const auto& item : *value.as_array()) words.push_back(text_of(item));
+    return join(words, ",");
+  }
+  return value.is_boolean() ? (value.value_or(false) ? "true" : "false")
+                            : std::to_string(value.value_or(int64_t{0}));
 }
 
 }  // namespace
@@ -31,17 +46,35 @@ std::optional<RunRecipe> RunRecipe::of(const io::Path& model) {
     const auto word = [&](const char* key) {
       return recipe.at_path(key).value<std::string>().value();
     };
-    return RunRecipe{word("data.name"),
-                     word("data.path"),
-                     {word("threat.norm") == "l2" ? Norm::l2 : Norm::linf,
-                      number_in(recipe.at("threat").as_table()->at("eps"))},
-                     {numbers_in(recipe.at_path("model.mean").as_array()),
-                      numbers_in(recipe.at_path("model.std").as_array())}};
+    RunRecipe run{
+        word("data.name"),
+        word("data.path"),
+        {word("threat.norm") == "l2" ? Norm::l2 : Norm::linf, number_in(recipe["threat"]["eps"])},
+        {numbers_in(recipe.at_path("model.mean").as_array()),
+         numbers_in(recipe.at_path("model.std").as_array())}};
+    for (const auto& [key, value] : *recipe["data"].as_table())
+      run.data_keys[std::string(key)] = text_of(value);
+    if (const auto* plugins = recipe["plugins"].as_array())
+      std::ranges::transform(*plugins, std::back_inserter(run.plugins), text_of);
+    run.arch = recipe.at_path("model.arch").value_or("");
+    return run;
   } catch (const std::exception&) {
     refuse(file.string(),
            " is not a resolved recipe as train-robust writes it; name the weights file elsewhere "
            "instead");
   }
+}
+
+void RunRecipe::load_plugins(bool with_data, bool trust) const {
+  const bool needed = !nn::models().contains(nn::registered_name(arch)) ||
+                      (with_data && !data::sources().contains(data_name));
+  if (!needed || plugins.empty()) return;
+  if (!trust) {
+    refuse("this run needs ", join(plugins, " and "),
+           "; a plugin is a program that can do anything on this machine, so allow it with "
+           "--trust, or name your own copy with --plugin");
+  }
+  for (const auto& plugin : plugins) load_plugin(plugin);
 }
 
 Subject Subject::load(io::ModelRequest request, const at::Tensor& images) {
@@ -59,6 +92,7 @@ Subject Subject::load(io::ModelRequest request, const at::Tensor& images) {
                    {"std", normalisation.std},
                    {"sha256", opened.sha256}};
   if (normalisation.per_image) description["per_image"] = true;
+  if (!opened.spec.options.empty()) description["options"] = opened.spec.options;
   if (!request.pick.empty()) description["pick"] = request.pick;
   if (opened.published) description["zoo"] = opened.published->name;
   if (request.resize) description["resize"] = *request.resize;

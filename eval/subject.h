@@ -12,6 +12,14 @@ struct RunRecipe {
   io::Path data_path;
   Threat threat;
   nn::Normalisation normalisation;
+  /// Every key of its [data] table, the dataset's own options among them.
+  OptionTexts data_keys = {};
+  std::vector<std::string> plugins = {};
+  std::string arch = {};
+
+  /// Loads the run's plugins if its model or, `with_data`, its dataset comes from one of them.
+  /// They are programs, so that takes `trust`.
+  void load_plugins(bool with_data, bool trust) const;
 
   /// Nothing unless `model` is a run folder or its best or last weights.
   static std::optional<RunRecipe> of(const io::Path& model);

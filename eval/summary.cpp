@@ -83,7 +83,8 @@ Json as_json(const Settings& settings) {
           {"steps", optional(settings.steps)},
           {"step_size", optional(settings.step_size)},
           {"restarts", optional(settings.restarts)},
-          {"seed", settings.seed}};
+          {"seed", settings.seed},
+          {"options", settings.options.empty() ? Json() : Json(settings.options)}};
 }
 
 Json as_json(const io::ZooEntry& published) {
@@ -99,7 +100,8 @@ std::string first_difference(const Json& ours, const Json& theirs) {
   for (const auto& [key, value] : ours.items()) {
     const auto other = theirs.is_object() ? theirs.value(key, Json()) : Json();
     if (value == other) continue;
-    if (!value.is_object()) return c10::str(key, " is ", value.dump(), ", but ", other.dump());
+    if (!value.is_object() || key == "options")
+      return c10::str(key, " is ", value.dump(), ", but ", other.dump());
     if (const auto inner = first_difference(value, other); !inner.empty())
       return c10::str(key, " ", inner);
   }

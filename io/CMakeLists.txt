@@ -2,7 +2,7 @@ temper_library(io SOURCES digest.cpp file.cpp folder_lock.cpp model_kind.cpp ope
           state_dict.cpp weights.cpp zoo.cpp pytorch/archive.cpp pytorch/checkpoint.cpp
           pytorch/exported.cpp pytorch/exported_graph.cpp pytorch/operations.cpp pytorch/pickle.cpp
           pytorch/script.cpp
-  USES Temper::nn fmt::fmt nlohmann_json::nlohmann_json)
+  USES Temper::nn $<TARGET_NAME_IF_EXISTS:fmt::fmt> $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
 target_link_libraries(temper_io PRIVATE ZLIB::ZLIB OpenSSL::Crypto)
 
 if(TEMPER_WITH_OPENCV)

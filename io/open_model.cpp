@@ -129,6 +129,13 @@ class Opener {
     refuse_if_given("zoo", request_.zoo, "was trained by Temper");
     const auto loaded = load_model(content, file_);
     check_arch(loaded.model->spec().arch);
+    const auto& spec = loaded.model->spec();
+    const auto stated =
+        nn::models().find(nn::registered_name(spec.arch), request_.arch_options).fields.texts();
+    for (const auto& [name, text] : request_.arch_options) {
+      if (spec.options.contains(name) && spec.options.at(name) == stated.at(name)) continue;
+      refuse(file_, " was made with another value of 'model.", name, "' than ", text);
+    }
     normalisation(loaded.model->spec().normalisation);
     auto opened = placed(loaded.model);
     opened.class_names = loaded.class_names;
@@ -161,6 +168,7 @@ class Opener {
              option("arch"), " or ", option("zoo"));
     }
     spec_.normalisation = normalisation(state.normalisation);
+    spec_.options = request_.arch_options;
     const auto model = nn::make_model(spec_);
     load_state(*model, state.weights, file_);
     auto opened = placed(model);
@@ -204,6 +212,8 @@ class Opener {
     }
     refuse_if_given("arch", request_.arch, "brings its own graph");
     refuse_if_given("zoo", request_.zoo, "brings its own graph");
+    if (!request_.arch_options.empty())
+      refuse(file_, " brings its own graph, which has no options");
     spec_.arch = kind;
     spec_.classes = logits.size(1);
     return {classifier, nullptr, spec_};

@@ -26,6 +26,8 @@ struct ModelRequest {
   bool built_in = false;
   /// What stands before an option's name in messages.
   std::string options = "--";
+  /// The architecture's own options, which Temper's weights bring along.
+  OptionTexts arch_options = {};
 };
 
 struct OpenedModel {

@@ -31,6 +31,7 @@ void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& stat
                        {"std", text(spec.normalisation.std)},
                        {"class_names", text(class_names)}}};
   if (spec.normalisation.per_image) content.metadata["per_image"] = "true";
+  if (!spec.options.empty()) content.metadata["options"] = text(spec.options);
   // libtorch's Module::to(dtype) converts integer buffers too.
   for (auto& [key, tensor] : content.tensors) {
     if (is_counter(key)) tensor = tensor.to(at::kLong);
@@ -54,9 +55,15 @@ LoadedModel load_model(Safetensors content, const Path& path) {
     value("mean").get_to(spec.normalisation.mean);
     value("std").get_to(spec.normalisation.std);
     spec.normalisation.per_image = content.metadata.contains("per_image");
+    if (content.metadata.contains("options")) value("options").get_to(spec.options);
     value("class_names").get_to(loaded.class_names);
   } catch (const nlohmann::json::exception& error) {
     refuse(path.string(), ": the metadata is damaged: ", error.what());
+  }
+  if (!nn::models().contains(nn::registered_name(spec.arch))) {
+    refuse(path.string(), " holds a '", spec.arch,
+           "', which is not built in; load its plugin with --plugin or 'plugins', or allow a run "
+           "folder's own with --trust");
   }
   loaded.model = nn::make_model(spec);
   load_state(*loaded.model, content.tensors, path.string());

@@ -13,6 +13,9 @@ enum class Purpose : uint8_t {
   start_radius = 5,
   dropout = 6,
   unkeyed = 7,
+  cutout = 8,
+  cutmix = 9,
+  extra_order = 10,
 };
 
 /// Names one random sequence for each sample of a dataset.

@@ -20,7 +20,7 @@ Stepped step(const at::Tensor& point, const at::Tensor& gradient, const at::Tens
       launch(bodies::Step<scalar_t>{elements<scalar_t>(next), elements<bool>(stalled),
                                     elements<scalar_t>(given[0]), elements<scalar_t>(given[1]),
                                     elements<scalar_t>(given[2]), width, linf, rule.step_size,
-                                    rule.eps},
+                                    rule.eps, elements<double>(given[3])},
              point.device(), point.size(0), width);
     });
     return Tensors{next, stalled};
@@ -31,8 +31,9 @@ Stepped step(const at::Tensor& point, const at::Tensor& gradient, const at::Tens
   };
   const auto piece =
       std::string(linf ? "the Linf " : "the L2 ") + (rule.step_size > 0 ? "step" : "projection");
-  const auto result = vetted(piece, {point.contiguous(), gradient.contiguous(), clean.contiguous()},
-                             fused, by_definition);
+  const auto result =
+      vetted(piece, {point.contiguous(), gradient.contiguous(), clean.contiguous(), rule.radii},
+             fused, by_definition);
   return {result[0], result[1]};
 }
 

@@ -10,6 +10,8 @@ struct StepRule {
   Norm norm = Norm::linf;
   double eps = 0;
   double step_size = 0;
+  /// If defined, each sample's own radius in float64. Its step shrinks in proportion.
+  at::Tensor radii = {};
 };
 
 struct Stepped {

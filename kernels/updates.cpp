@@ -30,7 +30,8 @@ Tensors arguments(const Evaluated& at, const Tensors& others) {
 }  // namespace
 
 Stepped apgd_update(ApgdState& state, const Evaluated& at, const at::Tensor& clean,
-                    const at::Tensor& iteration, int64_t steps, Norm norm, double eps) {
+                    const at::Tensor& iteration, int64_t steps, Norm norm, double eps,
+                    const at::Tensor& radii) {
   const auto update = [&](const Tensors& given) {
     const auto next = at::empty_like(given[0]);
     const auto stalled = by_row(next, at::kBool);
@@ -51,14 +52,15 @@ Stepped apgd_update(ApgdState& state, const Evaluated& at, const at::Tensor& cle
                                           .width = row_width(next),
                                           .steps = steps,
                                           .linf = norm == Norm::linf,
-                                          .eps = eps},
+                                          .eps = eps,
+                                          .radii = elements<double>(given[9])},
              next.device(), next.size(0), row_width(next));
     });
     return Tensors{next, stalled, given[5], given[6], given[7], given[8]};
   };
   const auto result = vetted(piece_name("APGD", norm),
                              arguments(at, {clean, iteration, state.previous, state.best,
-                                            state.best_gradient, state.progress}),
+                                            state.best_gradient, state.progress, radii}),
                              update);
   state = {result[2], result[3], result[4], result[5]};
   return {result[0], result[1]};
@@ -84,7 +86,7 @@ FabStep fab_update(const Evaluated& at, const at::Tensor& clean, Norm norm) {
 
 void square_update(SquareState& state, const at::Tensor& accepted, const at::Tensor& clean,
                    const at::Tensor& iteration, Stream stream, const at::Tensor& samples, Norm norm,
-                   double eps) {
+                   double eps, const at::Tensor& radii) {
   // A flat sample counts as one line of pixels.
   const auto values = c10::checked_convert<int>(row_width(clean), "int");
   const auto width = static_cast<int>(clean.size(-1));
@@ -96,14 +98,14 @@ void square_update(SquareState& state, const at::Tensor& accepted, const at::Ten
               elements<scalar_t>(given[0]), elements<scalar_t>(given[1]), elements<bool>(given[2]),
               elements<scalar_t>(given[3]), elements<int64_t>(given[4]),
               elements<int64_t>(given[5]), values / (height * width), height, width, stream.key(),
-              norm == Norm::linf, eps},
+              norm == Norm::linf, eps, elements<double>(given[6])},
           given[0].device(), clean.size(0), values);
     });
     return Tensors{given[0], given[1]};
   };
   const auto result =
       vetted(piece_name("Square", norm),
-             {state.proposal, state.best, accepted, clean, samples, iteration}, update);
+             {state.proposal, state.best, accepted, clean, samples, iteration, radii}, update);
   state = {result[0], result[1]};
 }
 

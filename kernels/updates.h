@@ -4,7 +4,8 @@
 #include <temper/kernels/step.h>
 
 /// The updates of AutoAttack's searches, each one kernel. Every tensor is contiguous and has one
-/// row for each sample, and samples may be at different iterations of their runs.
+/// row for each sample, and samples may be at different iterations of their runs. `radii`, if
+/// defined, takes the place of `eps`.
 namespace temper::kernels {
 
 struct ApgdState {
@@ -24,7 +25,8 @@ struct Evaluated {
 
 /// Updates `state`, and returns the next point of a run of `steps` steps.
 Stepped apgd_update(ApgdState& state, const Evaluated& at, const at::Tensor& clean,
-                    const at::Tensor& iteration, int64_t steps, Norm norm, double eps);
+                    const at::Tensor& iteration, int64_t steps, Norm norm, double eps,
+                    const at::Tensor& radii = {});
 
 struct FabStep : Stepped {
   at::Tensor distance;
@@ -41,6 +43,6 @@ struct SquareState {
 /// Makes the proposal the best image where it is `accepted`, and draws a new one.
 void square_update(SquareState& state, const at::Tensor& accepted, const at::Tensor& clean,
                    const at::Tensor& iteration, Stream stream, const at::Tensor& samples, Norm norm,
-                   double eps);
+                   double eps, const at::Tensor& radii = {});
 
 }  // namespace temper::kernels

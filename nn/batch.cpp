@@ -3,14 +3,32 @@
 #include <temper/nn/batch.h>
 
 #include <ATen/ATen.h>
+#include <ATen/ExpandUtils.h>
 
 namespace temper::nn {
+namespace {
+
+void check_mask(const at::Tensor& mask, const at::Tensor& images) {
+  // N×H×W would be taken for C×H×W where the two are equal.
+  const bool doubtful =
+      mask.dim() == 3 && images.dim() == 4 && mask.size(0) > 1 && mask.size(0) == images.size(0);
+  if (doubtful || !at::is_expandable_to(mask.sizes(), images.sizes())) {
+    refuse("the mask is ", shape_text(mask.sizes()), ", but the images are ",
+           shape_text(images.sizes()), "; give it as H×W, N×1×H×W or N×C×H×W");
+  }
+  if (mask.scalar_type() != at::kBool && !(mask.eq(0) | mask.eq(1)).all().item<bool>())
+    refuse("the mask must hold only 0 and 1, or be of type bool");
+}
+
+}  // namespace
 
 Batch Batch::select(const at::Tensor& rows) const {
   const auto pick = [&](const at::Tensor& values) {
     return values.defined() ? values.index_select(0, rows.to(values.device())) : values;
   };
-  Batch chosen{pick(images), pick(labels), pick(targets), key, trusted};
+  Batch chosen = *this;
+  if (mask.defined()) chosen.mask = mask.expand_as(images);
+  for (auto* column : chosen.columns()) *column = pick(*column);
   if (chosen.key) chosen.key->samples = pick(chosen.key->samples);
   return chosen;
 }
@@ -33,6 +51,11 @@ void Batch::check() const {
   check_column("labels", labels);
   if (targets.defined()) check_column("targets", targets);
   if (key) check_column("sample indices", key->samples);
+  if (mask.defined()) check_mask(mask, images);
+  if (radii.defined() && (!radii.sizes().equals({size()}) || !radii.is_floating_point())) {
+    refuse("radii are ", shape_text(radii.sizes()), " of type ", radii.scalar_type(), ", but ",
+           size(), " images need ", size(), " floats");
+  }
   if (trusted || images.numel() == 0) return;
 
   constexpr double kRounding = 1e-6;

@@ -27,8 +27,23 @@ struct Batch {
   std::optional<DrawKey> key = {};
   /// Set by loaders whose values cannot be out of range, so that a GPU need not be waited for.
   bool trusted = false;
+  /// Each sample's own radius, at most the threat's. Its steps shrink in proportion.
+  at::Tensor radii = {};
+  /// Where an attack may change the images: true or 1. It broadcasts to them.
+  at::Tensor mask = {};
+  /// For images that mix classes: each class's share, N×K. `labels` then holds the largest.
+  at::Tensor mixture = {};
+  /// The share of each label that a training loss spreads over all classes.
+  double smoothing = 0;
+  /// The place of the first sample in the whole batch of all ranks.
+  int64_t position = 0;
 
   int64_t size() const { return images.size(0); }
+
+  /// The tensors with a row for each sample, which may be undefined, but for the key's.
+  std::array<at::Tensor*, 6> columns() {
+    return {&images, &labels, &targets, &radii, &mask, &mixture};
+  }
 
   /// The samples at `rows`.
   Batch select(const at::Tensor& rows) const;

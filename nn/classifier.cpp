@@ -6,6 +6,7 @@
 #include <temper/nn/interceptor.h>
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
 
@@ -42,10 +43,16 @@ Classifier::Classifier(Forward forward, std::shared_ptr<torch::nn::Module> modul
 
 Classifier::Classifier(const torch::jit::Module& script) : Classifier(nullptr, nullptr) {
   script_ = std::make_shared<torch::jit::Module>(script);
-  forward_ = [module = script_](const at::Tensor& images) {
-    // An optimised graph would hide its operations from the fast path.
+  // An optimised graph would hide its operations from the fast path, and the module's own executor
+  // keeps one once its owner has run it. This one reads the same attributes.
+  const auto method = script.find_method("forward");
+  if (!method) refuse("the TorchScript module has no forward method");
+  const auto own =
+      std::make_shared<torch::jit::GraphFunction>("forward", method->graph()->copy(), nullptr);
+  own->setSchema(method->function().getSchema());
+  forward_ = [module = script_, own](const at::Tensor& images) {
     const torch::jit::GraphOptimizerEnabledGuard as_written(false);
-    const auto output = module->forward({images});
+    const auto output = (*own)({module->_ivalue(), images});
     if (!output.isTensor())
       refuse("the model returns a ", output.tagKind(), ", not a tensor of logits");
     return output.toTensor();

@@ -10,6 +10,13 @@ at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels) {
   return at::cross_entropy_loss(logits, labels, {}, at::Reduction::None);
 }
 
+at::Tensor cross_entropy(const at::Tensor& logits, const Batch& batch) {
+  constexpr int64_t kNoLabel = -100;
+  return at::cross_entropy_loss(
+      logits, batch.mixture.defined() ? batch.mixture.to(logits.dtype()) : batch.labels, {},
+      at::Reduction::None, kNoLabel, batch.smoothing);
+}
+
 at::Tensor kl_divergence(const at::Tensor& from, const at::Tensor& to) {
   const auto log_from = from.log_softmax(1);
   return (log_from.exp() * (log_from - to.log_softmax(1))).sum(1);

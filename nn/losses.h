@@ -1,11 +1,13 @@
 #pragma once
 
-#include <ATen/core/Tensor.h>
+#include <temper/nn/batch.h>
 
 /// Each gives one value for each row of logits.
 namespace temper::nn {
 
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels);
+/// To the batch's labels, mixed and smoothed as it says.
+at::Tensor cross_entropy(const at::Tensor& logits, const Batch& batch);
 
 /// KL(softmax(from) ‖ softmax(to)). Both arguments carry gradient, finite however sharp they are.
 at::Tensor kl_divergence(const at::Tensor& from, const at::Tensor& to);

@@ -1,8 +1,32 @@
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${TEMPER_INCLUDE_DIR}/temper/tests SYMBOLIC)
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX /tools/[a-z_]+[.]cpp$)
+# Tests spend their time in the libraries, and GCC compiles them far sooner without optimisation.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-O0>)
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
+file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
+string(REGEX MATCH "```cpp\n((#include[^\n]*\n)+)([^`]*)```" snippet "${readme}")
+set(includes "${CMAKE_MATCH_1}")
+set(statements "${CMAKE_MATCH_3}")
+configure_file(tools/readme_snippet.cpp.in readme_snippet.cpp @ONLY)
+temper_program(readme-snippet SOURCES ${CMAKE_CURRENT_BINARY_DIR}/readme_snippet.cpp USES Temper::attacks)
+temper_program(stable-api SOURCES stable_api/program.cpp USES Temper::defenses Temper::dist)
 temper_program(logits SOURCES tools/logits.cpp USES Temper::io)
-temper_program(tests SOURCES ${sources} USES Temper::train Catch2::Catch2 ZLIB::ZLIB)
-add_dependencies(tests train-robust eval-robust logits)
+
+# Beside the programs, where the tests look for them.
+function(test_plugin name source)
+  add_library(${name} MODULE ${source})
+  temper_configure(${name} Temper::defenses Temper::data)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endfunction()
+test_plugin(stable stable_api/plugin.cpp)
+test_plugin(clashing tools/clashing_plugin.cpp)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
+if(NOT TEMPER_WITH_OPENCV)
+  list(FILTER sources EXCLUDE REGEX /opencv_test[.]cpp$)
+endif()
+temper_program(tests SOURCES main.cpp ${sources}
+  USES Temper::train Catch2::Catch2 ZLIB::ZLIB $<$<BOOL:${TEMPER_WITH_OPENCV}>:opencv_core>)
+add_dependencies(tests train-robust eval-robust logits readme-snippet stable-api stable clashing)
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_OPTIONS -DTEMPER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_test(NAME tests COMMAND tests)

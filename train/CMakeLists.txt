@@ -1,5 +1,5 @@
 temper_library(train
-  SOURCES agreement.cpp checkpoint.cpp history.cpp initial_model.cpp learner.cpp optimizer.cpp
+  SOURCES agreement.cpp checkpoint.cpp defense_state.cpp recipe_files.cpp tally.cpp history.cpp initial_model.cpp learner.cpp optimizer.cpp
           recipe.cpp recipe_reader.cpp report.cpp run_folder.cpp schedule.cpp splits.cpp
           toml_fields.cpp training.cpp
   USES Temper::eval Temper::defenses)

@@ -9,11 +9,14 @@ namespace {
 
 constexpr int kStateFormat = 1;
 
-constexpr std::array<std::pair<std::string_view, io::Tensors Checkpoint::*>, 4> kParts{
-    {{"model/", &Checkpoint::model},
-     {"best/", &Checkpoint::best},
-     {"optimizer/", &Checkpoint::optimizer},
-     {"ranks/", &Checkpoint::rank_buffers}}};
+/// Each set of tensors, with the prefix of its keys.
+template <class State>
+auto parts_of(State& state) {
+  using Part = std::pair<std::string_view, decltype(&state.model)>;
+  return std::array{Part{"model/", &state.model},         Part{"best/", &state.best},
+                    Part{"optimizer/", &state.optimizer}, Part{"ranks/", &state.rank_buffers},
+                    Part{"defense/", &state.defense},     Part{"terms/", &state.tally.terms}};
+}
 
 }  // namespace
 
@@ -28,9 +31,8 @@ void Checkpoint::write(const io::Path& path) const {
                            {"data", data_fingerprint},
                            {"history", history.to_text()},
                            {"position", position.dump()}}};
-  for (const auto& [prefix, part] : kParts) {
-    for (const auto& [key, tensor] : this->*part)
-      content.tensors[std::string(prefix) + key] = tensor;
+  for (const auto& [prefix, part] : parts_of(*this)) {
+    for (const auto& [key, tensor] : *part) content.tensors[std::string(prefix) + key] = tensor;
   }
   io::write_safetensors(path, content);
 }
@@ -50,8 +52,8 @@ Checkpoint Checkpoint::parse(std::string_view bytes, const io::Path& path) {
     refuse(path.string(), ": not a run's state, or a damaged one: ", error.what());
   }
   for (const auto& [key, tensor] : content.tensors) {
-    for (const auto& [prefix, part] : kParts) {
-      if (key.starts_with(prefix)) (state.*part)[key.substr(prefix.size())] = tensor;
+    for (const auto& [prefix, part] : parts_of(state)) {
+      if (key.starts_with(prefix)) (*part)[key.substr(prefix.size())] = tensor;
     }
   }
   return state;

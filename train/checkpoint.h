@@ -3,6 +3,7 @@
 #include <temper/io/safetensors.h>
 #include <temper/nn/precision.h>
 #include <temper/train/history.h>
+#include <temper/train/tally.h>
 
 namespace temper::train {
 
@@ -24,6 +25,9 @@ struct Checkpoint {
   io::Tensors optimizer = {};
   /// Where ranks keep their own buffers: each one's values, stacked by rank.
   io::Tensors rank_buffers = {};
+  io::Tensors defense = {};
+  /// Of the epoch that is under way.
+  Tally tally = {};
 
   void write(const io::Path& path) const;
   static Checkpoint parse(std::string_view bytes, const io::Path& path);

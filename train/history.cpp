@@ -19,6 +19,9 @@ Scores restored(const Json& list) {
   return scores;
 }
 
+/// JSON has no NaN, which an fp16 overflow can leave.
+double number_or_nan(const Json& value) { return value.is_null() ? NAN : value.get<double>(); }
+
 Json shares(const eval::Accuracy& score) {
   return {{"clean_accuracy", score.clean_share()}, {"robust_accuracy", score.robust_share()}};
 }
@@ -41,7 +44,7 @@ bool History::add(const EpochRecord& record, bool by_robustness) {
 std::string History::metrics() const {
   std::string lines;
   for (size_t i = 0; i < epochs.size(); ++i) {
-    const auto& [loss, seconds, validation] = epochs[i];
+    const auto& [loss, seconds, validation, terms] = epochs[i];
     Json line{{"epoch", i + 1},
               {"train_loss", loss},
               {"clean_accuracy", nullptr},
@@ -51,6 +54,7 @@ std::string History::metrics() const {
     if (validation.size() > 1) {
       for (const auto& score : validation) line["ranks"].push_back(shares(score));
     }
+    if (!terms.empty()) line["terms"] = terms;
     lines += line.dump() + "\n";
   }
   return lines;
@@ -64,7 +68,8 @@ std::string History::to_text() const {
   for (const auto& record : epochs) {
     whole["epochs"].push_back({{"train_loss", record.train_loss},
                                {"seconds", record.seconds},
-                               {"validation", stored(record.validation)}});
+                               {"validation", stored(record.validation)},
+                               {"terms", record.terms}});
   }
   return whole.dump();
 }
@@ -74,10 +79,11 @@ History History::from_text(const std::string& text) {
   History history{
       {}, whole.at("best_epoch"), restored(whole.at("best_test")), restored(whole.at("last_test"))};
   for (const auto& record : whole.at("epochs")) {
-    const auto& loss =
-        record.at("train_loss");  // JSON has no NaN, which an fp16 overflow can leave
-    history.epochs.push_back({loss.is_null() ? NAN : loss.get<double>(), record.at("seconds"),
+    history.epochs.push_back({number_or_nan(record.at("train_loss")), record.at("seconds"),
                               restored(record.at("validation"))});
+    const auto terms = record.value("terms", Json::object());
+    for (const auto& [name, mean] : terms.items())
+      history.epochs.back().terms[name] = number_or_nan(mean);
   }
   return history;
 }

@@ -12,6 +12,8 @@ struct EpochRecord {
   double train_loss = 0;
   double seconds = 0;
   Scores validation = {};
+  /// The means of what the defense logged.
+  std::map<std::string, double> terms = {};
 };
 
 /// What a run has measured.

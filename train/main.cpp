@@ -1,4 +1,6 @@
 #include <temper/cli/arguments.h>
+#include <temper/cli/listing.h>
+#include <temper/core/plugin.h>
 #include <temper/train/recipe_reader.h>
 #include <temper/train/report.h>
 #include <temper/train/training.h>
@@ -14,9 +16,12 @@ struct Arguments {
   int ranks = 1;
   Existing existing = Existing::refuse;
   bool dry_run = false;
+  std::vector<std::string> plugins;
+  bool list = false;
 
   void declare(CLI::App& app) {
-    app.add_option("RECIPE", recipe, "A TOML file; docs/recipes.md lists its keys")->required();
+    app.add_option("RECIPE", recipe, "A TOML file; docs/recipes.md lists its keys");
+    cli::add_plugin_and_list(app, plugins, list);
     app.add_option("--set", overrides, "Override a key, as in --set optimizer.lr=0.05")
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
@@ -28,8 +33,17 @@ struct Arguments {
 };
 
 int train(cli::Program& program, const Arguments& arguments) {
+  for (const auto& plugin : arguments.plugins) load_plugin(io::expand_home(plugin));
   const auto file = io::expand_home(arguments.recipe);
+  if (arguments.list) {
+    if (!file.empty()) read_recipe(file, arguments.overrides);  // for its plugins
+    std::cout << cli::listing() << cli::listing(optimizers()) << std::flush;
+    return 0;
+  }
+  if (file.empty()) refuse("RECIPE is required; --help lists the arguments");
   auto recipe = read_recipe(file, arguments.overrides);
+  for (const auto& plugin : arguments.plugins)
+    recipe.plugins.push_back(absolute(io::expand_home(plugin)));
   const auto device = cli::choose_device(recipe.device);
   if (const auto exit_code = program.delegate(arguments.ranks)) return *exit_code;
   if (recipe.output.empty())

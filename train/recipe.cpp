@@ -13,6 +13,7 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
     field("output", output, "the run folder");
     field("device", device, cli::kDeviceNames, "where to compute");
     field("precision", precision, {"auto", "fp32", "bf16", "fp16"}, "of training");
+    field("plugins", plugins, "shared libraries that add components");
   });
   table("data", [&](Fields& field) {
     field("name", data.name, "without it, what is found at path decides");
@@ -23,6 +24,7 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
     field("crop", data.crop, "the largest random shift in pixels").at_least(0);
     field("padding", data.padding, {"zeros", "reflect"}, "what a shift brings into view");
     field("flip", data.flip, "mirror half of the images");
+    field.append(source.fields);
   });
   table("model", [&](Fields& field) {
     field("arch", arch, "the architecture");
@@ -32,6 +34,7 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
     field("pick", start.pick, "one of its sets of weights");
     field("zoo", start.zoo, "its name in RobustBench");
     field("trust", start.trust, "allow it to be TorchScript");
+    field.append(architecture.fields);
   });
   table("threat", [&](Fields& field) {
     field("norm", norm, {"linf", "l2"}, "the norm");

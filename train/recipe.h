@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/cli/program.h>
+#include <temper/data/source.h>
 #include <temper/defenses/defense.h>
 #include <temper/dist/data_parallel.h>
 #include <temper/io/file.h>
@@ -21,7 +22,7 @@ struct Component {
   /// Starts again from the defaults of the component that `name` now names.
   void select() {
     blueprint = registry->find(name);
-    name = lower_case(name);
+    name = plain_name(name);
   }
 
   void visit(Fields& field) {
@@ -39,6 +40,7 @@ struct Recipe {
   std::string output;
   cli::DeviceChoice device = cli::DeviceChoice::automatic;
   Precision precision = Precision::automatic;
+  std::vector<std::string> plugins;
 
   struct Data {
     std::string name;
@@ -60,6 +62,10 @@ struct Recipe {
     std::string zoo;
     bool trust = false;
   } start;
+
+  /// The options of the dataset and of the architecture, once it is known which they are.
+  Registry<temper::data::Source>::Blueprint source;
+  Registry<nn::Model, nn::ModelSpec>::Blueprint architecture;
 
   Norm norm = Norm::linf;
   std::optional<double> eps;

@@ -1,44 +1,11 @@
 #include <temper/core/notice.h>
+#include <temper/core/plugin.h>
+#include <temper/train/recipe_files.h>
 #include <temper/train/recipe_reader.h>
 #include <temper/train/toml_fields.h>
 
 namespace temper::train {
 namespace {
-
-constexpr const char* kOverrideFlag = "--set ";
-
-/// One key of the recipe, as the file or a flag gave it.
-struct Given {
-  std::string key;
-  std::string where;
-  /// From the file.
-  const toml::node* value = nullptr;
-  /// From a flag, where quotes are optional.
-  std::string text = {};
-};
-
-void collect(const toml::table& table, const std::string& name, const io::Path& file,
-             std::vector<Given>& all) {
-  for (const auto& [key, value] : table) {
-    const auto* inner = value.as_table();
-    if (inner && name.empty()) {
-      collect(*inner, std::string(key.str()), file, all);
-    } else {
-      all.push_back(
-          {dotted(name, key), c10::str(file.string(), ":", key.source().begin.line), &value});
-    }
-  }
-}
-
-Given parse_override(const std::string& flag) {
-  const auto equals = flag.find('=');
-  if (equals == std::string::npos)
-    refuse(kOverrideFlag, flag, ": write KEY=VALUE, as in optimizer.lr=0.05");
-  auto key = flag.substr(0, equals);
-  std::erase(key, ' ');
-  return {key, kOverrideFlag + flag, nullptr,
-          flag.substr(std::min(flag.find_first_not_of(' ', equals + 1), flag.size()))};
-}
 
 void assign_text(const Field& field, const Given& given) {
   toml::table parsed{{"value", given.text}};
@@ -56,15 +23,19 @@ class RecipeReader {
  public:
   explicit RecipeReader(std::vector<Given> given) : given_(std::move(given)) {}
 
-  Recipe read(const io::Path& file) {
-    select("attack", recipe_.attack);
-    select("defense", recipe_.defense);
-    select("optimizer", recipe_.optimizer);
+  Recipe read(const io::Path& file, bool with_plugins) {
+    read_plugins(with_plugins);
+    select("attack.name", [&] { recipe_.attack.select(); });
+    select("defense.name", [&] { recipe_.defense.select(); });
+    select("optimizer.name", [&] { recipe_.optimizer.select(); });
+    select("model.arch", [&] {
+      recipe_.architecture = {};
+      if (!recipe_.arch.empty())
+        recipe_.architecture = nn::models().find(nn::registered_name(recipe_.arch));
+    });
+    read_data_path(file);
     for (const Given& given : given_) apply(given);
-    if (recipe_.data.path.empty())
-      refuse(file.string(), ": 'data.path' is missing; it names the dataset's folder");
-    resolve_path("data.path", recipe_.data.path, file);
-    if (!recipe_.start.weights.empty()) resolve_path("model.weights", recipe_.start.weights, file);
+    resolve_path("model.weights", recipe_.start.weights);
     check_together();
     return recipe_;
   }
@@ -73,7 +44,11 @@ class RecipeReader {
   std::map<std::string, Field> fields() {
     std::map<std::string, Field> result;
     for (const auto& [table, listed] : recipe_.tables()) {
-      for (const Field& field : listed.list()) result.emplace(dotted(table, field.name), field);
+      for (const Field& field : listed.list()) {
+        if (result.emplace(dotted(table, field.name), field).second) continue;
+        refuse("a plugin has an option '", field.name, "', but [", table,
+               "] has that key already; give it another name");
+      }
     }
     return result;
   }
@@ -128,40 +103,72 @@ class RecipeReader {
                              : "did you mean " + join(namesakes, " or ") + "?";
   }
 
-  /// A flag that names another component also retires the file's options for the former one.
-  template <class Chosen>
-  void select(const std::string& table, Chosen& component) {
-    const auto name_key = table + ".name";
-    for (const Given& given : std::vector(given_)) {
-      if (given.key != name_key) continue;
+  /// Each place where a key was given, for the caller to apply ahead of the others.
+  std::vector<Given> take(const std::string& key) {
+    std::vector<Given> taken;
+    std::ranges::copy_if(given_, std::back_inserter(taken),
+                         [&](const Given& given) { return given.key == key; });
+    std::erase_if(given_, [&](const Given& given) { return given.key == key; });
+    return taken;
+  }
+
+  void read_plugins(bool load) {
+    for (const Given& given : take("plugins")) {
+      apply(given);
+      for (auto& plugin : recipe_.plugins) plugin = resolved_path(plugin, given);
+    }
+    if (load) std::ranges::for_each(recipe_.plugins, load_plugin);
+  }
+
+  /// Naming another component also retires the options that earlier files gave the former one.
+  void select(const std::string& name_key, const std::function<void()>& choose) {
+    for (const Given& given : take(name_key)) {
       const auto former = fields();
       apply(given);
-      blame(&given, [&] { component.select(); });
-      if (given.value) continue;
+      blame(&given, choose);
       const auto current = fields();
       std::erase_if(given_, [&](const Given& other) {
         const bool retired =
-            other.value && former.contains(other.key) && !current.contains(other.key);
-        if (retired)
-          notice(c10::str(other.where, ": '", other.key, "' does not apply to ", component.name));
+            other.layer < given.layer && former.contains(other.key) && !current.contains(other.key);
+        if (retired && !given.value)
+          notice(c10::str(other.where, ": '", other.key, "' does not apply to ", given.text));
         return retired;
       });
     }
-    std::erase_if(given_, [&](const Given& given) { return given.key == name_key; });
   }
 
-  /// A relative path in a file may start at that file's folder or at the working one.
-  void resolve_path(const std::string& key, std::string& value, const io::Path& file) const {
-    auto path = io::expand_home(value);
-    const auto beside = file.parent_path() / path;
-    if (last(key)->value && exists(beside)) {
-      if (exists(path) && !equivalent(path, beside)) {
-        refuse(last(key)->where, ": '", key, "' could be ", absolute(beside).string(), " or ",
-               absolute(path).string(), "; give it in full");
-      }
-      path = beside;
+  void read_data_path(const io::Path& file) {
+    auto& wanted = recipe_.data;
+    select("data.name", [&] {
+      recipe_.source = {};
+      if (!wanted.name.empty()) recipe_.source = data::sources().find(wanted.name);
+    });
+    for (const Given& given : take("data.path")) {
+      apply(given);
+      if (!wanted.path.empty()) wanted.path = resolved_path(wanted.path, given);
     }
-    value = absolute(path).lexically_normal();
+    if (wanted.path.empty() && wanted.name.empty())
+      refuse(file.string(), ": 'data.path' is missing; it names the dataset's folder");
+    if (wanted.path.empty()) wanted.path = io::expand_home("~/datasets");
+    // Without a name, a dataset's own option is known only once the dataset has been found.
+    const auto known = fields();
+    const auto stray = std::ranges::find_if(given_, [&](const Given& given) {
+      return given.key.starts_with("data.") && !known.contains(given.key);
+    });
+    if (!wanted.name.empty() || stray == given_.end()) return;
+    const auto has_it = [&](const std::string& name) {
+      return data::sources().find(name).fields.contains(
+          stray->key.substr(stray->key.find('.') + 1));
+    };
+    if (std::ranges::none_of(data::sources().names(), has_it)) return;
+    wanted.name = data::locate("", wanted.path).name;
+    recipe_.source = data::sources().find(wanted.name);
+  }
+
+  void resolve_path(const std::string& key, std::string& value) const {
+    const auto given = std::find_if(given_.rbegin(), given_.rend(),
+                                    [&](const Given& each) { return each.key == key; });
+    if (!value.empty()) value = resolved_path(value, *given);
   }
 
   void check_together() {
@@ -204,20 +211,13 @@ Recipe read_recipe(const io::Path& file, const std::vector<std::string>& overrid
 
 Recipe parse_recipe(std::string_view text, const io::Path& file,
                     const std::vector<std::string>& overrides) {
-  toml::table document;
-  try {
-    document = toml::parse(text);
-  } catch (const toml::parse_error& error) {
-    const bool fraction = error.description().find("'/'") != std::string_view::npos;
-    refuse(file.string(), ":", error.source().begin.line, ": ", error.description(),
-           fraction ? "; fractions and paths go in quotes, as in \"8/255\"" : "");
-  }
-  std::vector<Given> given;
-  collect(document, "", file, given);
-  std::ranges::stable_sort(given, {},
-                           [](const Given& item) { return item.value->source().begin.line; });
-  std::ranges::transform(overrides, std::back_inserter(given), parse_override);
-  return RecipeReader(std::move(given)).read(file);
+  const RecipeFiles files(text, file, overrides);
+  return RecipeReader(files.keys()).read(file, /*with_plugins=*/true);
+}
+
+Recipe parse_resolved_recipe(std::string_view text, const io::Path& file) {
+  const RecipeFiles files(text, file, {});
+  return RecipeReader(files.keys()).read(file, /*with_plugins=*/false);
 }
 
 }  // namespace temper::train

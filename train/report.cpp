@@ -34,10 +34,13 @@ Rows result_rows(const Recipe& recipe, const History& history) {
 }  // namespace
 
 std::string epoch_line(const Recipe& recipe, const History& history, int64_t images) {
-  const auto& [loss, seconds, validation] = history.epochs.back();
-  auto line = fmt::format("epoch {}/{}  loss {:.4f}  {:.0f} img/s  {}", history.epochs.size(),
-                          recipe.schedule.epochs, loss, static_cast<double>(images) / seconds,
-                          cli::duration_text(seconds));
+  const auto& [loss, seconds, validation, terms] = history.epochs.back();
+  auto line =
+      fmt::format("epoch {}/{}  loss {:.4f}", history.epochs.size(), recipe.schedule.epochs, loss);
+  for (const auto& [name, mean] : terms)
+    line += fmt::format("  {} {:.4f}", cli::printable(name), mean);
+  line += fmt::format("  {:.0f} img/s  {}", static_cast<double>(images) / seconds,
+                      cli::duration_text(seconds));
   for (size_t rank = 0; rank < validation.size(); ++rank) {
     line += validation.size() > 1 ? fmt::format("\n  rank {}", rank) : "";
     line += fmt::format("  clean {}  {} {}", percent(validation[rank].clean_share()),
@@ -68,7 +71,7 @@ std::string report_page(const Recipe& recipe, const History& history) {
   html::Series losses{"", {}};
   double highest_loss = 0;
   for (size_t i = 0; i < history.epochs.size(); ++i) {
-    const auto& [loss, seconds, validation] = history.epochs[i];
+    const auto& [loss, seconds, validation, terms] = history.epochs[i];
     if (std::isfinite(loss)) {
       losses.points.emplace_back(i + 1, loss);
       highest_loss = std::max(highest_loss, loss);

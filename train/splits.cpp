@@ -18,7 +18,7 @@ int64_t usual_validation(const data::Dataset& train) {
 
 Splits Splits::read(Recipe& recipe) {
   auto& options = recipe.data;
-  const auto located = data::locate(options.name, options.path);
+  const auto located = data::locate(options.name, options.path, recipe.source.fields.texts());
   const auto whole = located.read(data::Split::train);
   if (!whole) refuse(options.path, " has no training set");
   if (whole->classes() < 2) refuse(options.path, " has one class, and a classifier needs two");
@@ -41,6 +41,7 @@ Splits Splits::read(Recipe& recipe) {
 
   const bool photographs = located.source->mirrors();
   options.name = located.name;
+  recipe.source = data::sources().find(located.name, located.options);
   options.flip = options.flip.value_or(photographs);
   options.crop =
       options.crop.value_or(photographs ? std::min(pixels.size(2), pixels.size(3)) / 8 : 0);

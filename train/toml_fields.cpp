@@ -54,12 +54,7 @@ class ValueReader {
   }
 
   void choose(const Choice& choice) const {
-    auto name = lower_case(need(whole_.value_exact<std::string>(), "one of " + join(choice.names)));
-    std::ranges::replace(name, '_', '-');
-    const auto found = std::ranges::find(choice.names, name);
-    if (found == choice.names.end())
-      refuse("'", key_, "' cannot be ", shown(whole_), "; ", suggest(name, choice.names));
-    choice.set(found - choice.names.begin());
+    choice.choose(need(whole_.value_exact<std::string>(), "one of " + join(choice.names)), key_);
   }
 
  private:

@@ -28,6 +28,15 @@ io::Tensors copy_to_cpu(io::Tensors tensors) {
   return tensors;
 }
 
+void restore(const io::Tensors& targets, const io::Tensors& stored, const io::Path& file) {
+  for (const auto& [key, tensor] : targets) {
+    if (!stored.contains(key) || stored.at(key).sizes() != tensor.sizes())
+      refuse(file.string(), " has no '", key, "' of ", shape_text(tensor.sizes()),
+             ", which this run needs");
+    tensor.copy_(stored.at(key));
+  }
+}
+
 std::unique_ptr<attacks::Attack> make_examiner(const Recipe& recipe) {
   const auto threat = recipe.threat();
   attacks::PgdOptions options{recipe.evaluation.steps, recipe.evaluation.step_size};
@@ -54,7 +63,7 @@ Training::Training(Recipe recipe, at::Device device, std::shared_ptr<dist::Group
   const auto fingerprint = splits_.fingerprint();
   const auto resumed = state_.model.empty()
                            ? std::nullopt
-                           : std::optional(parse_recipe(state_.recipe, folder_.state()));
+                           : std::optional(parse_resolved_recipe(state_.recipe, folder_.state()));
   const auto model = initial_model(recipe_, splits_.train, resumed);
   check_ranks_agree(*group_, recipe_, fingerprint);
   if (!state_.model.empty()) check_resumable(state_, recipe_, fingerprint);
@@ -76,19 +85,17 @@ void Training::load_state() {
 void Training::build_learner(const std::shared_ptr<nn::Model>& model) {
   if (!state_.model.empty()) io::load_state(*model, state_.model, folder_.state());
   model->to(device_);
-  learner_ = std::make_unique<Learner>(recipe_, model, group_);
+  learner_ = std::make_unique<Learner>(recipe_, model, group_, splits_.train.size());
   if (state_.model.empty()) return;
 
   learner_->scaler() = state_.scaler;
-  for (const auto& [key, tensor] : learner_->optimizer().state()) {
-    if (!state_.optimizer.contains(key))
-      refuse(folder_.state().string(), ": the optimizer's '", key, "' is missing");
-    tensor.copy_(state_.optimizer.at(key));
-  }
+  restore(learner_->optimizer().state(), state_.optimizer, folder_.state());
+  restore(learner_->defense_state(), state_.defense, folder_.state());
   const auto buffers = model->named_buffers();
   for (const auto& [key, by_rank] : state_.rank_buffers)
     buffers[key].copy_(by_rank[group_->rank() % by_rank.size(0)]);
   if (!group_->leads()) state_.losses.zero_();
+  if (!group_->leads()) state_.tally = {};
   state_.losses = state_.losses.to(device_);
 }
 
@@ -179,6 +186,7 @@ void Training::train_epoch(int64_t epoch) {
     const auto loss =
         learner_->step(batches.batch(step), shard, recipe_.schedule.factor(epoch, step, steps));
     state_.losses[step].copy_(loss);
+    state_.tally.add(learner_->terms(), step, steps);
     ++state_.steps;
     bar.advance(shard.total, [&] {
       return fmt::format("loss {:.3f}", loss.item<double>() / static_cast<double>(shard.size));
@@ -200,8 +208,10 @@ void Training::finish_epoch() {
   group_->sum(state_.losses);
   const int64_t images = splits_.holdout.kept.numel();
   const double loss = state_.losses.sum().item<double>() / static_cast<double>(images);
-  if (state_.history.add({loss, state_.seconds, validation},
-                         learner_->defense().seeks_robustness())) {
+  state_.tally.collect(*group_, /*everywhere=*/true);
+  if (state_.history.add(
+          {loss, state_.seconds, validation, std::exchange(state_.tally, {}).means()},
+          learner_->defense().seeks_robustness())) {
     state_.best = copy_to_cpu(learner_->model().state());
   }
   state_.steps = 0;
@@ -259,6 +269,7 @@ void Training::save() {
   learner_->check_finite(*group_);
   group_->sum(state_.losses);
   if (!group_->leads()) state_.losses.zero_();
+  state_.tally.collect(*group_, /*everywhere=*/false);
   if (recipe_.parallel.buffers == dist::Buffers::local) {
     for (const auto& buffer : learner_->model().named_buffers())
       state_.rank_buffers[buffer.key()] = group_->gather(buffer.value());
@@ -266,6 +277,7 @@ void Training::save() {
   if (group_->leads()) {
     state_.model = learner_->model().state();
     state_.optimizer = learner_->optimizer().state();
+    state_.defense = learner_->defense_state();
     state_.scaler = learner_->scaler();
     state_.write(folder_.state());
     write_results();

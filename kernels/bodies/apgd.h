@@ -60,12 +60,14 @@ struct ApgdUpdate {
   int64_t steps;
   bool linf;
   double eps;
+  const double* radii = nullptr;
 
   template <class Team>
   C10_HOST_DEVICE void operator()(int64_t row, const Team& team) const {
     const int64_t at = row * width;
     const bool first = iteration[row] == 0;
-    ApgdProgress state = first ? ApgdProgress::start(loss[row], eps, steps) : progress[row];
+    const double reach = radii ? radii[row] : eps;
+    ApgdProgress state = first ? ApgdProgress::start(loss[row], reach, steps) : progress[row];
     if (first || loss[row] > state.best_loss) {
       team.map(
           width,
@@ -78,7 +80,7 @@ struct ApgdUpdate {
     const bool back = !first && state.record(loss[row], steps);
     const bool stuck =
         advance(team, at, (back ? best : point) + at, (back ? best_gradient : gradient) + at,
-                state.step_size, first ? 1 : 0.75);
+                state.step_size, reach, first ? 1 : 0.75);
     team.once([&] {
       progress[row] = state;
       stalled[row] = stuck;
@@ -89,14 +91,14 @@ struct ApgdUpdate {
   /// stalled.
   template <class Team>
   C10_HOST_DEVICE bool advance(const Team& team, int64_t at, const Real* origin, const Real* slopes,
-                               double size, Real weight) const {
+                               double size, double reach, Real weight) const {
     const auto with_momentum = [weight](Real from, Real stepped, Real& before) {
       const Real moved = from + (stepped - from) * weight + (from - before) * (1 - weight);
       before = from;
       return moved;
     };
     if (linf) {
-      const auto update = [&, length = Real(size), radius = Real(eps)](
+      const auto update = [&, length = Real(size), radius = Real(reach)](
                               auto& seen, int64_t /*i*/, Real& to, Real& before, Real from,
                               Real slope, Real centre) {
         const Real stepped = linf_step(from, slope, centre, length, radius);
@@ -108,7 +110,7 @@ struct ApgdUpdate {
                                                  slopes, clean + at)
           .stalled();
     }
-    const L2Move move(team, width, origin, slopes, clean + at, size, eps, 1e-12);
+    const L2Move move(team, width, origin, slopes, clean + at, size, reach, 1e-12);
     const auto squared = team.template reduce<Sums<double, 1>>(
         width,
         [&](auto& sum, int64_t /*i*/, Real& offset, Real& before, Real from, Real slope,
@@ -117,7 +119,7 @@ struct ApgdUpdate {
           sum[0] += static_cast<double>(offset) * offset;
         },
         next + at, previous + at, origin, slopes, clean + at);
-    const double keep = squared[0] > eps * eps ? eps / ::sqrt(squared[0]) : 1;
+    const double keep = squared[0] > reach * reach ? reach / ::sqrt(squared[0]) : 1;
     team.map(
         width, [&](int64_t /*i*/, Real& to, Real centre) { to = Real(clip(centre + keep * to)); },
         next + at, clean + at);

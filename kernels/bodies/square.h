@@ -54,6 +54,7 @@ struct SquareProposal {
   uint64_t key;
   bool linf;
   double eps;
+  const double* radii = nullptr;
 
   struct Sample {
     Real* proposal;
@@ -62,6 +63,7 @@ struct SquareProposal {
     uint64_t key;
     uint64_t index;
     uint64_t iteration;
+    double eps;
 
     C10_HOST_DEVICE Draws<double> draws(uint64_t block) const {
       return {key, index, iteration << 32 | block};
@@ -93,7 +95,8 @@ struct SquareProposal {
                         clean + at,
                         key,
                         static_cast<uint64_t>(samples[row]),
-                        static_cast<uint64_t>(iteration[row])};
+                        static_cast<uint64_t>(iteration[row]),
+                        radii ? radii[row] : eps};
     const auto copy = [](int64_t /*i*/, Real& to, Real from) { to = from; };
     if (accepted[row]) {
       team.map(values(), copy, best + at, read_only(proposal + at));
@@ -105,7 +108,7 @@ struct SquareProposal {
     const auto squared = team.template reduce<Sums<double, 1>>(
         values(), [](auto& sum, int64_t /*i*/, double offset) { sum[0] += offset * offset; },
         read_only(sample.proposal));
-    const double stretch = eps / (::sqrt(squared[0]) + 1e-12);
+    const double stretch = sample.eps / (::sqrt(squared[0]) + 1e-12);
     team.map(
         values(),
         [&](int64_t /*i*/, Real& to, Real centre) { to = Real(clip(centre + stretch * to)); },
@@ -116,7 +119,7 @@ struct SquareProposal {
   template <class Team>
   C10_HOST_DEVICE void start_linf(const Team& team, const Sample& sample) const {
     team.map(channels * width, [&](int stripe) {
-      const Real move = Real(eps) * sample.sign(stripe);
+      const Real move = Real(sample.eps) * sample.sign(stripe);
       for (int y = 0, i = stripe / width * height * width + stripe % width; y < height;
            ++y, i += width) {
         sample.proposal[i] = clip(sample.clean[i] + move);
@@ -130,10 +133,10 @@ struct SquareProposal {
     const auto place = sample.draws(0);
     const int corner = place.below(0, height - size + 1) * width + place.below(1, width - size + 1);
     for (int channel = 0; channel < channels; ++channel) {
-      const Real move = 2 * Real(eps) * sample.sign(channel);
+      const Real move = 2 * Real(sample.eps) * sample.sign(channel);
       team.map(size * size, [&](int cell) {
         const int i = channel * height * width + corner + cell / size * width + cell % size;
-        sample.proposal[i] = project_linf(sample.best[i] + move, sample.clean[i], Real(eps));
+        sample.proposal[i] = project_linf(sample.best[i] + move, sample.clean[i], Real(sample.eps));
       });
     }
   }
@@ -201,7 +204,8 @@ struct SquareProposal {
             sample.proposal[filled(cell)] = value;
             sum[0] += static_cast<double>(value) * value;
           });
-      const double budget = ::sqrt(larger(eps * eps - used[0], 0.0) / channels + held[0] + held[1]);
+      const double budget =
+          ::sqrt(larger(sample.eps * sample.eps - used[0], 0.0) / channels + held[0] + held[1]);
       const Real stretch = Real(budget / (1e-12 + ::sqrt(squared[0])));
       team.map(size * size, [&](int cell) { sample.proposal[filled(cell)] *= stretch; });
     }

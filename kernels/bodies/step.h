@@ -75,16 +75,19 @@ struct Step {
   bool linf;
   double size;
   double eps;
+  const double* radii = nullptr;
 
   template <class Team>
   C10_HOST_DEVICE void operator()(int64_t row, const Team& team) const {
     using Real = Wide<Stored>;
     const int64_t at = row * width;
+    const double reach = radii ? radii[row] : eps;
+    const double stride = radii && reach < eps ? size * reach / eps : size;
     if (linf) {
       const auto health = team.template reduce<GradientHealth<Real>>(
           width,
-          [length = Real(size), radius = Real(eps)](auto& seen, int64_t /*i*/, Real& to, Real from,
-                                                    Real slope, Real centre) {
+          [length = Real(stride), radius = Real(reach)](auto& seen, int64_t /*i*/, Real& to,
+                                                        Real from, Real slope, Real centre) {
             to = linf_step(from, slope, centre, length, radius);
             seen.add(slope);
           },
@@ -92,7 +95,7 @@ struct Step {
       team.once([&] { stalled[row] = health.stalled(); });
       return;
     }
-    const L2Move move(team, width, point + at, gradient + at, clean + at, size, eps);
+    const L2Move move(team, width, point + at, gradient + at, clean + at, stride, reach);
     team.map(
         width,
         [&](int64_t /*i*/, Real& to, Real from, Real slope, Real centre) {

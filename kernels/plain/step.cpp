@@ -1,6 +1,7 @@
 #include <temper/kernels/step.h>
 
 #include <ATen/ATen.h>
+#include <ATen/OpMathType.h>
 
 namespace temper::kernels::plain {
 
@@ -10,18 +11,24 @@ Stepped step(const at::Tensor& point, const at::Tensor& gradient, const at::Tens
   const auto slope = gradient.flatten(1);
   const auto centre = clean.flatten(1);
   const auto stalled = slope.eq(0).all(1) | ~slope.isfinite().all(1);
+  const auto eps =
+      rule.radii.defined() ? rule.radii.unsqueeze(1) : at::scalar_tensor(rule.eps, at::kDouble);
+  const auto size = at::where(eps < rule.eps, rule.step_size * eps / rule.eps, rule.step_size);
   at::Tensor to;
   if (rule.norm == Norm::linf) {
-    to = from + rule.step_size * slope.nan_to_num(0).sign();
-    to = to.clamp(centre - rule.eps, centre + rule.eps);
+    const auto narrow = [&](const at::Tensor& value) {
+      return value.to(at::toOpMathType(point.scalar_type()));
+    };
+    to = from + narrow(size) * slope.nan_to_num(0).sign();
+    to = to.clamp(centre - narrow(eps), centre + narrow(eps));
   } else {
     const auto length = [](const at::Tensor& rows) { return rows.norm(2, {1}, true, at::kDouble); };
     const auto direction = at::where(stalled.unsqueeze(1), 0, slope / length(slope));
-    const auto offset = from + rule.step_size * direction - centre;
-    const auto shrink = at::where(length(offset) > rule.eps, rule.eps / length(offset), 1);
-    to = (centre + offset * shrink).to(point.scalar_type());
+    const auto offset = from + size * direction - centre;
+    const auto shrink = at::where(length(offset) > eps, eps / length(offset), 1);
+    to = centre + offset * shrink;
   }
-  return {to.clamp(0, 1).reshape(point.sizes()), stalled};
+  return {to.to(point.scalar_type()).clamp(0, 1).reshape(point.sizes()), stalled};
 }
 
 }  // namespace temper::kernels::plain

@@ -57,10 +57,20 @@ std::string tidy_arch(const std::string& arch) {
   return std::regex_replace(dashed, std::regex("(resnet|wrn)([0-9])"), "$1-$2");
 }
 
+std::string registered_name(const std::string& arch) {
+  const auto tidy = tidy_arch(arch);
+  for (const auto& name : models().names()) {
+    if (tidy_arch(name) == tidy) return name;  // such as a plugin's "lenet-5"
+  }
+  return ModelSpec{tidy}.family();
+}
+
 std::shared_ptr<Model> make_model(const ModelSpec& spec) {
+  const auto blueprint = models().find(registered_name(spec.arch), spec.options);
   ModelSpec tidy = spec;
   tidy.arch = tidy_arch(spec.arch);
-  return models().find(tidy.family()).build(tidy);
+  tidy.options = blueprint.fields.texts();
+  return blueprint.build(tidy);
 }
 
 }  // namespace temper::nn

@@ -16,6 +16,8 @@ struct ModelSpec {
   int64_t height = 32;
   int64_t width = 32;
   Normalisation normalisation = {};
+  /// The family's own options. A built model's has them all.
+  OptionTexts options = {};
 
   std::string family() const;
   std::vector<int64_t> numbers() const;
@@ -46,6 +48,9 @@ Registry<Model, ModelSpec>& models();
 
 /// "resnet18" and "WRN_34_10", as other tools spell them, in Temper's spelling.
 std::string tidy_arch(const std::string& arch);
+
+/// The name under which the registry has this architecture, if it has.
+std::string registered_name(const std::string& arch);
 
 /// Draws the initial weights from libtorch's global generator.
 std::shared_ptr<Model> make_model(const ModelSpec& spec);

@@ -1,0 +1,24 @@
+#include <temper/attacks/inspection.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::attacks {
+
+Inspection inspect(const nn::Classifier& model, const at::Tensor& images) {
+  const c10::InferenceMode differentiable(false);
+  if (images.dim() < 2 || images.size(0) == 0)
+    refuse("inspect needs a batch of at least one image");
+  const auto few = images.slice(0, 0, 4).detach().clone();
+  const nn::Batch batch{few, at::zeros({few.size(0)}, few.options().dtype(at::kLong))};
+  batch.check();
+  const Victim victim(model, few, {});
+  Inspection found{victim.fast_path()->obstacle(), victim.fast_path()->backend_name(), {}};
+  try {
+    victim.probe(few, CrossEntropy{}, batch, {});
+  } catch (const NoGradient& error) {
+    found.no_gradient = error.what();
+  }
+  return found;
+}
+
+}  // namespace temper::attacks

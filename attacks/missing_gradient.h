@@ -1,0 +1,12 @@
+#pragma once
+
+#include <temper/nn/classifier.h>
+
+namespace temper::attacks {
+
+/// Why no gradient comes back from a model that is under guard, told from the operations of one
+/// forward. After an exception, which may have any cause, only those that explain it are named, and
+/// the text may be empty; with `certain`, it is known that there is no gradient.
+std::string missing_gradient(const nn::Classifier& model, const at::Tensor& images, bool certain);
+
+}  // namespace temper::attacks
