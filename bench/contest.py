@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
-from peers import models
+from peers import defenses, models
 from safetensors.torch import save_file
 
 BENCH = Path(__file__).resolve().parent
@@ -38,6 +38,7 @@ class Contestant:
     seconds: list[float] = field(default_factory=list)
     result: float = 0
     peak_megabytes: float = 0
+    page_faults: float = 0
 
     @property
     def typical(self) -> float:
@@ -72,10 +73,10 @@ def placements(ranks: int) -> list[dict[str, str]]:
     return [meeting | {"WORLD_SIZE": str(ranks), "RANK": str(rank)} for rank in range(ranks)]
 
 
-def ask(ranks: list[subprocess.Popen[str]]) -> dict[str, float]:
+def ask(ranks: list[subprocess.Popen[str]], request: str) -> dict[str, float]:
     """The slowest rank's answer."""
     for rank in ranks:
-        print(file=rank.stdin, flush=True)
+        print(request, file=rank.stdin, flush=True)
     answers = [json.loads(rank.stdout.readline()) for rank in ranks if rank.stdout]
     time.sleep(0.3)  # OpenMP's threads spin for a while
     return max(answers, key=lambda answer: answer["seconds"])
@@ -86,8 +87,8 @@ def compete(contestants: list[Contestant], arguments: list[str], threads: int, r
     workers = [contestant.start(arguments, threads) for contestant in contestants]
     for counted in [False] * (3 if "cuda" in arguments else 1) + [True] * rounds:
         for contestant, ranks in zip(contestants, workers, strict=True):
-            answer = ask(ranks)
-            contestant.result = answer["result"]
+            answer = ask(ranks, "" if counted else "warm up")
+            contestant.result, contestant.page_faults = answer["result"], answer["faults"]
             contestant.seconds += [answer["seconds"]] * counted
     for contestant, ranks in zip(contestants, workers, strict=True):
         status = Path(f"/proc/{ranks[0].pid}/status").read_text()
@@ -104,19 +105,28 @@ def compete_on_random_inputs(
 ) -> None:
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder) / "inputs.safetensors"
-        write_inputs(inputs, task.arch, task.batch)
+        write_inputs(inputs, task.arch, task.batch, contested=task.work == "pgd")
         compete(contestants, [task.work, str(inputs), task.arch, task.device], threads, rounds)
 
 
-def write_inputs(file: Path, arch: str, batch: int) -> None:
-    """Random weights with fitted statistics, and random images labelled as the model sees them."""
+def write_inputs(file: Path, arch: str, batch: int, contested: bool = False) -> None:
+    """Random weights with fitted statistics, and random images labelled as the model sees them.
+
+    If `contested`, class 0 gets a lead that PGD-10 overcomes on about half of the images, so that
+    a weaker attack shows in the accuracy that it leaves.
+    """
     torch.manual_seed(0)
     model = models.by_name(arch)
     with torch.no_grad():
         for _ in range(20):
             model(torch.rand(4, 3, 32, 32))
-        images = torch.rand(batch, 3, 32, 32)
-        labels = model.eval()(images).argmax(1)
+    model.eval().requires_grad_(False)
+    images = torch.rand(batch, 3, 32, 32)
+    if contested:
+        few, zeros = torch.rand(9, 3, 32, 32), torch.zeros(9, dtype=torch.long)
+        logits = model(defenses.pgd(model, few, zeros, torch.rand_like(few), defenses.Linf()))
+        list(model.parameters())[-1][0] += (logits[:, 1:].amax(1) - logits[:, 0]).median()
+    labels = torch.cat([model(few).argmax(1) for few in images.split(16)])
     save_file(model.state_dict() | {"images": images, "labels": labels}, file)
 
 

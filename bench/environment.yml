@@ -15,4 +15,5 @@ dependencies:
   - pip
   - pip:
       - torchattacks==3.5.1
+      - foolbox==3.3.4
       - pyautoattack==0.2.0

@@ -3,11 +3,14 @@
 #include <temper/attacks/pgd.h>
 #include <temper/cli/arguments.h>
 #include <temper/io/weights.h>
+#include <temper/nn/fused/fast_path.h>
 #include <temper/train/learner.h>
 #include <temper/train/recipe_reader.h>
 
 #include <ATen/ATen.h>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
+#include <sys/resource.h>
 
 #include <chrono>
 #include <iostream>
@@ -23,7 +26,7 @@ struct Arguments {
   std::string precision;
 
   void declare(CLI::App& app) {
-    app.add_option("WORK", work, "pgd, bandwidth, or a defense whose whole step is timed")
+    app.add_option("WORK", work, "pgd, layers, bandwidth, or a defense whose whole step is timed")
         ->required();
     app.add_option("INPUTS", inputs, "Weights, 'images' and 'labels', as safetensors")->required();
     app.add_option("ARCH", arch)->required();
@@ -50,8 +53,39 @@ double step_bandwidth(const at::Tensor& images) {
          seconds([&] { return Threat::linf(0.03).step(clean, point, gradient, 0.01).point; });
 }
 
+int64_t page_faults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt;
+}
+
+/// Prints where the time of one attack goes, by kind of layer.
+void profile(const nn::Classifier& model, const std::function<void()>& attack) {
+  using Clock = std::chrono::steady_clock;
+  attack();
+  std::map<std::string, std::array<double, 2>> seconds;
+  auto last = Clock::now();
+  const auto charge = [&](const std::string& name, bool backward) {
+    seconds[name][backward ? 1 : 0] += std::chrono::duration<double>(Clock::now() - last).count();
+    last = Clock::now();
+  };
+  model.engines().idle.at(0).engine->after_node = [&](const nn::fused::Form& node, bool backward) {
+    const auto& shape = node.shape;
+    charge(node.op != nn::fused::Op::convolution
+               ? "all else"
+               : fmt::format("{1}×{1}, stride {2}, {0:3} to {3} channels", shape.input[0],
+                             shape.kernel[0], shape.stride[0], shape.output[0]),
+           backward);
+  };
+  attack();
+  std::cout << "| layers | forward, ms | back, ms |\n|---|---|---|\n";
+  for (const auto& [name, both] : seconds)
+    std::cout << fmt::format("| {} | {:.0f} | {:.0f} |\n", name, 1e3 * both[0], 1e3 * both[1]);
+}
+
 int serve(cli::Program& program, const Arguments& arguments) {
-  const bool trains = arguments.work != "pgd" && arguments.work != "bandwidth";
+  const bool trains =
+      arguments.work != "pgd" && arguments.work != "layers" && arguments.work != "bandwidth";
   auto recipe = train::parse_recipe(
       "data.path = '.'\nattack.step_size = '2/255'\noptimizer.lr = 0.01", "the benchmark",
       {"device=" + arguments.device, "precision=" + arguments.precision,
@@ -72,7 +106,13 @@ int serve(cli::Program& program, const Arguments& arguments) {
   const auto learner = trains ? std::make_unique<train::Learner>(recipe, module, group) : nullptr;
   const auto shard = dist::shard(batch.size() * group->size(), group->rank(), group->size());
 
+  if (arguments.work == "layers") {
+    const nn::Autocast mixed(device, recipe.training_precision());
+    profile(model, [&] { (*attack)(model, batch); });
+    return 0;
+  }
   for (std::string line; std::getline(std::cin, line);) {
+    const int64_t faults_before = page_faults();
     const auto started = std::chrono::steady_clock::now();
     at::Tensor result;
     if (learner) {
@@ -85,12 +125,15 @@ int serve(cli::Program& program, const Arguments& arguments) {
     }
     result.flatten()[0].item();  // waits for a GPU
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - started;
+    const int64_t faults = page_faults() - faults_before;
     if (arguments.work == "pgd") {  // in small batches, which add nothing to the peak of memory
       std::vector<at::Tensor> logits;
       for (const auto& few : result.split(8)) logits.push_back(attacks::plain_logits(model, few));
       result = at::cat(logits).argmax(1).eq(batch.labels).to(at::kDouble).mean();
     }
-    std::cout << nlohmann::json{{"seconds", seconds.count()}, {"result", result.item<double>()}}
+    std::cout << nlohmann::json{{"seconds", seconds.count()},
+                                {"faults", faults},
+                                {"result", result.item<double>()}}
               << "\n"
               << std::flush;
   }

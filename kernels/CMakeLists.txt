@@ -5,7 +5,7 @@ temper_library(kernels
 
 if(TEMPER_WITH_ONEDNN)
   target_sources(temper_kernels PRIVATE cpu/convolution.cpp cpu/layers.cpp cpu/pointwise.cpp
-                 cpu/winograd.cpp cpu/winograd_tiles.cpp)
+                 cpu/stem.cpp cpu/winograd.cpp cpu/winograd_gradient.cpp cpu/winograd_tiles.cpp)
   target_link_libraries(temper_kernels PRIVATE DNNL::dnnl hwy::hwy)
   # Highway includes these files once for each instruction set.
   set_source_files_properties(cpu/pointwise.cpp cpu/winograd_tiles.cpp PROPERTIES

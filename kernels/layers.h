@@ -41,6 +41,10 @@ class Convolution {
   /// Likewise `previous.backward` of this layer's gradient.
   virtual at::Tensor backward_through(Pointwise& previous, const at::Tensor& gradient,
                                       const at::Tensor& slope, const at::Tensor& addend);
+  /// For training, where the back end `trains_faster`. It needs no loaded weights.
+  virtual at::Tensor weight_gradient(const at::Tensor& /*input*/, const at::Tensor& /*gradient*/) {
+    TORCH_CHECK(false, "this convolution has no weight gradient");
+  }
 };
 
 enum class Activation : uint8_t { none, relu, silu };
@@ -82,13 +86,18 @@ class LayerBackend {
   virtual int64_t padded_size(int64_t samples) const { return samples; }
   /// Whether `load` keeps every address, so that a recording of the layers sees new weights.
   virtual bool loads_in_place() const { return false; }
+  /// Whether this convolution, with its weight gradient, beats ATen's on a batch of this size.
+  virtual bool trains_faster(const ConvolutionShape& /*shape*/, int64_t /*batch*/) const {
+    return false;
+  }
 };
 
 /// ATen operations, for any device and type. They define what the others must compute.
 std::unique_ptr<LayerBackend> portable_layers(const at::TensorOptions& options);
 
-/// oneDNN and Highway, for float32 on a CPU. Null in a build without them.
-std::unique_ptr<LayerBackend> tuned_cpu_layers();
+/// oneDNN and Highway, for float32 tensors on a CPU. Null in a build without them. With bfloat16 as
+/// `products`, it multiplies in that type where that is faster.
+std::unique_ptr<LayerBackend> tuned_cpu_layers(at::ScalarType products = at::kFloat);
 
 /// cuDNN through ATen, and Temper's own kernels between the convolutions.
 std::unique_ptr<LayerBackend> gpu_layers(const at::TensorOptions& options);

@@ -2,6 +2,7 @@
 #include <temper/core/text.h>
 #include <temper/nn/classifier.h>
 #include <temper/nn/fused/fast_path.h>
+#include <temper/nn/fused/training.h>
 #include <temper/nn/guard.h>
 #include <temper/nn/interceptor.h>
 
@@ -73,10 +74,18 @@ Classifier Classifier::unprepared() const {
   return shorter;
 }
 
+Classifier Classifier::for_training() const {
+  Classifier faster = *this;
+  faster.training_ = std::make_shared<fused::TrainingConvolutions>();
+  return faster;
+}
+
 at::Tensor Classifier::operator()(const at::Tensor& images) const {
   std::optional<Interceptor> protection;
   if (at::GradMode::is_enabled() && !BnStateGuard::active()) {
-    protection.emplace(read_copies_of_statistics);
+    protection.emplace([this](const c10::OperatorHandle& op, Interceptor::Stack& stack) {
+      if (!training_ || !training_->take_over(op, stack)) read_copies_of_statistics(op, stack);
+    });
   }
   const auto logits = forward_(prepared(images));
   if (logits.dim() != 2 || logits.size(0) != images.size(0)) {

@@ -14,7 +14,8 @@ namespace temper::nn {
 
 namespace fused {
 struct Engines;
-}
+class TrainingConvolutions;
+}  // namespace fused
 
 /// A shared handle on anything that maps images in [0, 1] to logits: a C++ module, a TorchScript
 /// module or a callable. Keeping one between attacks also keeps its fast path's buffers.
@@ -54,6 +55,10 @@ class Classifier {
   }
   Classifier unprepared() const;
 
+  /// The same model for one thread's training passes, in which Temper's own convolutions take the
+  /// place of libtorch's where they are faster. Verdicts still come from the plain module.
+  Classifier for_training() const;
+
   /// Null unless this is a handle on that kind of module.
   const std::shared_ptr<torch::nn::Module>& module() const { return module_; }
   const std::shared_ptr<torch::jit::Module>& script() const { return script_; }
@@ -66,6 +71,7 @@ class Classifier {
   std::shared_ptr<torch::nn::Module> module_;
   std::shared_ptr<torch::jit::Module> script_;
   std::shared_ptr<fused::Engines> engines_;
+  std::shared_ptr<fused::TrainingConvolutions> training_;
 };
 
 }  // namespace temper::nn

@@ -16,7 +16,7 @@ NamedTensors parameters_by_name(const torch::nn::Module& model) {
 Learner::Learner(const Recipe& recipe, std::shared_ptr<nn::Model> model,
                  const std::shared_ptr<dist::Group>& group, int64_t samples)
     : model_(std::move(model)),
-      classifier_(model_),
+      classifier_(nn::Classifier(model_).for_training()),
       parameters_(model_->parameters()),
       precision_(recipe.training_precision()),
       defense_(recipe.defense.blueprint.build(recipe.attack.blueprint.build(recipe.threat()))),

@@ -1,7 +1,7 @@
 """Temper's architectures in plain PyTorch, under the same key names."""
 
 from torch import Tensor, nn
-from torch.nn.functional import max_pool2d, relu
+from torch.nn.functional import max_pool2d, pad, relu, silu
 
 
 def conv(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
@@ -80,6 +80,43 @@ class WideResNet(nn.Module):
         return self.fc(relu(self.bn1(x)).mean((2, 3)))
 
 
+class SwishBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.batchnorm_0 = nn.BatchNorm2d(inputs)
+        self.conv_0 = nn.Conv2d(inputs, outputs, 3, stride, padding=2 - stride, bias=False)
+        self.batchnorm_1 = nn.BatchNorm2d(outputs)
+        self.conv_1 = conv(outputs, outputs, 3)
+        self.shortcut = conv(inputs, outputs, 1, stride) if inputs != outputs else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        activated = silu(self.batchnorm_0(x))
+        padded = activated if self.conv_0.stride[0] == 1 else pad(activated, (0, 1, 0, 1))
+        skip = self.shortcut(activated) if self.shortcut else x
+        return self.conv_1(silu(self.batchnorm_1(self.conv_0(padded)))) + skip
+
+
+class SwishWideResNet(nn.Module):
+    def __init__(self, depth: int, widen: int, classes: int = 10) -> None:
+        super().__init__()
+        widths = [16, 16 * widen, 32 * widen, 64 * widen]
+        self.init_conv = conv(3, 16, 3)
+        self.layer = nn.ModuleList(
+            nn.ModuleDict(
+                {"block": stage(SwishBlock, widths[i], widths[i + 1], depth // 6, stride)}
+            )
+            for i, stride in enumerate((1, 2, 2))
+        )
+        self.batchnorm = nn.BatchNorm2d(widths[3])
+        self.logits = nn.Linear(widths[3], classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.init_conv(x)
+        for group in self.layer:
+            x = group["block"](x)
+        return self.logits(silu(self.batchnorm(x)).mean((2, 3)))
+
+
 class BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
@@ -131,5 +168,5 @@ def by_name(arch: str) -> nn.Module:
     """The ten-class network that Temper calls `arch`."""
     if arch == "preact-resnet-18":
         return PreActResNet18()
-    depth, widen = arch.removeprefix("wrn-").split("-")
-    return WideResNet(int(depth), int(widen))
+    family, depth, widen = arch.rsplit("-", 2)
+    return {"wrn": WideResNet, "dm-wrn": SwishWideResNet}[family](int(depth), int(widen))

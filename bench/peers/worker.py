@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import resource
 import sys
 import time
 from collections.abc import Callable
@@ -13,14 +14,23 @@ from torch import Tensor, nn
 
 from peers import defenses, models
 
-Work = Callable[[Tensor, Tensor], Tensor]
-ATTACK = defenses.Linf()
+Work = Callable[[Tensor, Tensor, defenses.Linf], Tensor]
 
 
-def shipped_attack(model: nn.Module) -> Work:
-    import torchattacks  # noqa: PLC0415 - slow to import, and only this peer needs it
+def shipped_attack(model: nn.Module, peer: str) -> Work:
+    """Each is slow to import, and adds to the memory of the peer that needs it alone."""
+    if peer == "torchattacks":
+        import torchattacks  # noqa: PLC0415
 
-    return torchattacks.PGD(model, ATTACK.eps, ATTACK.step_size, ATTACK.steps)
+        return lambda x, y, a: torchattacks.PGD(model, a.eps, a.step_size, a.steps)(x, y)
+    import foolbox  # noqa: PLC0415
+
+    def attack(images: Tensor, labels: Tensor, settings: defenses.Linf) -> Tensor:
+        pgd = foolbox.attacks.LinfPGD(abs_stepsize=settings.step_size, steps=settings.steps)
+        wrapped = foolbox.PyTorchModel(model, (0, 1), images.device)
+        return pgd.run(wrapped, images, labels, epsilon=settings.eps)
+
+    return attack
 
 
 def tuned_attack(model: nn.Module, compiled: bool, device: str) -> Work:
@@ -29,9 +39,9 @@ def tuned_attack(model: nn.Module, compiled: bool, device: str) -> Work:
     if compiled:
         model = torch.compile(model, mode="reduce-overhead" if device == "cuda" else None)
 
-    def attack(images: Tensor, labels: Tensor) -> Tensor:
+    def attack(images: Tensor, labels: Tensor, settings: defenses.Linf) -> Tensor:
         images = images.contiguous(memory_format=torch.channels_last)
-        return defenses.pgd(model, images, labels, torch.rand_like(images), ATTACK)
+        return defenses.pgd(model, images, labels, torch.rand_like(images), settings)
 
     return attack
 
@@ -42,11 +52,11 @@ def training_step(model: nn.Module, defense: str) -> Work:
         model = nn.parallel.DistributedDataParallel(model, broadcast_buffers=False)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9, weight_decay=5e-4)
 
-    def step(images: Tensor, labels: Tensor) -> Tensor:
+    def step(images: Tensor, labels: Tensor, settings: defenses.Linf) -> Tensor:
         if defense == "trades":
-            loss = defenses.trades(model, images, labels, torch.randn_like(images), ATTACK)
+            loss = defenses.trades(model, images, labels, torch.randn_like(images), settings)
         else:
-            loss = defenses.pgd_at(model, images, labels, torch.rand_like(images), ATTACK)
+            loss = defenses.pgd_at(model, images, labels, torch.rand_like(images), settings)
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
@@ -68,22 +78,29 @@ def main() -> None:
     del tensors
     if args.work != "pgd":
         work = training_step(model, args.work)
-    elif args.peer == "torchattacks":
-        work = shipped_attack(model)
+    elif args.peer in ("torchattacks", "foolbox"):
+        work = shipped_attack(model, args.peer)
     else:
         work = tuned_attack(model, args.peer == "compiled", args.device)
 
-    for _ in sys.stdin:
+    for line in sys.stdin:
+        # Two steps compile and allocate all that ten do.
+        brief = line.strip() == "warm up"
+        faults = -resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         started = time.perf_counter()
         with torch.autocast(args.device, torch.bfloat16, enabled=args.precision == "bf16"):
-            result = work(images, labels)
+            result = work(images, labels, defenses.Linf(steps=2 if brief else 10))
         result.flatten()[0].item()  # waits for a GPU
         seconds = time.perf_counter() - started
-        if args.work == "pgd":
+        faults += resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        if args.work == "pgd" and not brief:
             with torch.no_grad():
                 logits = torch.cat([model(few) for few in result.split(8)])
             result = (logits.argmax(1) == labels).double().mean()
-        print(json.dumps({"seconds": seconds, "result": result.item()}), flush=True)
+        print(
+            json.dumps({"seconds": seconds, "faults": faults, "result": result.mean().item()}),
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

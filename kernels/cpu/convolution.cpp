@@ -1,5 +1,6 @@
 #include <temper/kernels/cpu/convolution.h>
 #include <temper/kernels/cpu/onednn.h>
+#include <temper/kernels/cpu/weights.h>
 
 #include <ATen/ATen.h>
 
@@ -8,18 +9,20 @@
 namespace temper::kernels::cpu {
 namespace {
 
-dnnl::memory::desc activations(int64_t batch, const Extent& extent) {
-  return {{batch, extent[0], extent[1], extent[2]}, kFloat32, Layout::nhwc};
+dnnl::memory::desc activations(int64_t batch, const Extent& extent, dnnl::memory::data_type type) {
+  return {{batch, extent[0], extent[1], extent[2]}, type, Layout::nhwc};
 }
 
 class DirectConvolution final : public Convolution {
  public:
-  DirectConvolution(const ConvolutionShape& shape, Workspace& workspace)
-      : shape_(shape), workspace_(workspace), stream_(cpu_engine()) {}
+  DirectConvolution(const ConvolutionShape& shape, Workspace& workspace, bool bf16)
+      : shape_(shape),
+        factors_(bf16 ? kBFloat16 : kFloat32),
+        workspace_(workspace),
+        stream_(cpu_engine()) {}
 
   void load(const at::Tensor& weight, const at::Tensor& scale) override {
-    weight_ = weight;
-    scale_ = scale;
+    if (!weights_.take(weight, scale)) return;
     for (auto& packed : packed_) packed.current = false;
   }
 
@@ -49,9 +52,9 @@ class DirectConvolution final : public Convolution {
   }
 
   Pass plan(int64_t batch, bool backward) {
-    const auto input = activations(batch, shape_.input);
-    const auto output = activations(batch, shape_.output);
-    const dnnl::memory::desc weights(weight_sizes(), kFloat32, Layout::any);
+    const auto input = activations(batch, shape_.input, backward ? kFloat32 : factors_);
+    const auto output = activations(batch, shape_.output, backward ? factors_ : kFloat32);
+    const dnnl::memory::desc weights(weight_sizes(), factors_, Layout::any);
     const dnnl::memory::dims stride{shape_.stride[0], shape_.stride[1]};
     const dnnl::memory::dims gaps{shape_.dilation[0] - 1, shape_.dilation[1] - 1};
     const dnnl::memory::dims before{shape_.pad_before[0], shape_.pad_before[1]};
@@ -59,8 +62,9 @@ class DirectConvolution final : public Convolution {
     const auto attributes = with_callers_scratch();
     const auto direct = dnnl::algorithm::convolution_direct;
     const dnnl::convolution_forward::primitive_desc forward(
-        cpu_engine(), dnnl::prop_kind::forward_inference, direct, input, weights, output, stride,
-        gaps, before, after, attributes);
+        cpu_engine(), dnnl::prop_kind::forward_inference, direct,
+        activations(batch, shape_.input, factors_), weights,
+        activations(batch, shape_.output, kFloat32), stride, gaps, before, after, attributes);
     dnnl::primitive_desc chosen = forward;
     if (backward) {
       chosen = dnnl::convolution_backward_data::primitive_desc(cpu_engine(), direct, input, weights,
@@ -86,12 +90,7 @@ class DirectConvolution final : public Convolution {
 
   const dnnl::memory& up_to_date(Packed& packed) {
     if (!packed.current) {
-      auto folded = workspace_.take(weight_.sizes(), at::kFloat);
-      if (scale_.defined()) {
-        at::mul_out(folded, weight_, scale_.view({-1, 1, 1, 1}));
-      } else {
-        folded.copy_(weight_);
-      }
+      const auto folded = weights_.folded(workspace_);
       const auto layout = shape_.groups > 1 ? Layout::gohwi : Layout::ohwi;
       repack(memory_at({weight_sizes(), kFloat32, layout}, folded.data_ptr()), packed.memory);
       packed.current = true;
@@ -111,7 +110,9 @@ class DirectConvolution final : public Convolution {
     auto to = workspace_.take({batch, extent[0], extent[1], extent[2]}, at::kFloat);
     const auto scratch =
         workspace_.take({static_cast<int64_t>(pass.scratch.get_desc().get_size())}, at::kByte);
-    pass.from.set_data_handle(from.data_ptr());
+    const auto factors =
+        factors_ == kFloat32 ? from : workspace_.take(from.sizes(), at::kBFloat16).copy_(from);
+    pass.from.set_data_handle(factors.data_ptr());
     pass.to.set_data_handle(to.data_ptr());
     pass.scratch.set_data_handle(scratch.data_ptr());
     pass.primitive.execute(stream_, {{backward ? DNNL_ARG_DIFF_DST : DNNL_ARG_SRC, pass.from},
@@ -123,19 +124,20 @@ class DirectConvolution final : public Convolution {
   }
 
   ConvolutionShape shape_;
+  dnnl::memory::data_type factors_;
   Workspace& workspace_;
   dnnl::stream stream_;
-  at::Tensor weight_;
-  at::Tensor scale_;
+  Weights weights_;
   std::vector<Packed> packed_;
   std::map<std::pair<int64_t, bool>, Pass> passes_;
 };
 
 }  // namespace
 
-std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape,
-                                                Workspace& workspace) {
-  return std::make_unique<DirectConvolution>(shape, workspace);
+std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape, Workspace& workspace,
+                                                bool bf16) {
+  // Grouped layers do too little arithmetic to pay for the rounding.
+  return std::make_unique<DirectConvolution>(shape, workspace, bf16 && shape.groups == 1);
 }
 
 }  // namespace temper::kernels::cpu

@@ -3,15 +3,21 @@
 #include <temper/kernels/layers.h>
 #include <temper/kernels/workspace.h>
 
+/// Each writes into `workspace`. With `bf16` they may round the factors of their products to it.
 namespace temper::kernels::cpu {
 
-/// oneDNN's direct convolution on packed weights, writing into `workspace`.
-std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape,
-                                                Workspace& workspace);
+/// oneDNN's direct convolution on packed weights.
+std::unique_ptr<Convolution> direct_convolution(const ConvolutionShape& shape, Workspace& workspace,
+                                                bool bf16 = false);
 
-/// Winograd's, where the shape allows it and the batch is large enough, and otherwise that one.
-/// The choice depends on nothing else, so that every run rounds alike.
-std::unique_ptr<Convolution> fastest_convolution(const ConvolutionShape& shape,
-                                                 Workspace& workspace);
+/// Whether the input has so few channels that oneDNN's way back leaves most of each vector idle.
+bool is_stem(const ConvolutionShape& shape);
+std::unique_ptr<Convolution> stem_convolution(const ConvolutionShape& shape, Workspace& workspace);
+
+/// Whether Winograd's algorithm applies, and pays on a batch of this size.
+bool winograd_pays(const ConvolutionShape& shape, int64_t batch = int64_t{1} << 20);
+/// On a batch where it does not pay, this is the direct convolution.
+std::unique_ptr<Convolution> winograd_convolution(const ConvolutionShape& shape,
+                                                  Workspace& workspace, bool bf16);
 
 }  // namespace temper::kernels::cpu

@@ -1,4 +1,5 @@
 #include <temper/kernels/cpu/convolution.h>
+#include <temper/kernels/cpu/onednn.h>
 #include <temper/kernels/cpu/vector_pointwise.h>
 
 #include <ATen/Parallel.h>
@@ -7,27 +8,53 @@ namespace temper::kernels {
 namespace cpu {
 namespace {
 
+bool cpu_has(dnnl::cpu_isa wanted) {
+  const auto bits = static_cast<unsigned>(wanted);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & bits) == bits;
+}
+
+/// The algorithm depends on the shape, the batch and the instruction set alone, and on no timing,
+/// so that every run rounds alike.
 class TunedLayers final : public LayerBackend {
  public:
+  explicit TunedLayers(bool bf16) : bf16_(bf16 && cpu_has(dnnl::cpu_isa::avx512_core_bf16)) {}
+
   std::string name() const override { return "oneDNN"; }
+
   std::unique_ptr<Convolution> convolution(const ConvolutionShape& shape) override {
-    return fastest_convolution(shape, workspace_);
+    if (is_stem(shape)) return stem_convolution(shape, workspace_);
+    // AMX multiplies bf16 so fast that Winograd's transforms would cost more than they save.
+    const bool direct = !winograd_pays(shape) || (bf16_ && cpu_has(dnnl::cpu_isa::avx512_core_amx));
+    return direct ? direct_convolution(shape, workspace_, bf16_)
+                  : winograd_convolution(shape, workspace_, bf16_);
   }
+
   std::unique_ptr<Pointwise> pointwise(int64_t channels, Activation activation) override {
-    return std::make_unique<VectorPointwise>(channels, activation, workspace_);
+    return std::make_unique<VectorPointwise>(channels, activation, workspace_, slopes_);
   }
+
+  /// Small enough for the last level of cache, and large enough to pay for reading the weights.
   int64_t block_size(int64_t widest) const override {
-    constexpr int64_t kElementsPerThread = int64_t{1} << 18;
+    constexpr int64_t kElementsPerThread = int64_t{1} << 20;
     return at::get_num_threads() * std::clamp<int64_t>(kElementsPerThread / widest, 1, 16);
   }
 
+  bool trains_faster(const ConvolutionShape& shape, int64_t batch) const override {
+    return shape.input[0] >= 32 && winograd_pays(shape, batch / 4);
+  }
+
  private:
+  bool bf16_;
   Workspace workspace_;
+  /// Apart, because these live until the way back and would hold large buffers.
+  Workspace slopes_;
 };
 
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<LayerBackend> tuned_cpu_layers() { return std::make_unique<cpu::TunedLayers>(); }
+std::unique_ptr<LayerBackend> tuned_cpu_layers(at::ScalarType products) {
+  return std::make_unique<cpu::TunedLayers>(products == at::kBFloat16);
+}
 
 }  // namespace temper::kernels

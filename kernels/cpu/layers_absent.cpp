@@ -4,7 +4,7 @@
 
 namespace temper::kernels {
 
-std::unique_ptr<LayerBackend> tuned_cpu_layers() { return nullptr; }
+std::unique_ptr<LayerBackend> tuned_cpu_layers(at::ScalarType /*products*/) { return nullptr; }
 
 void cpu::with_each_instruction_set(const std::function<void(const char*)>& /*action*/) {}
 

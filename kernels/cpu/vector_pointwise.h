@@ -13,9 +13,10 @@ namespace temper::kernels::cpu {
 
 class VectorPointwise final : public Pointwise {
  public:
-  VectorPointwise(int64_t channels, Activation activation, Workspace& workspace)
+  VectorPointwise(int64_t channels, Activation activation, Workspace& workspace, Workspace& slopes)
       : activation_(activation),
         workspace_(workspace),
+        slopes_(slopes),
         scale_(at::ones({kWidestVector / std::gcd(channels, kWidestVector), channels}, at::kFloat)),
         shift_(at::zeros_like(scale_)) {}
 
@@ -37,8 +38,9 @@ class VectorPointwise final : public Pointwise {
   /// Gives `slope` its memory, unless it is null or not needed, and returns it.
   at::Tensor allocate(at::Tensor* slope, int64_t elements) const {
     if (!slope || activation_ == Activation::none) return {};
-    return *slope = activation_ == Activation::relu ? at::empty({mask_bytes(elements)}, at::kByte)
-                                                    : at::empty({elements}, at::kFloat);
+    return *slope = activation_ == Activation::relu
+                        ? slopes_.take({mask_bytes(elements)}, at::kByte)
+                        : slopes_.take({elements}, at::kFloat);
   }
 
   /// This layer over all of `out`, but for its input.
@@ -77,6 +79,7 @@ class VectorPointwise final : public Pointwise {
 
   Activation activation_;
   Workspace& workspace_;
+  Workspace& slopes_;
   at::Tensor scale_;  // the channels, repeated to a whole number of vectors
   at::Tensor shift_;
 };

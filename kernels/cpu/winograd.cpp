@@ -1,7 +1,7 @@
 #include <temper/kernels/cpu/convolution.h>
-#include <temper/kernels/cpu/onednn.h>
 #include <temper/kernels/cpu/vector_pointwise.h>
-#include <temper/kernels/cpu/winograd_tiles.h>
+#include <temper/kernels/cpu/weights.h>
+#include <temper/kernels/cpu/winograd.h>
 
 #include <ATen/Parallel.h>
 
@@ -10,193 +10,225 @@
 namespace temper::kernels::cpu {
 namespace {
 
-/// With fewer, reading the transformed weights takes longer than the direct convolution.
-constexpr int64_t kFewestTiles = 16;
-
-/// With more, a thread's transformed tiles leave its cache.
-int64_t tiles_in_chunk(int64_t inputs, int64_t outputs) {
-  return 18 * std::max<int64_t>(1, 128 / (inputs + outputs));
-}
-
-/// G ⊗ G, which takes a flattened 3×3 kernel to its (m + 2)² transformed values.
-at::Tensor kernel_transform(int64_t side) {
-  const auto g = side == 2 ? at::tensor({2., 0., 0., 1., 1., 1., 1., -1., 1., 0., 0., 2.}) / 2
-                           : at::tensor({6., 0., 0., -4., -4., -4., -4., 4., -4., 1., 2., 4., 1.,
-                                         -2., 4., 0., 0., 24.}) /
-                                 24;
-  return at::kron(g.view({-1, 3}), g.view({-1, 3})).to(at::kFloat);
-}
-
-class WinogradConvolution final : public Convolution {
+/// The convolution in one direction. The way back has the kernel turned and the channels swapped.
+class Direction {
  public:
-  WinogradConvolution(const ConvolutionShape& shape, Workspace& workspace)
-      : shape_(shape),
-        side_(std::min(shape.input[1], shape.input[2]) >= 7 ? 4 : 2),
-        positions_((side_ + 2) * (side_ + 2)),
-        workspace_(workspace),
-        direct_(direct_convolution(shape, workspace)),
-        unchanged_(std::max(shape.input[0], shape.output[0]), Activation::none, workspace) {}
+  Direction(const ConvolutionShape& shape, bool backward, bool bf16, Workspace& workspace)
+      : tiling_{shape.input[1], shape.input[2]},
+        inputs_(backward ? shape.output[0] : shape.input[0]),
+        outputs_(backward ? shape.input[0] : shape.output[0]),
+        backward_(backward),
+        bf16_(bf16),
+        workspace_(workspace) {}
 
-  void load(const at::Tensor& weight, const at::Tensor& scale) override {
-    direct_->load(weight, scale);
-    weight_ = weight;
-    scale_ = scale;
-    for (auto& direction : directions_) direction.current = false;
-  }
+  void outdate() { current_ = false; }
 
-  at::Tensor forward(const at::Tensor& input) override {
-    return pays(input) ? run(false, input, unchanged_, {}, {}) : direct_->forward(input);
-  }
-
-  at::Tensor backward(const at::Tensor& gradient) override {
-    return pays(gradient) ? run(true, gradient, unchanged_, {}, {}) : direct_->backward(gradient);
-  }
-
-  at::Tensor forward_through(Pointwise& next, const at::Tensor& input, const at::Tensor& residual,
-                             at::Tensor* slope) override {
-    if (!pays(input)) return direct_->forward_through(next, input, residual, slope);
-    const auto& layer = static_cast<VectorPointwise&>(next);
-    return run(false, input, layer, residual,
-               layer.allocate(slope, input.numel() / shape_.input[0] * shape_.output[0]));
-  }
-
-  at::Tensor backward_through(Pointwise& previous, const at::Tensor& gradient,
-                              const at::Tensor& slope, const at::Tensor& addend) override {
-    if (!pays(gradient)) return direct_->backward_through(previous, gradient, slope, addend);
-    return run(true, gradient, static_cast<VectorPointwise&>(previous), addend, slope);
-  }
-
- private:
-  struct Product {
-    dnnl::matmul::primitive_desc plan;
-    dnnl::matmul primitive{plan};
-  };
-
-  struct Direction {
-    dnnl::memory weights;
-    bool current = false;
-    /// By the number of tiles.
-    std::map<int64_t, Product> products;
-  };
-
-  int64_t tiles_in(const at::Tensor& maps) const {
-    return maps.size(0) * ((maps.size(2) + side_ - 1) / side_) *
-           ((maps.size(3) + side_ - 1) / side_);
-  }
-  bool pays(const at::Tensor& maps) const { return tiles_in(maps) >= kFewestTiles; }
-
-  /// All of a direction's products take the layout of weights that oneDNN chose for the first.
-  const Product& product(bool backward, int64_t tiles, int64_t inputs, int64_t outputs) {
-    Direction& direction = directions_[backward ? 1 : 0];
-    const auto plan = [&](int64_t rows, const dnnl::memory::desc& weights) {
-      return dnnl::matmul::primitive_desc(
-          cpu_engine(), {{positions_, rows, inputs}, kFloat32, Layout::abc}, weights,
-          {{positions_, rows, outputs}, kFloat32, Layout::abc}, with_callers_scratch());
-    };
-    const dnnl::memory::dims sizes{positions_, inputs, outputs};
-    if (!direction.weights)
-      direction.weights = {
-          plan(tiles_in_chunk(inputs, outputs), {sizes, kFloat32, Layout::any}).weights_desc(),
-          cpu_engine()};
-    if (!direction.current) {
-      const auto folded = scale_.defined() ? weight_ * scale_.view({-1, 1, 1, 1}) : weight_;
-      // The way back is a convolution with the kernel turned by half a turn, and the channels
-      // swapped.
-      const auto transform = backward ? kernel_transform(side_).flip(1) : kernel_transform(side_);
-      auto transformed = workspace_.take({positions_, inputs * outputs}, at::kFloat);
-      at::mm_out(transformed, transform, folded.permute({2, 3, 0, 1}).reshape({9, -1}));
-      repack(memory_at({sizes, kFloat32, backward ? Layout::abc : Layout::acb},
-                       transformed.data_ptr()),
-             direction.weights);
-      direction.current = true;
-    }
-    auto found = direction.products.find(tiles);
-    if (found != direction.products.end()) return found->second;
-    return direction.products.emplace(tiles, Product{plan(tiles, direction.weights.get_desc())})
-        .first->second;
-  }
-
-  at::Tensor run(bool backward, const at::Tensor& from, const VectorPointwise& layer,
+  at::Tensor run(const Weights& weights, const at::Tensor& from, const VectorPointwise& layer,
                  const at::Tensor& added, const at::Tensor& slope) {
-    const int64_t inputs = from.size(1);
-    const int64_t outputs = backward ? shape_.input[0] : shape_.output[0];
-    auto to = workspace_.take({from.size(0), outputs, from.size(2), from.size(3)}, at::kFloat);
+    if (!std::exchange(current_, true)) pack(weights.folded(workspace_));
+    auto to = workspace_.take({from.size(0), outputs_, from.size(2), from.size(3)}, at::kFloat);
     const auto ending = layer.span(to, added, slope);
 
-    // Each thread takes chunks of its own if there are enough, and otherwise all share one.
-    const int64_t tiles = tiles_in(from);
-    const int64_t threads = at::get_num_threads();
-    const int64_t ideal = tiles_in_chunk(inputs, outputs);
-    const int64_t workers = tiles >= threads * ideal ? threads : 1;
-    const int64_t rounds =
-        workers == threads ? (tiles + workers * ideal - 1) / (workers * ideal) : 1;
+    const int64_t tiles = tiling_.tiles(from.size(0));
+    const auto [workers, rounds] = share_out(tiles);
     const int64_t chunk = (tiles + workers * rounds - 1) / (workers * rounds);
-    const Product& multiply = product(backward, chunk, inputs, outputs);
-    const auto& plan = multiply.plan;
-    const auto scratch_floats =
-        static_cast<int64_t>(plan.scratchpad_desc().get_size() / 64 + 1) * 16;
+    const Product& multiply = product(chunk);
+    const int64_t input_stride = Tiling::matrix_stride(chunk, inputs_);
+    const int64_t output_stride = Tiling::matrix_stride(chunk, outputs_);
+    const int64_t positions = tiling_.positions();
     const auto buffers = workspace_.take(
-        {workers, positions_ * chunk * (inputs + outputs) + scratch_floats}, at::kFloat);
+        {workers, positions * (input_stride + output_stride) + multiply.scratch_floats()},
+        at::kFloat);
 
     parallel_for(
-        workers, tiles * positions_ * inputs, [&](int64_t first_worker, int64_t end_worker) {
+        workers, tiles * positions * inputs_,
+        [&, each = rounds * chunk](int64_t first_worker, int64_t end_worker) {
           float* spread = buffers.mutable_data_ptr<float>() + first_worker * buffers.size(1);
-          float* products = spread + positions_ * chunk * inputs;
+          float* products = spread + positions * input_stride;
           dnnl::stream stream(cpu_engine());
-          const std::unordered_map<int, dnnl::memory> arguments{
-              {DNNL_ARG_SRC, memory_at(plan.src_desc(), spread)},
-              {DNNL_ARG_WEIGHTS, directions_[backward ? 1 : 0].weights},
-              {DNNL_ARG_DST, memory_at(plan.dst_desc(), products)},
-              {DNNL_ARG_SCRATCHPAD,
-               memory_at(plan.scratchpad_desc(), products + positions_ * chunk * outputs)}};
-          for (int64_t first = first_worker * rounds * chunk;
-               first < std::min(tiles, end_worker * rounds * chunk); first += chunk) {
+          const auto arguments = multiply.arguments(spread, packed_.get_data_handle(), products,
+                                                    products + positions * output_stride);
+          for (int64_t first = first_worker * each; first < std::min(tiles, end_worker * each);
+               first += chunk) {
             // A last chunk that is short overlaps the one before, and only its new tiles are
             // written.
             const int64_t start = std::min(first, tiles - chunk);
-            const auto over_tiles = [&](int64_t lowest, float* matrices, int64_t channels,
-                                        const auto& transform) {
-              parallel_for(
-                  start + chunk - lowest, positions_ * channels, [&](int64_t begin, int64_t end) {
-                    transform(TileSpan{side_, from.size(2), from.size(3), channels, lowest + begin,
-                                       lowest + end, matrices + (lowest - start + begin) * channels,
-                                       chunk * channels});
-                  });
-            };
-            over_tiles(start, spread, inputs, [&](const TileSpan& span) {
-              transform_inputs(span, from.const_data_ptr<float>());
-            });
+            tiling_.in_parallel(start, start + chunk, spread, inputs_, input_stride, bf16_,
+                                [&](const TileSpan& span) {
+                                  transform_inputs(span, from.const_data_ptr<float>());
+                                });
             multiply.primitive.execute(stream, arguments);
             stream.wait();
-            over_tiles(first, products, outputs,
-                       [&](const TileSpan& span) { transform_outputs(span, ending, backward); });
+            tiling_.in_parallel(first, start + chunk, products + (first - start) * outputs_,
+                                outputs_, output_stride, false, [&](const TileSpan& span) {
+                                  transform_outputs(span, ending, backward_);
+                                });
           }
         });
     return to;
   }
 
+ private:
+  /// With small weights, each thread takes a few tiles of its own through all three stages. Larger
+  /// ones are read once for many tiles, with the positions shared out among the threads.
+  std::pair<int64_t, int64_t> share_out(int64_t tiles) const {
+    const int64_t threads = at::get_num_threads();
+    const bool small = inputs_ * outputs_ <= int64_t{128} * 128;
+    const int64_t workers = small && tiles >= threads * 16 ? threads : 1;
+    const int64_t own = 48 * std::max<int64_t>(1, 64 / (inputs_ + outputs_));
+    const int64_t most = small && workers == threads ? workers * own : Tiling::kSharedTiles;
+    return {workers, (tiles + most - 1) / most};
+  }
+
+  dnnl::memory::data_type factors() const { return bf16_ ? kBFloat16 : kFloat32; }
+
+  dnnl::matmul::primitive_desc plan(int64_t rows, Layout of_weights) const {
+    return {cpu_engine(),
+            tiling_.matrices(rows, inputs_, factors()),
+            {{tiling_.positions(), inputs_, outputs_}, factors(), of_weights},
+            tiling_.matrices(rows, outputs_, kFloat32),
+            with_callers_scratch()};
+  }
+
+  const Product& product(int64_t rows) {
+    const auto found = products_.find(rows);
+    return found != products_.end()
+               ? found->second
+               : products_.emplace(rows, Product{plan(rows, layout_)}).first->second;
+  }
+
+  /// The layout that oneDNN would choose, by its name, so that the kernels can be given the same.
+  Layout preferred_layout() const {
+    const auto wanted = plan(64, Layout::any).weights_desc();
+    for (const auto layout :
+         {Layout::aCB16b64c, Layout::aCB16b48c, Layout::aCB16b32c, Layout::aCB16b16c,
+          Layout::aCB16b64c2b, Layout::aCB16b48c2b, Layout::aCB16b32c2b, Layout::aCB16b16c2b}) {
+      if (dnnl::memory::desc(wanted.get_dims(), factors(), layout) == wanted) return layout;
+    }
+    return Layout::abc;
+  }
+
+  /// The nine places are put in the products' layout first. The transform then only mixes planes.
+  void pack(const at::Tensor& folded) {
+    if (!packed_) {
+      layout_ = preferred_layout();
+      packed_ = {{{tiling_.positions(), inputs_, outputs_}, factors(), layout_}, cpu_engine()};
+    }
+    const dnnl::memory::dims sizes{9, inputs_, outputs_};
+    const int64_t inner = folded.size(1);
+    const auto strides = backward_ ? dnnl::memory::dims{inner, 9 * inner, 1}
+                                   : dnnl::memory::dims{inner, 1, 9 * inner};
+    const dnnl::memory::desc by_place(sizes, kFloat32, layout_);
+    const auto plane = static_cast<int64_t>(by_place.get_size() / 9 / sizeof(float));
+    const auto kernels = workspace_.take({9, plane}, at::kFloat);
+    repack(memory_at({sizes, kFloat32, strides}, folded.data_ptr()),
+           memory_at(by_place, kernels.data_ptr()));
+    parallel_for(plane / kWidestVector, tiling_.positions() * kWidestVector,
+                 [&](int64_t begin, int64_t end) {
+                   transform_kernels({tiling_.side, kernels.mutable_data_ptr<float>(),
+                                      packed_.get_data_handle(), plane, begin * kWidestVector,
+                                      end * kWidestVector, bf16_, backward_});
+                 });
+  }
+
+  Tiling tiling_;
+  int64_t inputs_;
+  int64_t outputs_;
+  bool backward_;
+  bool bf16_;
+  Workspace& workspace_;
+  Layout layout_ = Layout::abc;
+  dnnl::memory packed_;
+  bool current_ = false;
+  /// By the number of tiles.
+  std::map<int64_t, Product> products_;
+};
+
+/// The transforms magnify rounding about tenfold. In bf16 that would flip many ReLUs going forward,
+/// so only the way back, which is linear, takes it.
+class WinogradConvolution final : public Convolution {
+ public:
+  WinogradConvolution(const ConvolutionShape& shape, Workspace& workspace, bool bf16)
+      : shape_(shape),
+        workspace_(workspace),
+        direct_(direct_convolution(shape, workspace, bf16)),
+        unchanged_(std::max(shape.input[0], shape.output[0]), Activation::none, workspace,
+                   workspace),
+        forward_(shape, false, false, workspace),
+        backward_(shape, true, bf16, workspace) {}
+
+  void load(const at::Tensor& weight, const at::Tensor& scale) override {
+    for_direct_ = {weight, scale};
+    if (!weights_.take(weight, scale)) return;
+    forward_.outdate();
+    backward_.outdate();
+  }
+
+  at::Tensor forward(const at::Tensor& input) override {
+    return pays(input) ? forward_.run(weights_, input, unchanged_, {}, {})
+                       : direct().forward(input);
+  }
+
+  at::Tensor backward(const at::Tensor& gradient) override {
+    return pays(gradient) ? backward_.run(weights_, gradient, unchanged_, {}, {})
+                          : direct().backward(gradient);
+  }
+
+  at::Tensor forward_through(Pointwise& next, const at::Tensor& input, const at::Tensor& residual,
+                             at::Tensor* slope) override {
+    if (!pays(input)) return direct().forward_through(next, input, residual, slope);
+    const auto& layer = static_cast<VectorPointwise&>(next);
+    return forward_.run(weights_, input, layer, residual,
+                        layer.allocate(slope, input.numel() / shape_.input[0] * shape_.output[0]));
+  }
+
+  at::Tensor backward_through(Pointwise& previous, const at::Tensor& gradient,
+                              const at::Tensor& slope, const at::Tensor& addend) override {
+    if (!pays(gradient)) return direct().backward_through(previous, gradient, slope, addend);
+    return backward_.run(weights_, gradient, static_cast<VectorPointwise&>(previous), addend,
+                         slope);
+  }
+
+  at::Tensor weight_gradient(const at::Tensor& input, const at::Tensor& gradient) override {
+    return winograd_weight_gradient(input, gradient, workspace_);
+  }
+
+ private:
+  bool pays(const at::Tensor& maps) const { return winograd_pays(shape_, maps.size(0)); }
+
+  Convolution& direct() {
+    if (for_direct_.first.defined()) direct_->load(for_direct_.first, for_direct_.second);
+    for_direct_ = {};
+    return *direct_;
+  }
+
   ConvolutionShape shape_;
-  int64_t side_;
-  int64_t positions_;
   Workspace& workspace_;
   std::unique_ptr<Convolution> direct_;
+  /// The weight and scale that it has yet to load.
+  std::pair<at::Tensor, at::Tensor> for_direct_;
   VectorPointwise unchanged_;
-  at::Tensor weight_;
-  at::Tensor scale_;
-  std::array<Direction, 2> directions_;
+  Weights weights_;
+  Direction forward_;
+  Direction backward_;
 };
 
 }  // namespace
 
-std::unique_ptr<Convolution> fastest_convolution(const ConvolutionShape& shape,
-                                                 Workspace& workspace) {
+bool winograd_pays(const ConvolutionShape& shape, int64_t batch) {
+  // With fewer, reading the transformed weights takes longer than the direct convolution.
+  constexpr int64_t kFewestTiles = 8;
   const Pair ones{1, 1};
-  const bool fits = shape.kernel == Pair{3, 3} && shape.stride == ones && shape.dilation == ones &&
-                    shape.pad_before == ones && shape.pad_after == ones && shape.groups == 1 &&
-                    shape.input[0] % kWidestVector == 0 && shape.output[0] % kWidestVector == 0 &&
-                    std::min(shape.input[1], shape.input[2]) >= 2;
-  if (!fits) return direct_convolution(shape, workspace);
-  return std::make_unique<WinogradConvolution>(shape, workspace);
+  return shape.kernel == Pair{3, 3} && shape.stride == ones && shape.dilation == ones &&
+         shape.pad_before == ones && shape.pad_after == ones && shape.groups == 1 &&
+         shape.input[0] % kWidestVector == 0 && shape.output[0] % kWidestVector == 0 &&
+         std::min(shape.input[1], shape.input[2]) >= 2 &&
+         Tiling{shape.input[1], shape.input[2]}.tiles(batch) >= kFewestTiles;
+}
+
+std::unique_ptr<Convolution> winograd_convolution(const ConvolutionShape& shape,
+                                                  Workspace& workspace, bool bf16) {
+  return std::make_unique<WinogradConvolution>(shape, workspace, bf16);
 }
 
 }  // namespace temper::kernels::cpu

@@ -17,13 +17,36 @@ struct TileSpan {
   int64_t begin;
   int64_t end;
   /// Tile `begin` in the first of (m + 2)² matrices with one row for each tile.
-  float* transformed;
+  void* transformed;
   int64_t matrix_stride;
+  /// Whether `transform_inputs` writes bf16. All else is in floats.
+  bool bf16 = false;
 };
 
 void transform_inputs(const TileSpan& tiles, const float* maps);
 
 /// Each output goes through `layer` in that direction, as if it were read from `layer.in`.
 void transform_outputs(const TileSpan& tiles, const PointwiseSpan& layer, bool backward);
+
+/// The transpose of `transform_outputs`, for the weights' gradient.
+void transform_gradients(const TileSpan& tiles, const float* maps);
+
+/// Elements [begin, end) of planes that are `plane` elements apart: nine for the places of a
+/// kernel, and (m + 2)² for the transformed ones. All three are multiples of kWidestVector.
+struct KernelSpan {
+  int64_t side;
+  float* kernels;
+  void* transformed;
+  int64_t plane;
+  int64_t begin;
+  int64_t end;
+  bool bf16 = false;
+  /// Turns each kernel by half a turn, as the way back needs it.
+  bool turned = false;
+};
+
+void transform_kernels(const KernelSpan& span);
+/// Its transpose, from floats, for the weights' gradient.
+void gather_kernels(const KernelSpan& span);
 
 }  // namespace temper::kernels::cpu

@@ -3,6 +3,7 @@
 #include <temper/nn/precision.h>
 
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
 #include <torch/csrc/autograd/autograd.h>
 
 namespace temper::nn::fused {
@@ -18,14 +19,6 @@ std::vector<int64_t> batch_of(int64_t count, const kernels::Extent& extent) {
 at::Tensor as_rows(const at::Tensor& maps) { return maps.permute({0, 2, 3, 1}).flatten(1); }
 at::Tensor as_maps(const at::Tensor& rows, const kernels::Extent& extent) {
   return rows.view({rows.size(0), extent[1], extent[2], extent[0]}).permute({0, 3, 1, 2});
-}
-
-/// Null where only the portable back end serves.
-std::unique_ptr<kernels::LayerBackend> fastest_layers(const at::TensorOptions& options) {
-  if (options.device().is_cuda() || kernels::GpuEmulation::active())
-    return kernels::gpu_layers(options);
-  return options.device().is_cpu() && options.dtype() == at::kFloat ? kernels::tuned_cpu_layers()
-                                                                    : nullptr;
 }
 
 }  // namespace
@@ -105,8 +98,16 @@ struct Engine::Layer {
 };
 
 Engine::Engine(const Graph& graph, const at::TensorOptions& options, Backend backend)
-    : options_(options), backend_(backend), program_(graph.size()) {
-  if (backend == Backend::fastest) layers_ = fastest_layers(options);
+    : options_(options), stored_(options), backend_(backend), program_(graph.size()) {
+  const auto type = options.dtype().toScalarType();
+  if (backend == Backend::fastest &&
+      (options.device().is_cuda() || kernels::GpuEmulation::active())) {
+    layers_ = kernels::gpu_layers(options);
+  } else if (backend == Backend::fastest && options.device().is_cpu() &&
+             (type == at::kFloat || type == at::kBFloat16)) {
+    layers_ = kernels::tuned_cpu_layers(type);
+    if (layers_) stored_ = options.dtype(at::kFloat);
+  }
   if (!layers_) layers_ = kernels::portable_layers(options);
 
   int64_t widest = 1;
@@ -152,10 +153,15 @@ void Engine::load(const Graph& graph) {
       // The model flattened channels first; here they come last.
       const auto weight = layer.scaled ? node.weight * node.scale.unsqueeze(1) : node.weight;
       const auto rows = as_rows(weight.reshape(batch_of(weight.size(0), node.shape.input)));
-      if (!layer.matrix.defined()) layer.matrix = at::empty(rows.sizes(), options_);
+      if (!layer.matrix.defined()) layer.matrix = at::empty(rows.sizes(), stored_);
       layer.matrix.copy_(rows);
     }
   }
+}
+
+int64_t Engine::block_size(int64_t samples) const {
+  const int64_t blocks = std::max<int64_t>(1, (samples + block_ - 1) / block_);
+  return (samples + blocks - 1) / blocks;
 }
 
 at::Tensor Engine::forward(const at::Tensor& images, Tape* tape) {
@@ -163,7 +169,7 @@ at::Tensor Engine::forward(const at::Tensor& images, Tape* tape) {
   const Autocast as_given(images.device(), Precision::fp32);
   const auto maps = images.reshape(batch_of(images.size(0), program_.front().form.shape.output));
   std::vector<at::Tensor> logits;
-  for (const auto& block : maps.split(block_)) {
+  for (const auto& block : maps.split(block_size(maps.size(0)))) {
     auto* saved = tape ? &tape->emplace_back(program_.size()) : nullptr;
     const auto rows = as_rows(forward_block(padded(block), saved)).slice(0, 0, block.size(0));
     logits.push_back(rows.to(images.scalar_type(), /*non_blocking=*/false, /*copy=*/true));
@@ -176,8 +182,8 @@ at::Tensor Engine::backward(const at::Tensor& to_logits, const Tape& tape) {
   const Autocast as_given(to_logits.device(), Precision::fp32);
   auto to_images = at::empty(batch_of(to_logits.size(0), program_.front().form.shape.output),
                              to_logits.options());
-  const auto sources = to_logits.to(options_).contiguous().split(block_);
-  const auto targets = to_images.split(block_);
+  const auto sources = to_logits.to(stored_).contiguous().split(block_size(to_logits.size(0)));
+  const auto targets = to_images.split(block_size(to_logits.size(0)));
   for (size_t i = 0; i < sources.size(); ++i) {
     const auto pull = padded(as_maps(sources[i], program_.back().form.shape.output));
     targets[i].copy_(backward_block(pull, tape[i]).slice(0, 0, sources[i].size(0)));
@@ -207,7 +213,7 @@ bool Engine::runs_with_previous(size_t node) const {
 
 at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<Saved>* saved) {
   std::vector<at::Tensor> values(program_.size());
-  values[0] = images.to(options_);
+  values[0] = images.to(stored_);
   for (size_t first = 1, last = 0; first < program_.size(); first = last + 1) {
     last = runs_with_next(first) ? first + 1 : first;
     const int input = program_[first].form.input;
@@ -221,6 +227,7 @@ at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<Saved>* s
     for (const int read : {input, residual}) {
       if (read != kNoNode && program_[read].last_reader <= last) values[read].reset();
     }
+    if (after_node) after_node(program_[first].form, false);
   }
   return values.back();
 }
@@ -236,6 +243,9 @@ at::Tensor Engine::backward_block(const at::Tensor& to_logits, const std::vector
     const Layer& layer = program_[i];
     const Form& form = layer.form;
     const auto gradient = std::exchange(gradients[i], {});
+    const auto report = c10::make_scope_exit([&] {
+      if (after_node) after_node(form, true);
+    });
     if (runs_with_previous(i)) {
       const Layer& before = program_[--i];
       auto& total = gradients[before.form.input];

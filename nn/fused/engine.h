@@ -33,6 +33,11 @@ class Engine {
   /// The gradient to the images, as N×C×H×W.
   at::Tensor backward(const at::Tensor& to_logits, const Tape& tape);
 
+  /// The most samples that a batch of this size takes through the layers together.
+  int64_t block_size(int64_t samples) const;
+  /// For profiles: called after each node's work in either direction.
+  std::function<void(const Form& node, bool backward)> after_node;
+
   std::string backend_name() const { return layers_->name(); }
   /// For work that runs through this engine; null unless it can be captured.
   kernels::Replays* replays() {
@@ -50,7 +55,9 @@ class Engine {
   at::Tensor forward_block(const at::Tensor& images, std::vector<Saved>* saved);
   at::Tensor backward_block(const at::Tensor& to_logits, const std::vector<Saved>& saved);
 
+  /// Of the products, and of the tensors between the layers, which may be wider.
   at::TensorOptions options_;
+  at::TensorOptions stored_;
   Backend backend_;
   std::unique_ptr<kernels::LayerBackend> layers_;
   std::vector<Layer> program_;

@@ -41,9 +41,10 @@ struct FusedNetwork : torch::autograd::Function<FusedNetwork> {
   }
 };
 
-/// Compares the engine with the plain module in full precision, on a few images.
+/// Compares the engine with the plain module in full precision, on a few images. The engine gets
+/// copies of them that fill a block of `batch`, because its algorithms depend on that size.
 std::string find_disagreement(const Classifier& model, const std::shared_ptr<Engine>& engine,
-                              const at::Tensor& images) {
+                              const at::Tensor& images, int64_t batch) {
   const Tolerance allowed = tolerance(compute_type(images));
   const FullPrecision exact(images.device());
   const at::AutoGradMode with_grad(true);
@@ -53,19 +54,23 @@ std::string find_disagreement(const Classifier& model, const std::shared_ptr<Eng
                                           at::arange(few.size(0)), few.sizes(), few.options());
   const auto input = few.lerp(noise, 0.125).requires_grad_();
   const auto plain = model(input);
-  const auto fast = FusedNetwork::apply(input, engine);
   if (!plain.requires_grad()) return "the model gives no gradient";
   const auto mixture = at::arange(plain.numel(), plain.options()).cos().view_as(plain);
   const auto gradient = [&](const at::Tensor& logits) {
     return torch::autograd::grad({logits}, {input}, {mixture})[0];
   };
+  const auto plain_gradient = gradient(plain);
+  const auto rows =
+      at::arange(std::max(few.size(0), engine->block_size(batch)), few.options().dtype(at::kLong)) %
+      few.size(0);
+  const auto fast =
+      FusedNetwork::apply(input.index_select(0, rows), engine).slice(0, 0, few.size(0));
   const auto differs = [](const at::Tensor& value, const at::Tensor& truth, double limit) {
     return !((value - truth).norm() <= limit * truth.norm()).item<bool>();
   };
   if (differs(fast, plain, allowed.logits)) return "its logits differ from the plain module's";
-  if (differs(gradient(fast), gradient(plain), allowed.gradient)) {
+  if (differs(gradient(fast), plain_gradient, allowed.gradient))
     return "its gradient differs from plain autograd's";
-  }
   return {};
 }
 
@@ -100,7 +105,8 @@ FastPath::FastPath(const Classifier& whole, const at::Tensor& given, Backend bac
     const bool first_use = !checked.engine;
     if (first_use) checked.engine = std::make_shared<Engine>(graph, options, backend);
     if (checked.disagreement.empty()) checked.engine->load(graph);
-    if (first_use) checked.disagreement = find_disagreement(model, checked.engine, images);
+    if (first_use)
+      checked.disagreement = find_disagreement(model, checked.engine, images, given.size(0));
     held_ = std::move(checked);
     obstacle_ = held_.disagreement;
   } catch (const std::exception& error) {

@@ -17,6 +17,13 @@ TEST_CASE("the reference model scores as under torchattacks", "[.reference]") {
   CHECK(fgsm["curve"][0]["correct"].get<int>() == Approx(292).margin(1));
   CHECK(report({"--attack=pgd"})["curve"][0]["correct"].get<int>() == Approx(268).margin(5));
 
+  const auto accuracy = [&](const Words& way) {
+    return report(way + Words{"--attack=pgd"})["robust_accuracy"].get<double>();
+  };
+  const double plain = accuracy({"--set=attack.fast_path=false"});
+  CHECK(accuracy({}) == Approx(plain).margin(0.0031));
+  CHECK(accuracy({"--precision=bf16"}) == Approx(plain).margin(0.0031));
+
   const auto whole = report({"--attack=apgd-ce"})["robust_accuracy"].get<double>();
   const auto shared = report({"--attack=apgd-ce", "--batch-size=7", "--nproc=2"});
   CHECK(shared["robust_accuracy"].get<double>() == Approx(whole).margin(0.005));

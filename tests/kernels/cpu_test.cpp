@@ -1,52 +1,151 @@
 #include <temper/kernels/cpu/instruction_sets.h>
 #include <temper/kernels/layers.h>
+#include <temper/nn/losses.h>
 #include <temper/tests/support/models.h>
+#include <temper/tests/support/process.h>
 #include <temper/tests/support/testing.h>
 
+#include <torch/csrc/autograd/autograd.h>
+
 namespace temper::test {
+namespace {
 
 using kernels::Activation;
 
-TEST_CASE("the tuned CPU convolution equals the plain one on odd sizes and every instruction set") {
-  const auto layers = kernels::tuned_cpu_layers();
-  if (!layers) SKIP("this build has no oneDNN");
-  // Tiles of 4 and of 2, chunks of each thread's own and shared ones, and too few tiles.
-  const auto [batch, height, width] =
-      GENERATE(std::array<int64_t, 3>{7, 23, 18}, std::array<int64_t, 3>{3, 7, 9},
-               std::array<int64_t, 3>{19, 3, 5}, std::array<int64_t, 3>{1, 2, 2});
-  const auto activation = GENERATE(Activation::none, Activation::relu, Activation::silu);
-  const kernels::ConvolutionShape shape{.input = {16, height, width},
-                                        .output = {48, height, width},
-                                        .kernel = {3, 3},
-                                        .pad_before = {1, 1},
-                                        .pad_after = {1, 1}};
-  const auto results = [&, count = batch](kernels::LayerBackend& backend, at::ScalarType type) {
-    const auto draw = [&](uint64_t seed, at::IntArrayRef sizes) {
-      return (uniform(seed, sizes) - 0.5).to(at::kCPU, type);
-    };
-    const auto maps = [&](uint64_t seed, const kernels::Extent& extent) {
-      return draw(seed, {count, extent[0], extent[1], extent[2]})
-          .contiguous(at::MemoryFormat::ChannelsLast);
-    };
-    const auto before = backend.pointwise(16, activation);
-    const auto convolution = backend.convolution(shape);
-    const auto after = backend.pointwise(48, activation);
-    before->load(draw(1, {16}), draw(2, {16}));
-    convolution->load(draw(3, {48, 16, 3, 3}), draw(4, {48}));
-    after->load(draw(5, {48}), draw(6, {48}));
-    at::Tensor slope;
-    const auto input = before->forward(maps(7, shape.input), {}, &slope);
-    const auto pull = maps(8, shape.output);
-    return at::cat({convolution->forward(input), convolution->backward(pull),
-                    convolution->forward_through(*after, input, maps(9, shape.output), nullptr),
-                    convolution->backward_through(*before, pull, slope, maps(10, shape.input))},
-                   1);
+at::Tensor draw(uint64_t seed, at::IntArrayRef sizes, at::ScalarType type) {
+  const auto values = (uniform(seed, sizes) - 0.5).to(at::kCPU, type);
+  return sizes.size() == 4 ? values.contiguous(at::MemoryFormat::ChannelsLast) : values;
+}
+
+struct Case {
+  int64_t batch;
+  kernels::Extent input;
+  int64_t outputs;
+  int64_t kernel = 3;
+  int64_t stride = 1;
+
+  kernels::ConvolutionShape shape() const {
+    const int64_t pad = kernel / 2;
+    return {input,
+            {outputs, (input[1] - 1) / stride + 1, (input[2] - 1) / stride + 1},
+            {kernel, kernel},
+            {stride, stride},
+            {1, 1},
+            {pad, pad},
+            {pad, pad}};
+  }
+  at::Tensor maps(uint64_t seed, const kernels::Extent& extent, at::ScalarType type) const {
+    return draw(seed, {batch, extent[0], extent[1], extent[2]}, type);
+  }
+  at::Tensor weight(at::ScalarType type) const {
+    return draw(3, {outputs, input[0], kernel, kernel}, type);
+  }
+};
+
+/// Tiles of 4 and of 2, chunks of each thread's own and shared ones, and one tile in all.
+const std::vector<Case> kWinogradCases{{7, {16, 23, 18}, 48},
+                                       {3, {32, 7, 9}, 80},
+                                       {19, {16, 6, 5}, 16},
+                                       {131, {144, 3, 4}, 128},
+                                       {1, {16, 2, 2}, 48}};
+/// Stems and strides.
+const std::vector<Case> kDirectCases{{3, {3, 7, 9}, 16},
+                                     {2, {1, 11, 6}, 24, 7, 2},
+                                     {5, {20, 9, 8}, 33, 3, 2},
+                                     {5, {16, 9, 8}, 32, 1, 2}};
+
+at::Tensor layer_results(const Case& given, Activation activation, kernels::LayerBackend& backend,
+                         at::ScalarType type) {
+  const auto shape = given.shape();
+  const auto before = backend.pointwise(shape.input[0], activation);
+  const auto convolution = backend.convolution(shape);
+  const auto after = backend.pointwise(given.outputs, activation);
+  before->load(draw(1, {shape.input[0]}, type), draw(2, {shape.input[0]}, type));
+  after->load(draw(5, {given.outputs}, type), draw(6, {given.outputs}, type));
+  at::Tensor slope;
+  const auto input = before->forward(given.maps(7, shape.input, type), {}, &slope);
+  const auto pull = given.maps(8, shape.output, type);
+  // Weights that change where they lie must not be served from the packed copy.
+  const auto weight = given.weight(type);
+  convolution->load(weight, draw(4, {given.outputs}, type));
+  convolution->backward(convolution->forward(input));
+  weight[-1][-1][-1][-1] += 3;
+  convolution->load(weight, draw(4, {given.outputs}, type));
+  return at::cat(
+      {convolution->forward(input).flatten(), convolution->backward(pull).flatten(),
+       convolution->forward_through(*after, input, given.maps(9, shape.output, type), nullptr)
+           .flatten(),
+       convolution->backward_through(*before, pull, slope, given.maps(10, shape.input, type))
+           .flatten()});
+}
+
+}  // namespace
+
+TEST_CASE("the tuned CPU convolutions equal the plain ones on odd sizes", "[instruction-sets]") {
+  if (!kernels::tuned_cpu_layers()) SKIP("this build has no oneDNN");
+  auto cases = kWinogradCases;
+  cases.insert(cases.end(), kDirectCases.begin(), kDirectCases.end());
+  for (const Case& given : cases) {
+    for (const auto activation : {Activation::none, Activation::relu, Activation::silu}) {
+      if (given.batch > 100 && activation != Activation::relu) continue;
+      const auto expected =
+          layer_results(given, activation, *kernels::portable_layers(at::kDouble), at::kDouble);
+      kernels::cpu::with_each_instruction_set([&](const char* name) {
+        CAPTURE(name, given.batch, given.outputs, activation);
+        const auto error = [&](at::ScalarType products) {
+          return relative_error(
+              layer_results(given, activation, *kernels::tuned_cpu_layers(products), at::kFloat),
+              expected);
+        };
+        CHECK(error(at::kFloat) < 1e-5);
+        CHECK(error(at::kBFloat16) < 3e-2);
+      });
+    }
+  }
+}
+
+TEST_CASE("Winograd's weight gradient equals autograd's", "[instruction-sets]") {
+  if (!kernels::tuned_cpu_layers()) SKIP("this build has no oneDNN");
+  for (const Case& given : kWinogradCases) {
+    const auto shape = given.shape();
+    const auto weight = given.weight(at::kDouble).requires_grad_();
+    const auto output = at::conv2d(given.maps(1, shape.input, at::kDouble), weight, {}, 1, 1);
+    const auto expected =
+        torch::autograd::grad({output}, {weight}, {given.maps(2, shape.output, at::kDouble)})[0];
+    kernels::cpu::with_each_instruction_set([&](const char* name) {
+      CAPTURE(name, given.batch);
+      const auto layers = kernels::tuned_cpu_layers();
+      CHECK(relative_error(layers->convolution(shape)->weight_gradient(
+                               given.maps(1, shape.input, at::kFloat),
+                               given.maps(2, shape.output, at::kFloat)),
+                           expected) < 2e-5);
+    });
+  }
+}
+
+TEST_CASE("those cases pass under each older instruction set of oneDNN too") {
+  if (!kernels::tuned_cpu_layers()) SKIP("this build has no oneDNN");
+  const auto outcome =
+      run({program("tests"), "[instruction-sets]"}, source(),
+          {{"ONEDNN_MAX_CPU_ISA", GENERATE("AVX2", "AVX512_CORE", "AVX512_CORE_BF16")}});
+  INFO(outcome.out);
+  CHECK(outcome.exit_code == 0);
+}
+
+TEST_CASE("a training pass on Temper's convolutions has the plain module's gradients") {
+  const bool penalised = GENERATE(false, true);
+  const auto gradients_by = [&](bool tuned) {
+    const auto module = keyed_model({"dm-wrn-10-2", 5, 3, 13, 10});
+    const auto model = tuned ? nn::Classifier(module).for_training() : nn::Classifier(module);
+    const auto images = uniform(1, {33, 3, 13, 10}).requires_grad_();
+    auto loss = nn::kl_divergence(model(images), model(images.flip(3))).mean();
+    if (penalised) loss = torch::autograd::grad({loss}, {images}, {}, true, true)[0].square().sum();
+    loss.backward();
+    return gradients(*module).masked_fill(gradients(*module) == -7, 0);
   };
-  const auto expected = results(*kernels::portable_layers(at::kDouble), at::kDouble);
-  kernels::cpu::with_each_instruction_set([&](const char* name) {
-    CAPTURE(name);
-    CHECK(relative_error(results(*layers, at::kFloat), expected) < 1e-5);
-  });
+  const double error = relative_error(gradients_by(true), gradients_by(false));
+  CHECK(error < 2e-4);
+  CHECK((error > 0) == (kernels::tuned_cpu_layers() && device().is_cpu()));
 }
 
 }  // namespace temper::test

@@ -1,0 +1,96 @@
+#include <temper/nn/fused/training.h>
+#include <temper/nn/precision.h>
+
+#include <ATen/ATen.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+namespace temper::nn::fused {
+namespace {
+
+at::Tensor channels_last(const at::Tensor& maps) {
+  return maps.contiguous(at::MemoryFormat::ChannelsLast);
+}
+
+struct LayerCapsule : torch::CustomClassHolder {
+  std::shared_ptr<TrainingConvolutions> owner;
+  kernels::ConvolutionShape shape;
+};
+
+struct TunedConvolution : torch::autograd::Function<TunedConvolution> {
+  static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& input,
+                            const at::Tensor& weight,
+                            const c10::intrusive_ptr<LayerCapsule>& layer) {
+    context->save_for_backward({input, weight});
+    context->saved_data["layer"] = c10::IValue::make_capsule(layer);
+    auto& convolution = layer->owner->convolution(layer->shape);
+    convolution.load(weight.detach(), {});
+    return convolution.forward(input);
+  }
+
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
+                                                 const torch::autograd::variable_list& gradients) {
+    const auto saved = context->get_saved_variables();
+    const auto capsule = context->saved_data["layer"].toCapsule();
+    const auto& [owner, shape] = std::tie(static_cast<LayerCapsule&>(*capsule).owner,
+                                          static_cast<LayerCapsule&>(*capsule).shape);
+    const std::array wanted{context->needs_input_grad(0), context->needs_input_grad(1), false};
+    if (at::GradMode::is_enabled()) {  // a loss on a gradient needs a graph of this too
+      const auto [to_input, to_weight, none] = at::convolution_backward(
+          gradients[0], saved[0], saved[1], std::nullopt, shape.stride, shape.pad_before,
+          shape.dilation, false, {0, 0}, shape.groups, wanted);
+      return {to_input, to_weight, {}};
+    }
+    const auto gradient = channels_last(gradients[0]);
+    auto& convolution = owner->convolution(shape);
+    if (wanted[0]) convolution.load(saved[1].detach(), {});
+    return {wanted[0] ? convolution.backward(gradient) : at::Tensor(),
+            wanted[1] ? convolution.weight_gradient(saved[0], gradient) : at::Tensor(),
+            {}};
+  }
+};
+
+}  // namespace
+
+kernels::Convolution& TrainingConvolutions::convolution(const kernels::ConvolutionShape& shape) {
+  for (const auto& [known, layer] : made_) {
+    if (known == shape) return *layer;
+  }
+  return *made_.emplace_back(shape, layers_->convolution(shape)).second;
+}
+
+bool TrainingConvolutions::take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
+  if (!layers_ || op.schema().name() != "aten::conv2d" || !op.schema().overload_name().empty())
+    return false;
+  const auto arguments = stack.end() - std::ssize(op.schema().arguments());
+  const auto input = arguments[0].toTensor();
+  const auto weight = arguments[1].toTensor();
+  // A model that is not channels-last may rely on its layout, in `view` for one.
+  if (!input.is_cpu() || input.dim() != 4 || weight.dim() != 4 ||
+      compute_type(input) != at::kFloat || weight.scalar_type() != at::kFloat ||
+      weight.size(1) != input.size(1) || !input.is_contiguous(at::MemoryFormat::ChannelsLast))
+    return false;
+  const auto pair = [&](int index) {
+    const auto values = arguments[index].toIntVector();
+    return kernels::Pair{values.front(), values.back()};
+  };
+  const auto layer = c10::make_intrusive<LayerCapsule>();
+  layer->owner = shared_from_this();
+  layer->shape = {.input = {input.size(1), input.size(2), input.size(3)},
+                  .output = {weight.size(0), input.size(2), input.size(3)},
+                  .kernel = {weight.size(2), weight.size(3)},
+                  .stride = pair(3),
+                  .dilation = pair(5),
+                  .pad_before = pair(4),
+                  .pad_after = pair(4),
+                  .groups = arguments[6].toInt()};
+  if (!layers_->trains_faster(layer->shape, input.size(0))) return false;
+  auto output = TunedConvolution::apply(input, weight, layer);
+  if (arguments[2].isTensor() && arguments[2].toTensor().defined())
+    output = output + arguments[2].toTensor().view({-1, 1, 1});
+  stack.erase(arguments, stack.end());
+  stack.emplace_back(output);
+  return true;
+}
+
+}  // namespace temper::nn::fused

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <temper/kernels/layers.h>
+#include <temper/nn/interceptor.h>
+
+namespace temper::nn::fused {
+
+/// Takes over those convolutions of a training pass that the tuned CPU back end does faster, with
+/// both their gradients. It serves one thread at a time.
+class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolutions> {
+ public:
+  /// For an interceptor. Returns whether it has done the operation.
+  bool take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack);
+
+  /// Layers of one shape share one, and load their weights in turn.
+  kernels::Convolution& convolution(const kernels::ConvolutionShape& shape);
+
+ private:
+  std::unique_ptr<kernels::LayerBackend> layers_ = kernels::tuned_cpu_layers();
+  std::vector<std::pair<kernels::ConvolutionShape, std::unique_ptr<kernels::Convolution>>> made_;
+};
+
+}  // namespace temper::nn::fused
