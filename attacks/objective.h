@@ -16,6 +16,9 @@ class Objective {
   /// True for a divergence from the clean prediction. Its gradient vanishes at the clean image, so
   /// an attack has to start beside it.
   virtual bool compares_with_clean() const { return false; }
+  /// Whether an attack that is free to choose starts beside the clean image, not anywhere in the
+  /// ball.
+  virtual bool starts_near_clean() const { return compares_with_clean(); }
 
   /// True if it holds no state and never waits for a GPU, so that a CUDA Graph may stand in for it.
   virtual bool replayable() const { return false; }

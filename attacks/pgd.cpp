@@ -62,13 +62,14 @@ Pgd::Pgd(const Threat& threat, const Options& options)
 at::Tensor Pgd::starting_point(const Run& run, kernels::Stream stream) const {
   const auto& clean = run.batch.images;
   const auto allowed = threat().within(run.batch);
-  const bool needs_noise = run.objective->compares_with_clean();
+
   if (options_.start == Start::clean) {
-    if (needs_noise)
+    if (run.objective->compares_with_clean())
       refuse("this objective has no gradient at the clean image; give the attack a random start");
     return clean;
   }
-  if (options_.start == Start::uniform || (options_.start == Start::automatic && !needs_noise)) {
+  if (options_.start == Start::uniform ||
+      (options_.start == Start::automatic && !run.objective->starts_near_clean())) {
     return allowed.random_point(clean, stream, run.samples);
   }
   // TRADES does not project its start, but a point that may be returned has to be allowed.

@@ -5,7 +5,7 @@
 namespace temper::attacks {
 
 enum class Start : uint8_t {
-  /// `gaussian` for an objective that compares with the clean prediction, and otherwise `uniform`.
+  /// `gaussian` for an objective that starts near the clean image, and otherwise `uniform`.
   automatic,
   uniform,
   /// The clean image plus normal noise of deviation 0.001, as in TRADES and MART.

@@ -1,9 +1,11 @@
 #include <temper/cli/program.h>
 #include <temper/core/error.h>
 #include <temper/core/notice.h>
+#include <temper/data/download.h>
 #include <temper/dist/launch.h>
 #include <temper/dist/stop.h>
 #include <temper/io/image.h>
+#include <temper/io/members.h>
 #include <temper/kernels/gpu.h>
 #include <temper/kernels/layers.h>
 #include <temper/version.h>
@@ -13,6 +15,7 @@
 #include <malloc.h>
 #include <torch/version.h>
 
+#include <csignal>
 #include <iostream>
 
 namespace temper::cli {
@@ -33,7 +36,8 @@ std::string version() {
   };
   return c10::str("Temper " TEMPER_VERSION " (libtorch " TORCH_VERSION ")",
                   part(kernels::tuned_cpu_layers() != nullptr, "oneDNN"),
-                  part(io::reads_images(), "OpenCV"), part(kernels::built_with_cuda(), "CUDA"));
+                  part(io::reads_images(), "OpenCV"), part(io::reads_archives(), "libarchive"),
+                  part(data::can_download(), "libcurl"), part(kernels::built_with_cuda(), "CUDA"));
 }
 
 at::Device choose_device(DeviceChoice choice) {
@@ -56,6 +60,7 @@ at::Device choose_device(DeviceChoice choice) {
 
 int Program::run(const std::function<int()>& body) {
   keep_freed_memory();
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes then gets a message, like a full disk
   try {
     if (dist::Placement::from_environment().rank != 0)
       set_notice_handler([](const std::string& /*text*/) {});
@@ -75,6 +80,8 @@ int Program::run(const std::function<int()>& body) {
         "--nproc, or train in bf16\n(" +
             message.substr(0, message.find(" is free")) + " is free)",
         1);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", 1);
   } catch (const std::exception& error) {
     return report(message_of(error), 1);
   }

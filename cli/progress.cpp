@@ -1,4 +1,5 @@
 #include <temper/cli/progress.h>
+#include <temper/dist/stop.h>
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -21,14 +22,15 @@ std::string duration_text(double seconds) {
 }
 
 ProgressBar::ProgressBar(bool visible, std::string title, int64_t done, int64_t total,
-                         int64_t later)
+                         int64_t later, const char* unit)
     : visible_(visible),
       on_terminal_(isatty(STDERR_FILENO) != 0),
       title_(std::move(title)),
       first_(done),
       done_(done),
       total_(total),
-      later_(later) {}
+      later_(later),
+      unit_(unit) {}
 
 ProgressBar::~ProgressBar() {
   if (visible_ && on_terminal_) std::cerr << "\r\033[K";
@@ -42,11 +44,30 @@ void ProgressBar::advance(int64_t images, const std::function<std::string()>& de
   drawn_ = now;
   const double rate =
       static_cast<double>(done_ - first_) / std::chrono::duration<double>(now - started_).count();
-  const auto line = fmt::format(
-      "{} [{:<16}] {:3}%  {:.{}f} img/s  {} left  {}", title_,
-      std::string(16 * done_ / total_, '#'), 100 * done_ / total_, rate, rate < 10 ? 1 : 0,
-      duration_text(static_cast<double>(total_ - done_ + later_) / rate), detail ? detail() : "");
+  const auto line = fmt::format("{} [{:<16}] {:3}%  {:.{}f} {}/s  {} left  {}", title_,
+                                std::string(std::min<int64_t>(16, 16 * done_ / total_), '#'),
+                                100 * done_ / total_, rate, rate < 10 ? 1 : 0, unit_,
+                                duration_text(static_cast<double>(total_ - done_ + later_) / rate),
+                                detail ? detail() : "");
   std::cerr << (on_terminal_ ? fmt::format(kRedraw, line) : line + "\n");
+}
+
+data::DownloadProgress download_bars() {
+  struct Shown {
+    std::string file;
+    int64_t kilobytes = 0;
+    std::optional<ProgressBar> bar;
+  };
+  return [shown = std::make_shared<Shown>()](const std::string& file, int64_t done, int64_t total) {
+    if (std::exchange(shown->file, file) != file || done / 1000 < shown->kilobytes) {
+      shown->bar.reset();
+      shown->kilobytes = 0;
+      std::cerr << "downloading " + file + "\n";
+    }
+    if (total >= 1000 && !shown->bar) shown->bar.emplace(true, file, 0, total / 1000, 0, "kB");
+    if (shown->bar) shown->bar->advance(done / 1000 - std::exchange(shown->kilobytes, done / 1000));
+    return !dist::stop_requested();
+  };
 }
 
 }  // namespace temper::cli

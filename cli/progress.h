@@ -1,5 +1,7 @@
 #pragma once
 
+#include <temper/data/download.h>
+
 #include <chrono>
 #include <functional>
 #include <string>
@@ -13,7 +15,8 @@ std::string duration_text(double seconds);
 class ProgressBar {
  public:
   /// `done` of `total` images are done already, and `later` more follow this bar's.
-  ProgressBar(bool visible, std::string title, int64_t done, int64_t total, int64_t later = 0);
+  ProgressBar(bool visible, std::string title, int64_t done, int64_t total, int64_t later = 0,
+              const char* unit = "img");
   ~ProgressBar();
   ProgressBar(const ProgressBar&) = delete;
   ProgressBar& operator=(const ProgressBar&) = delete;
@@ -31,8 +34,12 @@ class ProgressBar {
   int64_t done_;
   int64_t total_;
   int64_t later_;
+  const char* unit_;
   Clock::time_point started_ = Clock::now();
   Clock::time_point drawn_ = started_;
 };
+
+/// Shows a bar for each file, and gives up when a stop is requested.
+data::DownloadProgress download_bars();
 
 }  // namespace temper::cli

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 namespace temper::cli {
 
@@ -33,6 +34,23 @@ std::string csv_text(const std::string& text) {
   std::string cell = text.find_first_of("=+-@\t\r") == 0 ? "\"'" : "\"";
   for (const char letter : text) cell.append(letter == '"' ? 2 : 1, letter);
   return cell + "\"";
+}
+
+std::string latex_text(const std::string& text) {
+  static const std::map<char, std::string> named{{'\\', "\\textbackslash{}"},
+                                                 {'~', "\\textasciitilde{}"},
+                                                 {'^', "\\textasciicircum{}"},
+                                                 {'<', "\\textless{}"},
+                                                 {'>', "\\textgreater{}"},
+                                                 {'|', "\\textbar{}"},
+                                                 {'[', "{[}"},
+                                                 {'*', "{*}"}};
+  std::string safe;
+  for (const char letter : printable(text)) {
+    if (std::string_view("&%$#_{}").find(letter) != std::string_view::npos) safe += '\\';
+    safe += named.contains(letter) ? named.at(letter) : std::string(1, letter);
+  }
+  return safe;
 }
 
 }  // namespace temper::cli

@@ -19,4 +19,7 @@ std::string text_table(const Rows& rows);
 /// A quoted cell that a spreadsheet will not take for a formula.
 std::string csv_text(const std::string& text);
 
+/// Text that LaTeX prints as it is.
+std::string latex_text(const std::string& text);
+
 }  // namespace temper::cli

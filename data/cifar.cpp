@@ -1,5 +1,7 @@
-// The binary versions of CIFAR-10 and CIFAR-100: records of label bytes and 3×32×32 pixels.
+// CIFAR-10 and CIFAR-100, in their binary and Python versions, unpacked or not.
+#include <temper/data/cifar_batch.h>
 #include <temper/data/source.h>
+#include <temper/io/members.h>
 
 #include <ATen/ATen.h>
 
@@ -8,95 +10,167 @@
 namespace temper::data {
 namespace {
 
-struct CifarLayout {
+struct CifarVersion {
   const char* folder;
-  std::vector<const char*> train_files;
-  const char* test_file;
-  const char* names_file;
-  int64_t classes;
-  int64_t label_bytes;  // the last is the fine label
-  const char* usual_names = "";
+  const char* archive;
+  std::vector<std::string> train_files;
+  std::string test_file;
+  std::string names_file;
+  /// 0 in the Python version.
+  int64_t label_bytes;
+
+  bool is_batch(const std::string& file) const {
+    return file == test_file || std::ranges::count(train_files, file) > 0;
+  }
+
+  /// `place` is a folder or an archive.
+  bool is_at(const io::Path& place) const {
+    if (!is_directory(place))
+      return io::has_member(place, [&](const std::string& file) { return is_batch(file); });
+    return is_regular_file(place / train_files.front()) || is_regular_file(place / test_file);
+  }
 };
+
+io::Tensors read_files(const io::Path& place, const std::vector<std::string>& names) {
+  if (!is_directory(place))
+    return io::read_members(
+        place, [&](const std::string& file) { return std::ranges::count(names, file) > 0; });
+  io::Tensors files;
+  for (const auto& name : names) {
+    if (!exists(place / name)) continue;
+    files[name] = io::map_file(place / name);
+    io::check_fits_in_memory((place / name).string(), static_cast<double>(files[name].numel()));
+  }
+  return files;
+}
 
 class Cifar : public Source {
  public:
   using Options = NoOptions;
 
-  explicit Cifar(CifarLayout layout) : layout_(std::move(layout)) {}
+  Cifar(int64_t classes, std::array<CifarVersion, 2> versions, const char* md5,
+        const char* usual_names = "")
+      : classes_(classes), versions_(std::move(versions)), md5_(md5), usual_names_(usual_names) {}
 
   std::optional<io::Path> locate(const io::Path& path) const override {
-    for (const auto& folder : {path, path / layout_.folder}) {
-      if (exists(folder / layout_.train_files.front()) || exists(folder / layout_.test_file))
-        return folder;
+    for (const auto& version : versions_) {
+      for (const auto& folder : {path, path / version.folder}) {
+        if (is_directory(folder) && version.is_at(folder)) return folder;
+      }
+    }
+    for (const auto& version : versions_) {
+      if (is_regular_file(path / version.archive)) return path / version.archive;
     }
     return std::nullopt;
   }
 
-  std::string layout() const override {
-    return c10::str(layout_.train_files.front(), " or ", layout_.test_file, ", perhaps in ",
-                    layout_.folder);
+  bool is_whole_dataset(const io::Path& file) const override {
+    return std::ranges::any_of(versions_, [&](const CifarVersion& version) {
+      return file.filename() == version.archive || version.is_at(file);
+    });
   }
 
-  std::optional<Dataset> read(const io::Path& folder, Split split) const override {
-    const auto files = split == Split::train ? layout_.train_files : std::vector{layout_.test_file};
-    if (std::ranges::none_of(files, [&](const char* file) { return exists(folder / file); }))
-      return std::nullopt;
-    const int64_t record = layout_.label_bytes + int64_t{3} * 32 * 32;
-    std::string bytes;
-    for (const char* file : files) {
-      bytes = bytes.empty() ? io::read_file(folder / file)
-                            : std::move(bytes) + io::read_file(folder / file);
-      if (std::ssize(bytes) % record != 0) {
-        refuse((folder / file).string(), ": its size is no multiple of CIFAR-", layout_.classes,
-               "'s ", record, "-byte record; it may be cut short");
-      }
+  std::string layout() const override {
+    const auto& [binary, python] = versions_;
+    return c10::str(binary.train_files.front(), " or ", binary.test_file, ", perhaps in ",
+                    binary.folder, ", or ", python.folder, ", or ", python.archive);
+  }
+
+  std::optional<Dataset> read(const io::Path& place, Split split) const override {
+    const auto& version = versions_[0].is_at(place) ? versions_[0] : versions_[1];
+    const auto batches =
+        split == Split::train ? version.train_files : std::vector{version.test_file};
+    auto wanted = batches;
+    wanted.push_back(version.names_file);
+    auto files = read_files(place, wanted);
+    const auto names = files.extract(version.names_file);
+    if (files.empty()) return std::nullopt;
+    std::vector<at::Tensor> pixels;
+    std::vector<at::Tensor> labels;
+    for (const auto& file : batches) {
+      const auto where = (place / file).string();
+      if (!files.contains(file)) refuse(where, " is missing");
+      const auto batch = version.label_bytes > 0
+                             ? parse_binary_batch(files[file], version.label_bytes, where)
+                             : parse_python_batch(files[file], where);
+      pixels.push_back(batch.pixels);
+      labels.push_back(batch.labels);
     }
-    const auto records =
-        at::from_blob(bytes.data(), {std::ssize(bytes) / record, record}, at::kByte);
-    return Dataset{records.slice(1, layout_.label_bytes)
-                       .unflatten(1, {3, 32, 32})
-                       .clone(at::MemoryFormat::Contiguous),
-                   records.select(1, layout_.label_bytes - 1).to(at::kLong), class_names(folder)};
+    return Dataset{at::cat(pixels), at::cat(labels),
+                   class_names(version, names ? names.mapped() : at::Tensor(), place)};
   }
 
   std::optional<Split> split_of(const std::string& file) const override {
-    if (std::ranges::count(layout_.train_files, file) > 0) return Split::train;
-    return file == layout_.test_file ? std::optional(Split::test) : std::nullopt;
+    for (const auto& version : versions_) {
+      if (version.is_batch(file)) return file == version.test_file ? Split::test : Split::train;
+    }
+    return std::nullopt;
+  }
+
+  std::vector<Download> downloads() const override {
+    const std::string archive = versions_[1].archive;
+    return {{{"https://www.cs.toronto.edu/~kriz/" + archive}, archive, md5_}};
   }
 
  private:
-  std::vector<std::string> class_names(const io::Path& folder) const {
-    const auto file = folder / layout_.names_file;
-    std::istringstream words(exists(file) ? io::read_file(file) : layout_.usual_names);
-    std::vector<std::string> names(layout_.classes);
-    for (size_t label = 0; label < names.size(); ++label) {
-      if (!(words >> names[label])) names[label] = std::to_string(label);
+  std::vector<std::string> class_names(const CifarVersion& version, const at::Tensor& file,
+                                       const io::Path& place) const {
+    std::vector<std::string> names;
+    if (file.defined() && version.label_bytes == 0) {
+      names = parse_python_names(file, (place / version.names_file).string());
+    } else {
+      std::istringstream words(
+          file.defined()
+              ? std::string(static_cast<const char*>(file.const_data_ptr()), file.nbytes())
+              : usual_names_);
+      names.assign(std::istream_iterator<std::string>(words), {});
     }
+    while (std::ssize(names) < classes_) names.push_back(std::to_string(names.size()));
+    names.resize(classes_);
     return names;
   }
 
-  CifarLayout layout_;
+  int64_t classes_;
+  /// The binary one first.
+  std::array<CifarVersion, 2> versions_;
+  std::string md5_;
+  std::string usual_names_;
 };
 
+std::vector<std::string> five_batches(const char* ending) {
+  std::vector<std::string> files;
+  for (const char* number : {"1", "2", "3", "4", "5"})
+    files.push_back(c10::str("data_batch_", number, ending));
+  return files;
+}
+
+// The addresses and checksums are those in torchvision.
 struct Cifar10 : Cifar {
   explicit Cifar10(Options /*options*/)
-      : Cifar({"cifar-10-batches-bin",
-               {"data_batch_1.bin", "data_batch_2.bin", "data_batch_3.bin", "data_batch_4.bin",
-                "data_batch_5.bin"},
-               "test_batch.bin",
-               "batches.meta.txt",
-               10,
-               1,
-               "airplane automobile bird cat deer dog frog horse ship truck"}) {}
+      : Cifar(10,
+              {{{"cifar-10-batches-bin", "cifar-10-binary.tar.gz", five_batches(".bin"),
+                 "test_batch.bin", "batches.meta.txt", 1},
+                {"cifar-10-batches-py", "cifar-10-python.tar.gz", five_batches(""), "test_batch",
+                 "batches.meta", 0}}},
+              "c58f30108f718f92721af3b95e74349a",
+              "airplane automobile bird cat deer dog frog horse ship truck") {}
 };
 
 struct Cifar100 : Cifar {
   explicit Cifar100(Options /*options*/)
-      : Cifar({"cifar-100-binary", {"train.bin"}, "test.bin", "fine_label_names.txt", 100, 2}) {}
+      : Cifar(100,
+              {{{"cifar-100-binary",
+                 "cifar-100-binary.tar.gz",
+                 {"train.bin"},
+                 "test.bin",
+                 "fine_label_names.txt",
+                 2},
+                {"cifar-100-python", "cifar-100-python.tar.gz", {"train"}, "test", "meta", 0}}},
+              "eb9058c3a382ffc7106e4002c42a8d85") {}
 };
 
-const bool kCifar10Added = sources().add<Cifar10>("cifar10", "CIFAR-10, binary version");
-const bool kCifar100Added = sources().add<Cifar100>("cifar100", "CIFAR-100, binary version");
+const bool kCifar10Added = sources().add<Cifar10>("cifar10", "CIFAR-10");
+const bool kCifar100Added = sources().add<Cifar100>("cifar100", "CIFAR-100");
 
 }  // namespace
 }  // namespace temper::data

@@ -36,10 +36,14 @@ std::vector<io::Path> subfolders(const io::Path& folder) {
   return entries(folder, [](const io::Path& path) { return is_directory(path); });
 }
 
-std::vector<io::Path> images_under(const io::Path& folder) {
+std::vector<io::Path> images_under(const io::Path& folder, int depth = 0) {
+  constexpr int kDeepest = 16;
+  if (depth > kDeepest)
+    refuse(folder.string(),
+           " is beyond the limit of 16 folders deep; does a link lead in a circle?");
   auto files = entries(folder, is_image);
   for (const auto& inner : subfolders(folder))
-    std::ranges::copy(images_under(inner), std::back_inserter(files));
+    std::ranges::copy(images_under(inner, depth + 1), std::back_inserter(files));
   return files;
 }
 
@@ -62,15 +66,35 @@ std::optional<io::Path> split_folder(const io::Path& root, Split split) {
   return train || test ? train : root;
 }
 
+/// Scaled until it covers `size`, with antialiasing, and cut to that around its centre.
+at::Tensor resized(const at::Tensor& image, const std::vector<int64_t>& size) {
+  const std::array wanted{size.front(), size.back()};
+  if (image.sizes().slice(1).equals(wanted)) return image;
+  const auto ratio = [&](int axis) {
+    return static_cast<double>(wanted[axis]) / static_cast<double>(image.size(axis + 1));
+  };
+  auto middle = image;
+  for (const int axis : {0, 1}) {
+    const auto kept = std::clamp<int64_t>(
+        std::llround(static_cast<double>(wanted[axis]) / std::max(ratio(0), ratio(1))), 1,
+        image.size(axis + 1));
+    middle = middle.narrow(axis + 1, (image.size(axis + 1) - kept) / 2, kept);
+  }
+  return at::_upsample_bilinear2d_aa(middle.unsqueeze(0).to(at::kFloat), wanted, false)[0]
+      .round()
+      .to(at::kByte);
+}
+
 /// Grey images among coloured ones get three equal channels.
-at::Tensor read_images(const std::vector<io::Path>& files) {
+at::Tensor read_images(const std::vector<io::Path>& files, const std::vector<int64_t>& size) {
   at::Tensor pixels;
   for (int64_t i = 0; i < std::ssize(files); ++i) {
-    const auto image = io::read_image(files[i]);
+    const auto image =
+        size.empty() ? io::read_image(files[i]) : resized(io::read_image(files[i]), size);
     if (pixels.defined() && image.sizes().slice(1) != pixels.sizes().slice(2)) {
       refuse(files[i].string(), " is ", shape_text(image.sizes().slice(1)), ", but ",
              files[0].string(), " is ", shape_text(pixels.sizes().slice(2)),
-             "; all images must have one size");
+             "; all images must have one size, which data.resize gives them");
     }
     if (!pixels.defined() || image.size(0) > pixels.size(1)) {
       io::check_fits_in_memory(
@@ -87,9 +111,19 @@ at::Tensor read_images(const std::vector<io::Path>& files) {
 
 class ClassFolders : public Source {
  public:
-  using Options = NoOptions;
+  struct Options {
+    std::vector<int64_t> resize;
 
-  explicit ClassFolders(Options /*options*/) {}
+    void visit(Fields& field) {
+      field("resize", resize, "a side, or height and width, to scale and crop to")
+          .at_least(1)
+          .at_most(1e4);
+    }
+  };
+
+  explicit ClassFolders(const Options& options) : size_(options.resize) {
+    if (size_.size() > 2) refuse("'data.resize' is a side, or [height, width]");
+  }
 
   std::optional<io::Path> locate(const io::Path& path) const override {
     for (const Split split : {Split::train, Split::test}) {
@@ -141,10 +175,13 @@ class ClassFolders : public Source {
         dataset.files.push_back(images[turn].lexically_relative(*folder));
       }
     }
-    dataset.pixels = read_images(files);
+    dataset.pixels = read_images(files, size_);
     dataset.labels = at::tensor(labels, at::kLong);
     return dataset;
   }
+
+ private:
+  std::vector<int64_t> size_;
 };
 
 const bool kFoldersAdded = sources().add<ClassFolders>("folders", "image files in class folders");

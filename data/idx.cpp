@@ -7,8 +7,8 @@ namespace temper::data {
 namespace {
 
 at::Tensor read_idx(const io::Path& file, size_t dimensions) {
-  std::string bytes = io::read_maybe_gzipped(file);
   const size_t header = 4 + 4 * dimensions;
+  std::string bytes = io::read_maybe_gzipped(file, header);
   if (bytes.size() < header ||
       !bytes.starts_with(std::string{0, 0, 8, static_cast<char>(dimensions)})) {
     refuse(file.string(), ": not an IDX file of bytes in ", dimensions, " dimensions");
@@ -18,9 +18,13 @@ at::Tensor read_idx(const io::Path& file, size_t dimensions) {
     sizes[i / 4 - 1] = sizes[i / 4 - 1] << 8 | static_cast<uint8_t>(bytes[i]);
   double expected = 1;
   for (const int64_t size : sizes) expected *= static_cast<double>(size);
+  if (expected == 0) refuse(file.string(), " is empty: its header says ", shape_text(sizes));
+  io::check_fits_in_memory(c10::str(file.string(), ", with ", shape_text(sizes), " values,"),
+                           2 * expected);
+  bytes = io::read_maybe_gzipped(file, header + static_cast<size_t>(expected) + 1);
   if (expected != static_cast<double>(bytes.size() - header)) {
-    refuse(file.string(), ": its header says ", shape_text(sizes), ", but ", bytes.size() - header,
-           " bytes follow; it may be cut short");
+    refuse(file.string(), ": its header says ", shape_text(sizes),
+           ", but another number of bytes follows; it may be cut short");
   }
   return at::from_blob(bytes.data() + header, sizes, at::kByte).clone();
 }
@@ -80,6 +84,19 @@ class Idx : public Source {
 
   bool mirrors() const override { return false; }
 
+ protected:
+  /// `md5s` are those of the training images and labels, and then the test set's.
+  std::vector<Download> four_files(const std::vector<std::string>& sites,
+                                   const std::array<const char*, 4>& md5s) const {
+    std::vector<Download> files;
+    for (const char* name : {"train-images-idx3-ubyte.gz", "train-labels-idx1-ubyte.gz",
+                             "t10k-images-idx3-ubyte.gz", "t10k-labels-idx1-ubyte.gz"}) {
+      files.push_back({sites, subfolder_ / "raw" / name, md5s[files.size()]});
+      for (auto& url : files.back().urls) url += name;
+    }
+    return files;
+  }
+
  private:
   std::vector<std::string> class_names(const io::Path& folder) const {
     if (!names_.empty()) return names_;
@@ -96,9 +113,17 @@ class Idx : public Source {
   std::vector<std::string> names_;
 };
 
+// The addresses and checksums are those in torchvision.
 struct Mnist : Idx {
   explicit Mnist(Options options)
       : Idx(options, "MNIST", {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}) {}
+
+  std::vector<Download> downloads() const override {
+    return four_files(
+        {"https://ossci-datasets.s3.amazonaws.com/mnist/", "http://yann.lecun.com/exdb/mnist/"},
+        {"f68b3c2dcbeaaa9fbdd348bbdeb94873", "d53e105ee54ea40749a09fcbcd1e9432",
+         "9fb629c4189551a2d022fa330f9573f3", "ec29112dd5afa0611ce80d1b7f02629c"});
+  }
 };
 
 struct FashionMnist : Idx {
@@ -106,6 +131,12 @@ struct FashionMnist : Idx {
       : Idx(options, "FashionMNIST",
             {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker",
              "Bag", "Ankle boot"}) {}
+
+  std::vector<Download> downloads() const override {
+    return four_files({"http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/"},
+                      {"8d4fb7e6c68d591d4c3dfef9ec88bf0d", "25c81989df183df01b3e8a0aad5dffbe",
+                       "bef4ecab320f06d8554ea6380940ec79", "bb300cfdad3c16e7a12a480ee83cd310"});
+  }
 };
 
 const bool kIdxAdded = sources().add<Idx>("idx", "any dataset in MNIST's files");

@@ -1,8 +1,23 @@
 #include <temper/data/loader.h>
+#include <temper/data/mixing.h>
 
 #include <ATen/ATen.h>
 
+#include <numbers>
+#include <numeric>
+
 namespace temper::data {
+namespace {
+
+/// From pageable memory, a copy would wait for all that the GPU has still to do.
+at::Tensor sent_to(at::Device device, const at::Tensor& values) {
+  if (values.device() == device) return values;
+  const bool pin = values.is_cpu() && values.numel() > 0;
+  return (pin ? values.pin_memory() : values)
+      .to(device, values.scalar_type(), /*non_blocking=*/pin);
+}
+
+}  // namespace
 
 Loader::Loader(Dataset dataset, const at::Tensor& samples, const LoaderOptions& options,
                int64_t epoch)
@@ -11,7 +26,29 @@ Loader::Loader(Dataset dataset, const at::Tensor& samples, const LoaderOptions& 
     const auto stream = nn::DrawKey{options.seed, epoch}.stream(kernels::Purpose::order);
     order_ = samples.index({keyed_permutation(stream, samples.size(0))});
   }
-  order_ = order_.to(dataset_.pixels.device());
+  order_ = order_.cpu();
+  if (options.extra_share > 0) mix_in_extra();
+}
+
+/// Its places are spread over each batch, so that every rank gets its share. A stride near the
+/// golden section visits all extra samples before any twice, and needs no shuffled list of
+/// millions.
+void Loader::mix_in_extra() {
+  const int64_t count = options_.extra.size();
+  auto stride = static_cast<int64_t>(static_cast<double>(count) / std::numbers::phi);
+  while (std::gcd(stride, count) != 1) ++stride;
+  const int64_t size = std::min(options_.batch_size, samples());
+  const auto in_batch = std::llround(options_.extra_share * static_cast<double>(size));
+  const auto place = at::arange(samples()) % size;
+  const auto slots = ((place + 1) * in_batch)
+                         .floor_divide(size)
+                         .ne((place * in_batch).floor_divide(size))
+                         .nonzero()
+                         .squeeze(1);
+  const auto first = static_cast<int64_t>(
+      (kernels::Stream(options_.seed) / kernels::Purpose::extra_order).key() % count);
+  const auto turns = (at::arange(slots.numel()) + first + epoch_ * slots.numel()) % count;
+  order_ = order_.index_copy(0, slots, turns * stride % count + dataset_.size());
 }
 
 int64_t Loader::batches() const {
@@ -23,23 +60,37 @@ dist::Shard Loader::shard(int64_t index) const {
   return dist::shard(size, options_.rank, options_.ranks);
 }
 
-nn::Batch Loader::batch(int64_t index) const {
-  const auto part = shard(index);
-  const auto rows = order_.narrow(0, index * options_.batch_size + part.begin, part.size);
-  // From pageable memory, a copy would wait for all that the GPU has still to do.
-  const auto on_device = [&](const at::Tensor& values) {
-    if (values.device() == options_.device) return values;
-    const bool pin = values.is_cpu() && values.numel() > 0;
-    return (pin ? values.pin_memory() : values)
-        .to(options_.device, values.scalar_type(), /*non_blocking=*/pin);
-  };
-  const nn::DrawKey key{options_.seed, epoch_, on_device(rows)};
-  return {.images = kernels::crop_and_flip(on_device(dataset_.pixels.index_select(0, rows)),
-                                           key.samples, options_.augmentation,
+nn::Batch Loader::fetch(const at::Tensor& samples) const {
+  const auto device = options_.device;
+  const auto rows = sent_to(dataset_.pixels.device(), samples.clamp_max(dataset_.size() - 1));
+  auto pixels = sent_to(device, dataset_.pixels.index_select(0, rows));
+  auto labels = sent_to(device, dataset_.labels.index_select(0, rows));
+  if (options_.extra_share > 0) {
+    const auto slots = samples.ge(dataset_.size()).nonzero().squeeze(1);
+    const auto extra_rows = samples.index({slots}) - dataset_.size();
+    // index_select would first copy all of a channels-last array.
+    pixels.index_copy_(0, sent_to(device, slots),
+                       sent_to(device, options_.extra.pixels.index({extra_rows}).contiguous()));
+    labels.index_copy_(0, sent_to(device, slots),
+                       sent_to(device, options_.extra.labels.index({extra_rows})));
+  }
+  const nn::DrawKey key{options_.seed, epoch_, sent_to(device, samples)};
+  return {.images = kernels::crop_and_flip(pixels, key.samples, options_.augmentation,
                                            key.stream(kernels::Purpose::augmentation)),
-          .labels = on_device(dataset_.labels.index_select(0, rows)),
+          .labels = labels,
           .key = key,
           .trusted = true};
+}
+
+nn::Batch Loader::batch(int64_t index) const {
+  const auto part = shard(index);
+  const auto whole = order_.narrow(0, index * options_.batch_size, part.total);
+  auto batch = fetch(whole.narrow(0, part.begin, part.size));
+  // A sample's partner is its neighbour in the whole batch, on whichever rank that is.
+  if (options_.cutmix > 0)
+    batch = cut_mix(batch, fetch(whole.roll(1).narrow(0, part.begin, part.size)), options_.cutmix,
+                    dataset_.classes());
+  return options_.cutout > 0 ? cut_out(batch, options_.cutout) : batch;
 }
 
 }  // namespace temper::data

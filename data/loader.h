@@ -16,6 +16,12 @@ struct LoaderOptions {
   at::Device device = at::kCPU;
   int64_t rank = 0;
   int64_t ranks = 1;
+  /// The side of Cutout's square, and CutMix's probability; 0 for neither.
+  int64_t cutout = 0;
+  double cutmix = 0;
+  /// This share of each batch comes from `extra` instead, whose indices follow the dataset's.
+  Dataset extra = {};
+  double extra_share = 0;
 };
 
 /// One pass over some of a dataset's samples. Which samples make up a batch, and how each is
@@ -33,6 +39,10 @@ class Loader {
   nn::Batch batch(int64_t index) const;
 
  private:
+  void mix_in_extra();
+  /// These entries of the order, cropped and flipped.
+  nn::Batch fetch(const at::Tensor& samples) const;
+
   Dataset dataset_;
   LoaderOptions options_;
   int64_t epoch_;

@@ -33,10 +33,13 @@ std::optional<Dataset> Located::read(Split split) const {
 Located locate(const std::string& name, const io::Path& path, const OptionTexts& options) {
   const bool is_file = exists(path) && !is_directory(path);
   const io::Path root = is_file ? absolute(path).parent_path() : path;
+  const auto place_of = [&](const Source& source) {
+    return is_file && source.is_whole_dataset(path) ? path : source.locate(root);
+  };
   if (!name.empty()) {
     const auto blueprint = sources().find(name, options);
     const auto named = blueprint.build();
-    if (const auto folder = named->locate(root))
+    if (const auto folder = place_of(*named))
       return {plain_name(name), named, *folder, blueprint.fields.texts()};
     if (exists(path))
       refuse(path.string(), " holds no ", name, " (", named->layout(),
@@ -45,12 +48,13 @@ Located locate(const std::string& name, const io::Path& path, const OptionTexts&
   if (!exists(path)) refuse(path.string(), ": no such file or folder");
 
   std::vector<Located> found;
-  std::vector<std::string> found_names;
+
   std::vector<std::string> layouts;
   for (const auto& candidate : sources().names()) {
     const auto source = sources().find(candidate).build();
     if (std::ranges::count(layouts, source->layout()) == 0) layouts.push_back(source->layout());
-    const auto folder = source->locate(root);
+    const auto folder = place_of(*source);
+    if (is_file && folder == path) return locate(candidate, path, options);
     if (!folder) continue;
     // Datasets of one layout cannot be told apart, and the most general name has to do.
     const auto twin = std::ranges::find_if(found, [&](const Located& other) {
@@ -58,14 +62,22 @@ Located locate(const std::string& name, const io::Path& path, const OptionTexts&
     });
     if (twin == found.end()) {
       found.push_back({candidate, source, *folder});
-      found_names.push_back(candidate);
+
     } else if (candidate == "idx") {
       *twin = {candidate, source, *folder};
     }
   }
-  if (found.empty()) refuse(path.string(), " holds no dataset; looked for ", join(layouts, "; "));
+  // Arrays often lie beside a dataset, as extra data for one.
   if (found.size() > 1)
-    refuse(path.string(), " holds ", join(found_names, " and "), "; choose one with data.name");
+    std::erase_if(found, [&](const Located& each) {
+      return (each.name == "numpy") != (path.extension() == ".npy");
+    });
+  if (found.empty()) refuse(path.string(), " holds no dataset; looked for ", join(layouts, "; "));
+  if (found.size() > 1) {
+    std::vector<std::string> names;
+    std::ranges::transform(found, std::back_inserter(names), &Located::name);
+    refuse(path.string(), " holds ", join(names, " and "), "; choose one with data.name");
+  }
   return locate(found.front().name, path, options);
 }
 

@@ -8,6 +8,15 @@ namespace temper::data {
 
 enum class Split : uint8_t { train, test };
 
+/// A file that a dataset can be fetched as.
+struct Download {
+  /// Tried in turn.
+  std::vector<std::string> urls;
+  /// Under the dataset's path. All of a dataset's files share one folder.
+  io::Path place;
+  std::string md5;
+};
+
 /// One kind of dataset, and the way to find and read it.
 class Source {
  public:
@@ -25,6 +34,11 @@ class Source {
   virtual bool has_splits(const io::Path& /*folder*/) const { return true; }
   /// Whether a mirrored image keeps its class, so that flipping is the default.
   virtual bool mirrors() const { return true; }
+  /// Whether this one file, such as an archive, holds such a dataset. It then stands for the
+  /// folder.
+  virtual bool is_whole_dataset(const io::Path& /*file*/) const { return false; }
+  /// What to fetch if `locate` finds nothing.
+  virtual std::vector<Download> downloads() const { return {}; }
 };
 
 Registry<Source>& sources();

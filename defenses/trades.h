@@ -7,7 +7,9 @@ namespace temper::defenses {
 struct TradesOptions {
   double beta = 6;
 
-  void visit(Fields& field) { field("beta", beta, "weight of the KL term").at_least(0); }
+  void visit(Fields& field) {
+    field("beta", beta, "weight of the KL term").at_least(0).at_most(1e6);
+  }
 };
 
 /// TRADES (Zhang et al., 2019): fit the clean labels, and keep the prediction steady across the

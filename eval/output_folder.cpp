@@ -13,7 +13,7 @@ namespace temper::eval {
 namespace {
 
 constexpr int kProgressFormat = 1;
-constexpr const char* kIdentityFile = "evaluation.json";
+
 constexpr std::array kResultFiles{"report.json", "report.html", "samples.csv",
                                   "adversarial.safetensors"};
 

@@ -16,6 +16,8 @@ struct Saving {
 /// The files of one evaluation. Each rank stores its own progress, and rank 0 all else.
 class OutputFolder {
  public:
+  static constexpr const char* kIdentityFile = "evaluation.json";
+
   /// Refuses to lose an evaluation unasked, or to resume one with another `identity`, and fills the
   /// ledger on every rank with what is stored.
   OutputFolder(io::Path root, cli::Existing existing, const Json& identity, Ledger& ledger,

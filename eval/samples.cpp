@@ -1,3 +1,4 @@
+#include <temper/cli/progress.h>
 #include <temper/eval/samples.h>
 #include <temper/io/digest.h>
 
@@ -25,7 +26,7 @@ data::Located find_data(const std::string& given, const std::optional<RunRecipe>
     refuse("--data ", given, " is neither a file, a folder, nor one of ",
            join(data::sources().names()));
   }
-  return data::locate(given, io::expand_home("~/datasets"));
+  return data::obtain(given, io::expand_home("~/datasets"), {}, cli::download_bars());
 }
 
 data::Located with_options(const data::Located& located, OptionTexts options,
@@ -42,7 +43,7 @@ data::Located with_options(const data::Located& located, OptionTexts options,
 
 Split choose_split(const DataRequest& request, const data::Located& located) {
   const auto path = io::expand_home(request.data);
-  if (!is_regular_file(path)) {
+  if (!is_regular_file(path) || located.folder == path) {
     return request.split.value_or(located.source->has_splits(located.folder) || request.data.empty()
                                       ? Split::test
                                       : Split::train);

@@ -86,6 +86,11 @@ Subject Subject::load(io::ModelRequest request, const at::Tensor& images) {
     io::check_same_normalisation(normalisation, run->normalisation, request.path,
                                  "its recipe says");
   }
+  return described(opened, request);
+}
+
+Subject Subject::described(const io::OpenedModel& opened, const io::ModelRequest& request) {
+  const auto& normalisation = opened.spec.normalisation;
   Json description{{"path", request.path.string()},
                    {"arch", opened.spec.arch},
                    {"mean", normalisation.mean},

@@ -32,6 +32,7 @@ struct Subject : io::OpenedModel {
 
   /// As `io::open_model`, and a run folder stands for its best weights.
   static Subject load(io::ModelRequest request, const at::Tensor& images);
+  static Subject described(const io::OpenedModel& opened, const io::ModelRequest& request);
 };
 
 }  // namespace temper::eval

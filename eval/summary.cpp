@@ -1,4 +1,5 @@
 #include <temper/eval/summary.h>
+#include <temper/io/json.h>
 
 #include <ATen/ATen.h>
 
@@ -113,7 +114,9 @@ std::string to_text(const Json& json) {
 }
 
 Json read_json(const io::Path& file) {
-  auto json = Json::parse(io::read_file(file), nullptr, /*allow_exceptions=*/false);
+  const auto text = io::read_file(file);
+  io::check_json_limits(text, file.string());
+  auto json = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object()) refuse(file.string(), ": not a JSON file that eval-robust wrote");
   return json;
 }

@@ -4,19 +4,28 @@
 #include <fmt/ranges.h>
 #include <openssl/evp.h>
 
-#include <array>
 #include <memory>
+#include <vector>
 
 namespace temper::io {
 
-std::string sha256(std::initializer_list<std::string_view> parts) {
+namespace {
+
+std::string digest_by(const EVP_MD* method, std::initializer_list<std::string_view> parts) {
   const std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> state(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  TORCH_CHECK(EVP_DigestInit(state.get(), EVP_sha256()) == 1, "OpenSSL has no SHA-256");
+  TORCH_CHECK(EVP_DigestInit(state.get(), method) == 1, "OpenSSL lacks a digest");
   for (const auto part : parts) EVP_DigestUpdate(state.get(), part.data(), part.size());
-  std::array<unsigned char, 32> digest{};
+  std::vector<unsigned char> digest(EVP_MD_size(method));
   EVP_DigestFinal(state.get(), digest.data(), nullptr);
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
+
+}  // namespace
+
+std::string sha256(std::initializer_list<std::string_view> parts) {
+  return digest_by(EVP_sha256(), parts);
+}
+std::string md5(std::string_view bytes) { return digest_by(EVP_md5(), {bytes}); }
 
 std::string base64(std::string_view bytes) {
   std::string text(bytes.size() / 3 * 4 + 5, '\0');

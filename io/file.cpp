@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <sys/resource.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -12,6 +13,17 @@
 
 namespace temper::io {
 namespace {
+
+double memory_allowed() {
+  auto least = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  if (double of_job = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> of_job)
+    least = std::min(least, of_job);
+  for (const auto kind : {RLIMIT_AS, RLIMIT_DATA}) {
+    if (rlimit limit{}; getrlimit(kind, &limit) == 0)
+      least = std::min(least, static_cast<double>(limit.rlim_cur));
+  }
+  return least;
+}
 
 size_t size_of_readable(const Path& path) {
   std::error_code error;
@@ -31,14 +43,14 @@ std::string read_file(const Path& path) {
   return bytes;
 }
 
-std::string read_maybe_gzipped(const Path& path) {
+std::string read_maybe_gzipped(const Path& path, size_t most) {
   std::string bytes;
-  bytes.reserve(size_of_readable(path));
+  bytes.reserve(std::min(most, size_of_readable(path)));
   const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) refuse(path.string(), ": ", std::strerror(errno));
-  std::string piece(size_t{1} << 20, '\0');
-  while (gzeof(file.get()) == 0) {
-    const int count = gzread(file.get(), piece.data(), piece.size());
+  std::string piece(size_t{1} << 16, '\0');
+  while (gzeof(file.get()) == 0 && bytes.size() < most) {
+    const int count = gzread(file.get(), piece.data(), std::min(piece.size(), most - bytes.size()));
     int status = Z_OK;
     const char* cause = gzerror(file.get(), &status);
     if (status != Z_OK) refuse(cause, "; the file is cut short or damaged");
@@ -66,10 +78,10 @@ Path expand_home(const std::string& path) {
 }
 
 void check_fits_in_memory(const std::string& what, double bytes) {
-  static const auto memory = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  static const double memory = memory_allowed();
   if (bytes > memory) {
-    refuse(fmt::format("{} needs {:.1f} GB of memory, but this machine has {:.1f} GB", what,
-                       bytes / 1e9, memory / 1e9));
+    refuse(fmt::format("{} needs {:.1f} GB of memory, but there are {:.1f} GB", what, bytes / 1e9,
+                       memory / 1e9));
   }
 }
 

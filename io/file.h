@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -11,8 +12,8 @@ using Path = std::filesystem::path;
 /// The whole file. Refuses one that cannot be read or is larger than memory.
 std::string read_file(const Path& path);
 
-/// The same, unpacked if it is gzipped.
-std::string read_maybe_gzipped(const Path& path);
+/// The same, unpacked if it is gzipped, but no more than the first `most` bytes.
+std::string read_maybe_gzipped(const Path& path, size_t most = SIZE_MAX);
 
 /// Replaces the file in one step, so that a crash or a full disk leaves the old one whole.
 void write_atomically(const Path& path, std::string_view bytes);
@@ -20,7 +21,8 @@ void write_atomically(const Path& path, std::string_view bytes);
 /// Expands a leading "~".
 Path expand_home(const std::string& path);
 
-/// Refuses to hold `bytes` of `what` on a machine with less memory than that.
+/// Refuses to hold `bytes` of `what` where the machine, the job or the process may have less
+/// memory.
 void check_fits_in_memory(const std::string& what, double bytes);
 
 }  // namespace temper::io

@@ -8,8 +8,11 @@ namespace temper::io {
 /// lock ends with this process, however that ends.
 class FolderLock {
  public:
-  /// Refuses a folder that is in use or cannot be written to.
-  explicit FolderLock(const Path& folder);
+  /// What to do about a folder that is in use.
+  enum class Busy : uint8_t { refuse, wait };
+
+  /// Refuses a folder that cannot be written to.
+  explicit FolderLock(const Path& folder, Busy busy = Busy::refuse);
   ~FolderLock();
   FolderLock(const FolderLock&) = delete;
   FolderLock& operator=(const FolderLock&) = delete;

@@ -1,6 +1,7 @@
 #include <temper/io/digest.h>
 #include <temper/io/model_kind.h>
 #include <temper/io/open_model.h>
+#include <temper/io/program_model.h>
 #include <temper/io/pytorch/checkpoint.h>
 #include <temper/io/pytorch/exported.h>
 #include <temper/io/pytorch/script.h>
@@ -45,7 +46,7 @@ class Opener {
     if (kind == ModelKind::exported) {
       const auto exported = parse_exported(bytes, file_, options_);
       if (exported.channels > 0) spec_.channels = exported.channels;
-      return from_program("torch.export", exported.classifier, exported.state);
+      return from_program(bytes, kind, exported.classifier, exported.state);
     }
     if (!request_.trust) {
       refuse(file_,
@@ -55,7 +56,7 @@ class Opener {
     }
     const auto script = load_script(bytes, file_, options_);
     StateDict::tidy(script.state).read_sizes(spec_);  // it may want grey images in colour
-    return from_program("TorchScript", script.classifier, script.state);
+    return from_program(bytes, kind, script.classifier, script.state);
   }
 
  private:
@@ -121,13 +122,14 @@ class Opener {
   OpenedModel placed(const std::shared_ptr<nn::Model>& model) const {
     model->eval();
     model->to(options_.device());
-    if (options_.dtype() != at::kFloat) model->to(options_.dtype().toScalarType());
+    if (options_.dtype() != at::kFloat && !model->spec().program.defined())
+      model->to(options_.dtype().toScalarType());
     return {model, model, model->spec()};
   }
 
   OpenedModel from_own(const Safetensors& content) const {
     refuse_if_given("zoo", request_.zoo, "was trained by Temper");
-    const auto loaded = load_model(content, file_);
+    const auto loaded = load_model(content, file_, request_.trust, options_);
     check_arch(loaded.model->spec().arch);
     const auto& spec = loaded.model->spec();
     const auto stated =
@@ -169,9 +171,7 @@ class Opener {
     }
     spec_.normalisation = normalisation(state.normalisation);
     spec_.options = request_.arch_options;
-    const auto model = nn::make_model(spec_);
-    load_state(*model, state.weights, file_);
-    auto opened = placed(model);
+    auto opened = placed(make_model_with(spec_, state.weights, file_));
     opened.published = entry;
     return opened;
   }
@@ -194,7 +194,16 @@ class Opener {
     }
   }
 
-  OpenedModel from_program(const char* kind, const nn::Classifier& program, const Tensors& state) {
+  OpenedModel built_in_twin(const Tensors& state, const at::Tensor& logits) {
+    auto opened = from_state_dict(state);
+    if (!logits_of(opened.classifier).allclose(logits, 1e-3, 1e-3)) {
+      refuse(file_, " has the weights of a ", opened.spec.arch, ", but computes something else");
+    }
+    return opened;
+  }
+
+  OpenedModel from_program(std::string_view bytes, ModelKind kind, const nn::Classifier& program,
+                           const Tensors& state) {
     spec_.normalisation = normalisation(std::nullopt);
     const auto stated = std::make_shared<nn::Normaliser>(spec_.normalisation, spec_.channels);
     stated->to(options_.device());
@@ -204,17 +213,24 @@ class Opener {
             : program.after([stated](const at::Tensor& images) { return stated->forward(images); });
     const auto logits = logits_of(classifier);
     if (request_.built_in) {
-      auto opened = from_state_dict(state);
-      if (!logits_of(opened.classifier).allclose(logits, 1e-3, 1e-3)) {
-        refuse(file_, " has the weights of a ", opened.spec.arch, ", but computes something else");
+      const auto sizes = spec_;
+      try {
+        return built_in_twin(state, logits);
+      } catch (const InputError&) {
+        spec_ = sizes;
+        spec_.classes = logits.size(1);
+        const auto own = with_program(spec_, bytes, kind, options_);
+        if (!request_.zoo.empty() ||
+            (!request_.arch.empty() && nn::tidy_arch(request_.arch) != own.arch))
+          throw;
+        return placed(nn::make_model(own));
       }
-      return opened;
     }
     refuse_if_given("arch", request_.arch, "brings its own graph");
     refuse_if_given("zoo", request_.zoo, "brings its own graph");
     if (!request_.arch_options.empty())
       refuse(file_, " brings its own graph, which has no options");
-    spec_.arch = kind;
+    spec_.arch = kind == ModelKind::script ? "TorchScript" : "torch.export";
     spec_.classes = logits.size(1);
     return {classifier, nullptr, spec_};
   }

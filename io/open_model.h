@@ -22,7 +22,8 @@ struct ModelRequest {
   bool trust = false;
   /// The height and width that the model scales its input to, bilinearly.
   std::optional<std::array<int64_t, 2>> resize = {};
-  /// Refuses a `torch.export` or TorchScript file unless a built-in architecture can stand for it.
+  /// Makes a `torch.export` or TorchScript file a model to train: of a built-in architecture if one
+  /// computes the same, and otherwise with its own graph.
   bool built_in = false;
   /// What stands before an option's name in messages.
   std::string options = "--";

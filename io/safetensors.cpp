@@ -1,9 +1,11 @@
 #include <temper/core/error.h>
+#include <temper/io/json.h>
 #include <temper/io/safetensors.h>
 
 #include <ATen/ATen.h>
 #include <c10/util/safe_numerics.h>
 #include <nlohmann/json.hpp>
+#include <zlib.h>
 
 #include <bit>
 #include <cstring>
@@ -28,6 +30,28 @@ constexpr std::array<std::pair<std::string_view, at::ScalarType>, 10> kTypeNames
      {"U8", at::kByte},
      {"BOOL", at::kBool}}};
 
+constexpr const char* kSealKey = "crc32";
+
+std::string seal_for(const Safetensors& content) {
+  uLong crc = 0;
+  const auto add = [&](const void* bytes, size_t count) {
+    if (count > 0) crc = crc32_z(crc, static_cast<const Bytef*>(bytes), count);
+  };
+  const auto add_text = [&](const std::string& text) { add(text.c_str(), text.size() + 1); };
+  for (const auto& [key, text] : content.metadata) {
+    if (key != kSealKey)
+      add_text(c10::str(
+          key, "=",
+          nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)));
+  }
+  for (const auto& [key, tensor] : content.tensors) {
+    const auto dense = tensor.detach().cpu().contiguous();
+    add_text(c10::str(key, dense.sizes(), dense.element_size(), dense.is_floating_point()));
+    add(dense.const_data_ptr(), dense.nbytes());
+  }
+  return std::to_string(crc);
+}
+
 at::Tensor read_tensor(const std::string& where, const nlohmann::json& entry,
                        std::string_view data) {
   const auto name = entry.at("dtype").get<std::string>();
@@ -37,6 +61,8 @@ at::Tensor read_tensor(const std::string& where, const nlohmann::json& entry,
   const auto sizes = entry.at("shape").get<std::vector<int64_t>>();
   const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
   if (begin > end || end > data.size()) refuse(where, " ends after the file does; it is cut short");
+  constexpr size_t kMostDimensions = 16;
+  if (sizes.size() > kMostDimensions) refuse(where, " is beyond the limit of 16 dimensions");
   uint64_t bytes = c10::elementSize(type->second);
   for (const int64_t size : sizes) {
     if (size < 0 || c10::mul_overflows(bytes, static_cast<uint64_t>(size), &bytes))
@@ -63,6 +89,7 @@ Safetensors parse_safetensors(std::string_view bytes, const Path& path) {
   if (length > rest.size())
     refuse(path.string(), ": the file ends inside its header; it is cut short");
 
+  check_json_limits(rest.substr(0, length), path.string() + ": the header");
   Safetensors content;
   try {
     const auto header = nlohmann::json::parse(rest.substr(0, length));
@@ -77,8 +104,10 @@ Safetensors parse_safetensors(std::string_view bytes, const Path& path) {
       total += content.tensors[name].nbytes();
       if (total > rest.size() - length) refuse(path.string(), ": its tensors overlap");
     }
-  } catch (const nlohmann::json::exception& error) {
-    refuse(path.string(), ": the safetensors header is damaged: ", error.what());
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::exception& error) {
+    refuse(path.string(), ": the safetensors header is damaged: ", message_of(error));
   }
   return content;
 }
@@ -113,6 +142,15 @@ void write_safetensors(const Path& path, const Safetensors& content) {
     bytes.append(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
   }
   write_atomically(path, bytes);
+}
+
+Safetensors sealed(Safetensors content) {
+  content.metadata[kSealKey] = seal_for(content);
+  return content;
+}
+
+bool seal_is_broken(const Safetensors& content) {
+  return content.metadata.contains(kSealKey) && content.metadata.at(kSealKey) != seal_for(content);
 }
 
 }  // namespace temper::io

@@ -23,4 +23,9 @@ Safetensors parse_safetensors(std::string_view bytes, const Path& path);
 /// Atomically. The same content gives the same bytes.
 void write_safetensors(const Path& path, const Safetensors& content);
 
+/// Adds a CRC of all else to the metadata.
+Safetensors sealed(Safetensors content);
+/// Whether it has such a CRC, and does not match it.
+bool seal_is_broken(const Safetensors& content);
+
 }  // namespace temper::io

@@ -1,6 +1,11 @@
+#include <temper/core/notice.h>
+#include <temper/io/json.h>
+#include <temper/io/program_model.h>
 #include <temper/io/weights.h>
+#include <temper/nn/interceptor.h>
 
 #include <ATen/ATen.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <nlohmann/json.hpp>
 
 namespace temper::io {
@@ -36,17 +41,22 @@ void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& stat
   for (auto& [key, tensor] : content.tensors) {
     if (is_counter(key)) tensor = tensor.to(at::kLong);
   }
-  write_safetensors(path, content);
+  write_safetensors(path, sealed(content));
 }
 
 LoadedModel load_model(const Path& path) { return load_model(read_safetensors(path), path); }
 
-LoadedModel load_model(Safetensors content, const Path& path) {
+LoadedModel load_model(Safetensors content, const Path& path, bool trust,
+                       const at::TensorOptions& placement) {
   check_format(content, kWeightsFormat, path);
+  if (seal_is_broken(content))
+    notice(path.string() +
+           " does not match its checksum: it is damaged, or was changed after Temper wrote it");
   nn::ModelSpec spec{.arch = content.metadata["arch"]};
   LoadedModel loaded;
   try {
     const auto value = [&](const char* key) {
+      check_json_limits(content.metadata[key], path.string());
       return nlohmann::json::parse(content.metadata[key]);
     };
     value("classes").get_to(spec.classes);
@@ -65,10 +75,49 @@ LoadedModel load_model(Safetensors content, const Path& path) {
            "', which is not built in; load its plugin with --plugin or 'plugins', or allow a run "
            "folder's own with --trust");
   }
-  loaded.model = nn::make_model(spec);
-  load_state(*loaded.model, content.tensors, path.string());
+  if (content.tensors.contains("program")) spec.program = content.tensors.at("program");
+  spec.placement = placement;
+  if (nn::registered_name(spec.arch) == kScriptArch && !trust) {
+    refuse(path.string(),
+           " holds TorchScript, a program that can do anything on this machine; if you trust it, "
+           "say so with --trust or model.trust");
+  }
+  loaded.model = make_model_with(spec, content.tensors, path.string());
   loaded.model->eval();
   return loaded;
+}
+
+std::shared_ptr<nn::Model> make_model_with(const nn::ModelSpec& spec, const Tensors& tensors,
+                                           const std::string& source) {
+  constexpr int64_t kLargestSize = 1 << 20;
+  for (const int64_t size : {spec.classes, spec.channels, spec.height, spec.width}) {
+    if (size < 1 || size > kLargestSize)
+      refuse(source, ": it has ", spec.classes, " classes for images of ",
+             shape_text({spec.channels, spec.height, spec.width}),
+             ", but each must lie between 1 and a million");
+  }
+  double allowed = 1e8;  // so that a mere mix-up is still named by its tensor
+  for (const auto& item : tensors)
+    allowed += 2.0 * static_cast<double>(item.second.storage().nbytes());
+  std::shared_ptr<nn::Model> model;
+  {
+    const nn::Interceptor meter([&](const c10::OperatorHandle& op, nn::Interceptor::Stack& stack) {
+      if (op.schema().name() == "aten::empty" && !spec.program.defined()) {
+        double elements = 1;
+        for (const int64_t size :
+             (stack.end() - std::ssize(op.schema().arguments()))->toIntVector())
+          elements *= static_cast<double>(size);
+        allowed -= elements;
+        if (allowed < 0)
+          refuse(source, ": ", spec.arch, " with ", spec.classes,
+                 " classes has far more weights than this file");
+      }
+      op.callBoxed(stack);
+    });
+    model = nn::make_model(spec);
+  }
+  load_state(*model, tensors, source);
+  return model;
 }
 
 void load_state(nn::Model& model, const Tensors& tensors, const std::string& source) {

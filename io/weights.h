@@ -18,7 +18,13 @@ struct LoadedModel {
 
 /// Builds the model that `save_model` wrote, on the CPU and in eval mode.
 LoadedModel load_model(const Path& path);
-LoadedModel load_model(Safetensors content, const Path& path);
+/// Weights that bring their own program compute at `placement`, and TorchScript needs `trust`.
+LoadedModel load_model(Safetensors content, const Path& path, bool trust = false,
+                       const at::TensorOptions& placement = at::kFloat);
+
+/// A model with these tensors. It gives up early on one that is far larger than they are.
+std::shared_ptr<nn::Model> make_model_with(const nn::ModelSpec& spec, const Tensors& tensors,
+                                           const std::string& source);
 
 /// Copies `tensors` into the model, or names the first that is missing, extra or misshapen and
 /// changes nothing. `source` names the file in that message.

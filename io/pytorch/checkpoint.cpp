@@ -48,6 +48,8 @@ class SetFinder {
     if (depth > kDeepest || !seen_.insert(&object).second) return;
     Tensors tensors;
     for (const auto& [key, value] : children(object)) {
+      constexpr int64_t kMostVisits = 5'000'000;  // objects may share their members
+      TORCH_CHECK(++visits_ <= kMostVisits, "it is beyond the limit of 5 million objects");
       has_module = has_module || key == "_modules";
       if (key == "_modules" || key == "_parameters") continue;
       if (auto tensor = as_tensor(*value); tensor.defined()) {
@@ -106,6 +108,7 @@ class SetFinder {
   Storages read_;
   Tensors storages_;
   std::set<const Pickled*> seen_;
+  int64_t visits_ = 0;
 };
 
 WeightSets sets_in(const Pickled& root, SetFinder::Storages read, const Path& path) {

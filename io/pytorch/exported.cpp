@@ -1,5 +1,6 @@
 #include <temper/core/error.h>
 #include <temper/core/text.h>
+#include <temper/io/json.h>
 #include <temper/io/pytorch/archive.h>
 #include <temper/io/pytorch/exported.h>
 #include <temper/io/pytorch/exported_graph.h>
@@ -16,12 +17,9 @@ using Json = nlohmann::json;
 constexpr int64_t kAnySize = -1;
 
 Json parse_record(const Archive& archive, const std::string& name) {
-  return Json::parse(archive.text(name),
-                     [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
-                       constexpr int kDeepest = 64;
-                       TORCH_CHECK(depth <= kDeepest, "it is nested beyond the limit of 64 levels");
-                       return true;
-                     });
+  const auto text = archive.text(name);
+  check_json_limits(text, name);
+  return Json::parse(text);
 }
 
 std::vector<int64_t> sizes_in(const Json& list) {
@@ -32,7 +30,7 @@ std::vector<int64_t> sizes_in(const Json& list) {
 
 /// `kind` is "weights" or "constants".
 Tensors read_tensors(const Archive& archive, const std::string& kind,
-                     const at::TensorOptions& options) {
+                     const at::TensorOptions& options, std::set<std::string>* trained = nullptr) {
   const auto listing =
       parse_record(archive, c10::str("data/", kind, "/model_", kind, "_config.json"));
   Tensors tensors;
@@ -44,7 +42,9 @@ Tensors read_tensors(const Archive& archive, const std::string& kind,
         archive.bytes(c10::str("data/", kind, "/", entry.at("path_name").get<std::string>())),
         exported_type(meta.at("dtype")), sizes_in(meta.at("sizes")), sizes_in(meta.at("strides")),
         meta.at("storage_offset").at("as_int"));
-    tensors[key] = tensor.is_floating_point() ? tensor.to(options) : tensor.to(options.device());
+    tensors[key] =
+        (tensor.is_floating_point() ? tensor.to(options) : tensor.to(options.device())).clone();
+    if (trained && entry.value("is_param", false)) trained->insert(key);
   }
   return tensors;
 }
@@ -127,7 +127,8 @@ Exported build(const Archive& archive, const at::TensorOptions& options) {
     refuse("its format is not version 8, which is the one that Temper reads");
   const auto& graph = model.at("graph_module").at("graph");
   const auto& signature = model["graph_module"].at("signature");
-  const auto state = read_tensors(archive, "weights", options);
+  std::set<std::string> trained;
+  const auto state = read_tensors(archive, "weights", options, &trained);
   auto stored = read_tensors(archive, "constants", options);
   stored.insert(state.begin(), state.end());
 
@@ -157,7 +158,7 @@ Exported build(const Archive& archive, const at::TensorOptions& options) {
   if (batcher.sizes.size() != 4)
     refuse("its input has ", batcher.sizes.size(), " dimensions, but images are N×C×H×W");
   limit_batches(batcher, sizes[0], model.at("range_constraints"), options);
-  return {batcher, batcher.sizes[1], state};
+  return {batcher, batcher.sizes[1], state, trained};
 }
 
 }  // namespace

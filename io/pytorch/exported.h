@@ -3,6 +3,8 @@
 #include <temper/io/safetensors.h>
 #include <temper/nn/classifier.h>
 
+#include <set>
+
 namespace temper::io {
 
 struct Exported {
@@ -11,6 +13,8 @@ struct Exported {
   int64_t channels;
   /// Its parameters and buffers under their own keys.
   Tensors state;
+  /// The keys of the parameters.
+  std::set<std::string> trained = {};
 };
 
 /// Reads an archive that `torch.export.save` wrote, for a model that takes one batch of images and

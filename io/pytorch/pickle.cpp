@@ -79,7 +79,8 @@ bool Unpickler::read_value(char opcode) {
   };
   // clang-format off
   switch (opcode) {
-    case 'N': case '\x88': case '\x89': push({}); break;  // None, True, False
+    case 'N': case '\x89': push({}); break;               // None, False
+    case '\x88': push({Kind::other, 1}); break;           // True
     case 'G': take(8); push({}); break;                   // float
     case 'K': integer(1, false); break;
     case 'M': integer(2, false); break;

@@ -17,12 +17,16 @@ Script load_script(std::string_view bytes, const Path& path, const at::TensorOpt
   }
   if (!module.find_method("forward")) refuse(path.string(), " has no forward method");
   Tensors state;
-  for (const auto& parameter : module.named_parameters()) state[parameter.name] = parameter.value;
+  std::set<std::string> trained;
+  for (const auto& parameter : module.named_parameters()) {
+    state[parameter.name] = parameter.value;
+    trained.insert(parameter.name);
+  }
   for (const auto& buffer : module.named_buffers()) state[buffer.name] = buffer.value;
   for (const auto& [key, tensor] : state) {
     if (tensor.is_floating_point()) tensor.set_data(tensor.detach().to(options));
   }
-  return {module, state};
+  return {module, state, trained};
 }
 
 }  // namespace temper::io

@@ -44,6 +44,7 @@ std::map<std::string, at::Tensor> Model::state() const {
   for (const auto& item : named_parameters()) tensors[item.key()] = item.value();
   for (const auto& item : named_buffers()) tensors[item.key()] = item.value();
   std::erase_if(tensors, [](const auto& item) { return item.first.starts_with("normaliser."); });
+  if (spec_.program.defined()) tensors["program"] = spec_.program;
   return tensors;
 }
 
@@ -53,6 +54,9 @@ Registry<Model, ModelSpec>& models() {
 }
 
 std::string tidy_arch(const std::string& arch) {
+  constexpr size_t kLongestName = 200;
+  if (arch.size() > kLongestName)
+    refuse("an architecture's name is beyond the limit of 200 letters");
   const auto dashed = std::regex_replace(lower_case(arch), std::regex("_"), "-");
   return std::regex_replace(dashed, std::regex("(resnet|wrn)([0-9])"), "$1-$2");
 }

@@ -18,6 +18,9 @@ struct ModelSpec {
   Normalisation normalisation = {};
   /// The family's own options. A built model's has them all.
   OptionTexts options = {};
+  /// For a model that a file brings along: that file's bytes, and where it is to compute.
+  at::Tensor program = {};
+  at::TensorOptions placement = at::kFloat;
 
   std::string family() const;
   std::vector<int64_t> numbers() const;
@@ -32,7 +35,8 @@ class Model : public torch::nn::Module {
 
   const ModelSpec& spec() const { return spec_; }
 
-  /// Parameters and buffers under their keys, as PyTorch's state_dict has them.
+  /// Parameters and buffers under their keys, as PyTorch's state_dict has them, and the program if
+  /// there is one.
   std::map<std::string, at::Tensor> state() const;
 
  protected:

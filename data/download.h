@@ -1,0 +1,21 @@
+#pragma once
+
+#include <temper/data/source.h>
+
+namespace temper::data {
+
+/// Is told a file's name, the bytes that have come, and their total or 0. It returns whether to go
+/// on.
+using DownloadProgress = std::function<bool(const std::string& file, int64_t done, int64_t total)>;
+
+/// As `locate`, but a named dataset that is missing is downloaded first. Of several processes one
+/// does that, and the others wait. TEMPER_MIRROR names a site to take the files from instead.
+Located obtain(const std::string& name, const io::Path& path, const OptionTexts& options,
+               const DownloadProgress& progress);
+
+bool can_download();
+
+/// Writes what is at `url` to `file`. Returns why that failed, or nothing.
+std::string fetch(const std::string& url, const io::Path& file, const DownloadProgress& progress);
+
+}  // namespace temper::data

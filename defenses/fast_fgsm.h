@@ -1,0 +1,29 @@
+#pragma once
+
+#include <temper/defenses/pgd_at.h>
+
+namespace temper::defenses {
+
+struct FastFgsmOptions {
+  double step = 1.25;
+  nn::Statistics batch_norm = nn::Statistics::batch;
+
+  void visit(Fields& field) {
+    field("step", step, "length of the step, in multiples of eps").above(0).at_most(10);
+    field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that the step uses");
+  }
+};
+
+/// Fast adversarial training (Wong et al., 2020): one long step from a random start. The step uses
+/// the batch's statistics as the authors' does, but leaves the running ones alone.
+class FastFgsm : public PgdAt {
+ public:
+  using Options = FastFgsmOptions;
+
+  /// Of `attack` it takes only the threat.
+  explicit FastFgsm(const SharedAttack& attack, const Options& options = {});
+
+  bool uses_attack() const override { return false; }
+};
+
+}  // namespace temper::defenses
