@@ -1,4 +1,4 @@
-# The formatters and linters that .ci/run uses.
+# The formatters, linters and readers that .ci/run uses.
 name: temper-lint
 channels:
   - conda-forge
@@ -10,3 +10,4 @@ dependencies:
   - ruff
   - mypy
   - shellcheck
+  - tensorboard  # to read what train-robust writes

@@ -14,6 +14,7 @@ mkdir "$package" "$work/any folder"
 tar -xf "$work"/packed/temper-*.tar.gz --strip-components 1 -C "$package"
 if grep -rF "$root" "$package/lib/cmake"; then exit 1; fi
 ensure_environment environment.yml "$work/env"
+ensure_environment .ci/environment.yml "$work/lint"
 mv build build.away
 export PATH=$work/env/bin:$PATH
 installed() { LD_LIBRARY_PATH=$work/env/lib "$@"; }
@@ -21,6 +22,7 @@ share=$package/share/temper
 cd "$work/any folder"
 
 installed "$package/bin/train-robust" "$share/recipes/quickstart.toml"
+"$work/lint/bin/python" "$root/tests/read_events.py" runs/quickstart
 installed "$package/bin/eval-robust" runs/quickstart --attack pgd --eps 0.3 --limit 20 --save-png \
   --min-clean 60% --output judged >/dev/null
 

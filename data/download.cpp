@@ -34,12 +34,16 @@ void fetch_checked(const Download& wanted, const io::Path& file, const io::Path&
 
 }  // namespace
 
+bool would_download(const Source& source, const io::Path& path) {
+  return can_download() && !source.downloads().empty() && !is_regular_file(path) &&
+         !source.locate(path);
+}
+
 Located obtain(const std::string& name, const io::Path& path, const OptionTexts& options,
                const DownloadProgress& progress) {
-  if (name.empty() || is_regular_file(path) || !can_download()) return locate(name, path, options);
-  const auto source = sources().find(name, options).build();
+  const auto source = name.empty() ? nullptr : sources().find(name, options).build();
+  if (!source || !would_download(*source, path)) return locate(name, path, options);
   const auto files = source->downloads();
-  if (files.empty() || source->locate(path)) return locate(name, path, options);
 
   const io::FolderLock lock(path, io::FolderLock::Busy::wait);
   if (source->locate(path)) return locate(name, path, options);

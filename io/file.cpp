@@ -60,13 +60,20 @@ std::string read_maybe_gzipped(const Path& path, size_t most) {
   return bytes;
 }
 
-void write_atomically(const Path& path, std::string_view bytes) {
+void write_atomically(const Path& path, std::string_view bytes, const Path& old_to) {
   const Path partial = path.string() + ".partial";
   std::FILE* file = std::fopen(partial.c_str(), "wbe");
   bool written = file && std::fwrite(bytes.data(), 1, bytes.size(), file) == bytes.size() &&
                  std::fflush(file) == 0 && fsync(fileno(file)) == 0;
   written = file && std::fclose(file) == 0 && written;
-  if (written && std::rename(partial.c_str(), path.c_str()) == 0) return;
+  if (written && !old_to.empty() && exists(path))
+    written = std::rename(path.c_str(), old_to.c_str()) == 0;
+  if (written && std::rename(partial.c_str(), path.c_str()) == 0) {
+    const int folder = open(absolute(path).parent_path().c_str(), O_RDONLY | O_CLOEXEC);
+    fsync(folder);  // so that the new name outlasts a power cut
+    close(folder);
+    return;
+  }
   const int cause = errno;
   std::remove(partial.c_str());
   throw std::system_error(cause, std::generic_category(), "cannot write " + path.string());

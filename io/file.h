@@ -16,7 +16,8 @@ std::string read_file(const Path& path);
 std::string read_maybe_gzipped(const Path& path, size_t most = SIZE_MAX);
 
 /// Replaces the file in one step, so that a crash or a full disk leaves the old one whole.
-void write_atomically(const Path& path, std::string_view bytes);
+/// With `old_to`, the old one is moved there first, and for a moment there is none at `path`.
+void write_atomically(const Path& path, std::string_view bytes, const Path& old_to = {});
 
 /// Expands a leading "~".
 Path expand_home(const std::string& path);

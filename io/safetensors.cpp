@@ -113,6 +113,10 @@ Safetensors parse_safetensors(std::string_view bytes, const Path& path) {
 }
 
 void write_safetensors(const Path& path, const Safetensors& content) {
+  write_atomically(path, safetensors_bytes(content));
+}
+
+std::string safetensors_bytes(const Safetensors& content) {
   // Wide types first, so that every tensor is aligned for readers that map the file.
   std::vector<std::pair<std::string, at::Tensor>> ordered(content.tensors.begin(),
                                                           content.tensors.end());
@@ -141,7 +145,7 @@ void write_safetensors(const Path& path, const Safetensors& content) {
     const auto dense = item.second.detach().cpu().contiguous();
     bytes.append(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
   }
-  write_atomically(path, bytes);
+  return bytes;
 }
 
 Safetensors sealed(Safetensors content) {

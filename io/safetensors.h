@@ -22,6 +22,7 @@ Safetensors parse_safetensors(std::string_view bytes, const Path& path);
 
 /// Atomically. The same content gives the same bytes.
 void write_safetensors(const Path& path, const Safetensors& content);
+std::string safetensors_bytes(const Safetensors& content);
 
 /// Adds a CRC of all else to the metadata.
 Safetensors sealed(Safetensors content);

@@ -2,7 +2,7 @@ temper_library(nn
   SOURCES batch.cpp batch_norm.cpp classifier.cpp guard.cpp interceptor.cpp losses.cpp
           normaliser.cpp precision.cpp sync_batch_norm.cpp
           fused/engine.cpp fused/fast_path.cpp fused/record.cpp fused/rewrite.cpp
-          fused/training.cpp fused/translate.cpp
+          fused/training.cpp fused/translate.cpp fused/unfused.cpp
           models/model.cpp models/preact.cpp models/resnet.cpp models/small_cnn.cpp
           models/stages.cpp models/swish.cpp
   USES Temper::kernels)

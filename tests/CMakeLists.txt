@@ -1,6 +1,8 @@
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${TEMPER_INCLUDE_DIR}/temper/tests SYMBOLIC)
-# Tests spend their time in the libraries, and GCC compiles them far sooner without optimisation.
-add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-O0>)
+# Tests spend their time in the libraries, and as one file they compile far sooner unoptimised.
+if(CMAKE_UNITY_BUILD)
+  add_compile_options(-O0)
+endif()
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md)
 file(READ ${PROJECT_SOURCE_DIR}/README.md readme)
@@ -20,6 +22,7 @@ function(test_plugin name source)
 endfunction()
 test_plugin(stable stable_api/plugin.cpp)
 test_plugin(clashing tools/clashing_plugin.cpp)
+test_plugin(downloading tools/downloading_plugin.cpp)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
 if(NOT TEMPER_WITH_OPENCV)
@@ -27,6 +30,15 @@ if(NOT TEMPER_WITH_OPENCV)
 endif()
 temper_program(tests SOURCES main.cpp ${sources}
   USES Temper::train Catch2::Catch2 ZLIB::ZLIB $<$<BOOL:${TEMPER_WITH_OPENCV}>:opencv_core>)
-add_dependencies(tests train-robust eval-robust logits readme-snippet stable-api stable clashing)
+add_dependencies(tests train-robust eval-robust logits readme-snippet stable-api stable clashing
+                 downloading)
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_OPTIONS -DTEMPER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_test(NAME tests COMMAND tests)
+
+if(TEMPER_FUZZ)
+  foreach(layer core io data)
+    target_compile_options(temper_${layer} PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
+  endforeach()
+  temper_program(fuzzer SOURCES fuzz/fuzzer.cpp support/files.cpp support/parsers.cpp USES Temper::data)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()

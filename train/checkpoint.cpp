@@ -13,14 +13,15 @@ constexpr int kStateFormat = 1;
 template <class State>
 auto parts_of(State& state) {
   using Part = std::pair<std::string_view, decltype(&state.model)>;
-  return std::array{Part{"model/", &state.model},         Part{"best/", &state.best},
-                    Part{"optimizer/", &state.optimizer}, Part{"ranks/", &state.rank_buffers},
-                    Part{"defense/", &state.defense},     Part{"terms/", &state.tally.terms}};
+  return std::array{Part{"model/", &state.model},        Part{"best/", &state.best},
+                    Part{"average/", &state.average},    Part{"optimizer/", &state.optimizer},
+                    Part{"ranks/", &state.rank_buffers}, Part{"defense/", &state.defense},
+                    Part{"terms/", &state.tally.terms}};
 }
 
 }  // namespace
 
-void Checkpoint::write(const io::Path& path) const {
+std::string Checkpoint::bytes() const {
   const nlohmann::json position{{"steps", steps},
                                 {"seconds", seconds},
                                 {"loss_scale", scaler.scale},
@@ -34,12 +35,14 @@ void Checkpoint::write(const io::Path& path) const {
   for (const auto& [prefix, part] : parts_of(*this)) {
     for (const auto& [key, tensor] : *part) content.tensors[std::string(prefix) + key] = tensor;
   }
-  io::write_safetensors(path, content);
+  return io::safetensors_bytes(io::sealed(content));
 }
 
 Checkpoint Checkpoint::parse(std::string_view bytes, const io::Path& path) {
   auto content = io::parse_safetensors(bytes, path);
   io::check_format(content, kStateFormat, path);
+  if (io::seal_is_broken(content))
+    refuse(path.string(), " is damaged: it does not match its checksum");
   Checkpoint state{content.metadata["recipe"], content.metadata["data"]};
   try {
     state.history = History::from_text(content.metadata["history"]);

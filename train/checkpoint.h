@@ -22,6 +22,8 @@ struct Checkpoint {
 
   io::Tensors model = {};
   io::Tensors best = {};
+  /// The averaged parameters, if the recipe asks for them.
+  io::Tensors average = {};
   io::Tensors optimizer = {};
   /// Where ranks keep their own buffers: each one's values, stacked by rank.
   io::Tensors rank_buffers = {};
@@ -29,7 +31,8 @@ struct Checkpoint {
   /// Of the epoch that is under way.
   Tally tally = {};
 
-  void write(const io::Path& path) const;
+  /// With a checksum.
+  std::string bytes() const;
   static Checkpoint parse(std::string_view bytes, const io::Path& path);
 };
 

@@ -44,7 +44,7 @@ bool History::add(const EpochRecord& record, bool by_robustness) {
 std::string History::metrics() const {
   std::string lines;
   for (size_t i = 0; i < epochs.size(); ++i) {
-    const auto& [loss, seconds, validation, terms] = epochs[i];
+    const auto& [loss, seconds, validation, terms, ended] = epochs[i];
     Json line{{"epoch", i + 1},
               {"train_loss", loss},
               {"clean_accuracy", nullptr},
@@ -60,31 +60,58 @@ std::string History::metrics() const {
   return lines;
 }
 
+std::vector<io::Scalar> History::scalars() const {
+  std::vector<io::Scalar> all;
+  for (int64_t epoch = 1; epoch <= std::ssize(epochs); ++epoch) {
+    const EpochRecord& record = epochs[epoch - 1];
+    const auto add = [&](const std::string& tag, double value) {
+      all.push_back({tag, epoch, value, record.ended});
+    };
+    add("train/loss", record.train_loss);
+    add("train/seconds", record.seconds);
+    for (const auto& [name, mean] : record.terms) add("terms/" + name, mean);
+    if (record.validation.empty()) continue;
+    add("validation/clean_accuracy", record.validation.front().clean_share());
+    add("validation/robust_accuracy", record.validation.front().robust_share());
+  }
+  return all;
+}
+
 std::string History::to_text() const {
   Json whole{{"epochs", Json::array()},
              {"best_epoch", best_epoch},
              {"best_test", stored(best_test)},
-             {"last_test", stored(last_test)}};
+             {"last_test", stored(last_test)},
+             {"test_data", test_fingerprint}};
   for (const auto& record : epochs) {
     whole["epochs"].push_back({{"train_loss", record.train_loss},
                                {"seconds", record.seconds},
                                {"validation", stored(record.validation)},
-                               {"terms", record.terms}});
+                               {"terms", record.terms},
+                               {"ended", record.ended}});
   }
   return whole.dump();
 }
 
 History History::from_text(const std::string& text) {
   const auto whole = Json::parse(text);
-  History history{
-      {}, whole.at("best_epoch"), restored(whole.at("best_test")), restored(whole.at("last_test"))};
+  History history{{},
+                  whole.at("best_epoch"),
+                  restored(whole.at("best_test")),
+                  restored(whole.at("last_test")),
+                  whole.value("test_data", "")};
   for (const auto& record : whole.at("epochs")) {
-    history.epochs.push_back({number_or_nan(record.at("train_loss")), record.at("seconds"),
-                              restored(record.at("validation"))});
+    history.epochs.push_back({number_or_nan(record.at("train_loss")),
+                              record.at("seconds"),
+                              restored(record.at("validation")),
+                              {},
+                              record.value("ended", 0.0)});
     const auto terms = record.value("terms", Json::object());
     for (const auto& [name, mean] : terms.items())
       history.epochs.back().terms[name] = number_or_nan(mean);
   }
+  TORCH_CHECK(history.best_epoch >= 0 && history.best_epoch <= std::ssize(history.epochs),
+              "its best epoch is not among its epochs");
   return history;
 }
 

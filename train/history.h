@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/eval/accuracy.h>
+#include <temper/io/event_file.h>
 
 namespace temper::train {
 
@@ -14,6 +15,8 @@ struct EpochRecord {
   Scores validation = {};
   /// The means of what the defense logged.
   std::map<std::string, double> terms = {};
+  /// In seconds since 1970.
+  double ended = 0;
 };
 
 /// What a run has measured.
@@ -24,6 +27,7 @@ struct History {
   /// On the test set, once the run has finished.
   Scores best_test = {};
   Scores last_test = {};
+  std::string test_fingerprint = {};
 
   /// Returns whether this epoch is the new best: by validation, with ties going to the other of the
   /// two accuracies and then to the earlier epoch. Without validation, the latest is.
@@ -31,6 +35,8 @@ struct History {
 
   /// The text of metrics.jsonl.
   std::string metrics() const;
+  /// The same for TensorBoard.
+  std::vector<io::Scalar> scalars() const;
 
   std::string to_text() const;
   static History from_text(const std::string& text);

@@ -1,5 +1,9 @@
+#include <temper/core/notice.h>
 #include <temper/io/open_model.h>
+#include <temper/io/program_model.h>
+#include <temper/io/weights.h>
 #include <temper/train/initial_model.h>
+#include <temper/train/recipe_reader.h>
 
 #include <ATen/ATen.h>
 
@@ -17,15 +21,11 @@ OptionTexts changed_options(const Recipe& recipe) {
   return options;
 }
 
-std::shared_ptr<nn::Model> described_in(Recipe& recipe, std::shared_ptr<nn::Model> model) {
-  const auto& spec = model->spec();
-  recipe.arch = spec.arch;
-  recipe.architecture = nn::models().find(nn::registered_name(spec.arch), spec.options);
-  if (recipe.normalisation.mean.empty()) recipe.normalisation = spec.normalisation;
-  return model;
+bool states_normalisation(const Recipe& recipe) {
+  return recipe.normalisation != nn::Normalisation{};
 }
 
-std::shared_ptr<nn::Model> open_weights(const Recipe& recipe, const data::Dataset& train) {
+io::OpenedModel open_weights(const Recipe& recipe, const data::Dataset& train, at::Device device) {
   io::ModelRequest request{.path = recipe.start.weights,
                            .arch = recipe.arch,
                            .zoo = recipe.start.zoo,
@@ -36,36 +36,73 @@ std::shared_ptr<nn::Model> open_weights(const Recipe& recipe, const data::Datase
                            .options = "model.",
                            .arch_options = changed_options(recipe)};
   if (is_directory(request.path)) request.path /= "best.safetensors";
-  if (!recipe.normalisation.mean.empty()) request.normalisation = recipe.normalisation;
-  const auto opened = io::open_model(request, train.pixels.narrow(0, 0, 1) / 255);
-  const auto& spec = opened.spec;
-  if (spec.classes != train.classes() || spec.channels != train.pixels.size(1)) {
-    refuse(request.path.string(), " is for ", spec.classes, " classes and ", spec.channels,
-           " channels, but the data has ", train.classes(), " and ", train.pixels.size(1));
+  if (states_normalisation(recipe)) request.normalisation = recipe.normalisation;
+  return io::open_model(request, train.pixels.narrow(0, 0, 1).div(255).to(device));
+}
+
+/// The same network for this data. For another number of classes it gets a new last layer.
+std::shared_ptr<nn::Model> fitted_to(const data::Dataset& train, const nn::Model& given,
+                                     const std::string& file) {
+  auto spec = given.spec();
+  const int64_t classes = std::exchange(spec.classes, train.classes());
+  spec.height = train.pixels.size(2);
+  spec.width = train.pixels.size(3);
+  if (classes != spec.classes && spec.program.defined())
+    refuse(file, " brings its own graph for ", classes, " classes, but the data has ", spec.classes,
+           "; give it a new last layer before you export it");
+  auto model = nn::make_model(spec);
+  auto weights = given.state();
+  for (const auto& [key, drawn] : model->state()) {
+    auto& stored = weights[key];
+    if (drawn.dim() > 0 && drawn.size(0) == spec.classes && stored.size(0) == classes &&
+        classes != spec.classes)
+      stored = drawn;
   }
-  if (spec.normalisation.per_image)
-    refuse(request.path.string(), " normalises each image by itself, which a recipe cannot say");
-  return opened.model;
+  if (classes != spec.classes)
+    notice(c10::str(file, " is for ", classes, " classes and the data has ", spec.classes,
+                    ", so the last layer starts anew"));
+  io::load_state(*model, weights, file);
+  return model;
+}
+
+std::shared_ptr<nn::Model> drawn_anew(Recipe& recipe, const data::Dataset& train,
+                                      const Checkpoint& state, at::Device device) {
+  auto options = changed_options(recipe);
+  at::Tensor program;
+  if (!recipe.start.weights.empty()) {
+    const auto resumed = parse_resolved_recipe(state.recipe, recipe.output + "'s stored recipe");
+    if (recipe.arch.empty()) recipe.arch = resumed.arch;
+    if (!states_normalisation(recipe)) recipe.normalisation = resumed.normalisation;
+    if (!recipe.channels) recipe.channels = resumed.channels;
+    options.merge(resumed.architecture.fields.texts());
+    if (state.model.contains("program")) program = state.model.at("program");
+    if (nn::registered_name(recipe.arch) == io::kScriptArch && !recipe.start.trust)
+      refuse(recipe.output, " holds TorchScript, a program; allow it with model.trust");
+  }
+  const auto sizes = train.pixels.sizes();
+  return nn::make_model({recipe.arch.empty() ? "preact-resnet-18" : recipe.arch, train.classes(),
+                         recipe.channels.value_or(sizes[1]), sizes[2], sizes[3],
+                         recipe.normalisation, options, program,
+                         at::TensorOptions(device).dtype(at::kFloat)});
 }
 
 }  // namespace
 
 std::shared_ptr<nn::Model> initial_model(Recipe& recipe, const data::Dataset& train,
-                                         const std::optional<Recipe>& resumed) {
+                                         const Checkpoint& state, at::Device device) {
   at::manual_seed(recipe.seed);
-  if (!recipe.start.weights.empty() && !resumed)
-    return described_in(recipe, open_weights(recipe, train));
-  auto options = changed_options(recipe);
-  if (!recipe.start.weights.empty()) {
-    if (recipe.arch.empty()) recipe.arch = resumed->arch;
-    if (recipe.normalisation.mean.empty()) recipe.normalisation = resumed->normalisation;
-    options.merge(resumed->architecture.fields.texts());
-  }
-  const auto sizes = train.pixels.sizes();
-  return described_in(
-      recipe,
-      nn::make_model({recipe.arch.empty() ? "preact-resnet-18" : recipe.arch, train.classes(),
-                      sizes[1], sizes[2], sizes[3], recipe.normalisation, options}));
+  auto model =
+      recipe.start.weights.empty() || !state.model.empty()
+          ? drawn_anew(recipe, train, state, device)
+          : fitted_to(train, *open_weights(recipe, train, device).model, recipe.start.weights);
+  model->to(device);
+
+  const auto& spec = model->spec();
+  recipe.arch = spec.arch;
+  recipe.architecture = nn::models().find(nn::registered_name(spec.arch), spec.options);
+  if (!states_normalisation(recipe)) recipe.normalisation = spec.normalisation;
+  if (recipe.channels || spec.channels != train.pixels.size(1)) recipe.channels = spec.channels;
+  return model;
 }
 
 }  // namespace temper::train

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <temper/train/average.h>
+#include <temper/train/checkpoint.h>
 #include <temper/train/recipe.h>
 
 namespace temper::train {
@@ -12,33 +14,46 @@ class Learner {
   Learner(const Recipe& recipe, std::shared_ptr<nn::Model> model,
           const std::shared_ptr<dist::Group>& group, int64_t samples = 0);
 
-  /// Trains on this rank's `shard` of a batch, at `rate_factor` times the learning rate. Returns
-  /// the sum of the shard's losses, without waiting for a GPU.
-  at::Tensor step(const nn::Batch& batch, const dist::Shard& shard, double rate_factor);
+  /// Trains on this rank's `shard` of a batch. Returns the sum of the shard's losses, without
+  /// waiting for a GPU.
+  at::Tensor step(nn::Batch batch, const dist::Shard& shard, const Pace& pace);
   /// Each term that the defense logged in the last step: its sum over the samples, and their count.
   const NamedTensors& terms() const { return terms_; }
 
-  /// Throws if a weight or statistic is NaN or infinite on any rank.
-  void check_finite(dist::Group& group) const;
+  /// Whether all that a checkpoint would hold of the weights is finite on every rank.
+  bool is_finite() const;
+  /// On all ranks together. The tensors in `state` are then this one's own.
+  void store(Checkpoint& state) const;
+  /// All but the weights, which the model must have had from the start.
+  void restore(const Checkpoint& state, const io::Path& file);
 
   nn::Model& model() const { return *model_; }
-  const nn::Classifier& classifier() const { return classifier_; }
-  const Optimizer& optimizer() const { return *optimizer_; }
+  /// What is validated and saved: the average of the weights, or else the model.
+  std::shared_ptr<nn::Model> result() const { return average_ ? average_->model() : model_; }
+  nn::Classifier result_classifier() const {
+    return average_ ? nn::Classifier(result()) : classifier_;
+  }
   const defenses::Defense& defense() const { return *defense_; }
-  /// The tensors themselves: writing to them restores the state.
-  NamedTensors defense_state() const;
   nn::LossScaler& scaler() { return scaler_; }
 
  private:
+  void configure_batch_norm();
+  /// Leaves the reduced gradients of the scaled loss, and returns the sum of the losses.
+  at::Tensor differentiate(const nn::Batch& batch, const dist::Shard& shard);
+  void clip_gradients() const;
+  NamedTensors defense_state() const;
+
+  Recipe recipe_;
   std::shared_ptr<nn::Model> model_;
   nn::Classifier classifier_;
   std::vector<at::Tensor> parameters_;
-  nn::Precision precision_;
+  bool scales_loss_;
   std::shared_ptr<defenses::Defense> defense_;
   std::shared_ptr<Optimizer> optimizer_;
   dist::DataParallel parallel_;
   nn::LossScaler scaler_;
   std::shared_ptr<dist::Group> group_;
+  std::optional<WeightAverage> average_;
   NamedTensors terms_;
 };
 

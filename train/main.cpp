@@ -1,8 +1,8 @@
 #include <temper/cli/arguments.h>
 #include <temper/cli/listing.h>
 #include <temper/core/plugin.h>
+#include <temper/train/paper_table.h>
 #include <temper/train/recipe_reader.h>
-#include <temper/train/report.h>
 #include <temper/train/training.h>
 
 #include <iostream>
@@ -18,9 +18,11 @@ struct Arguments {
   bool dry_run = false;
   std::vector<std::string> plugins;
   bool list = false;
+  std::vector<std::string> table;
+  std::string format = "text";
 
   void declare(CLI::App& app) {
-    app.add_option("RECIPE", recipe, "A TOML file; docs/recipes.md lists its keys");
+    auto* file = app.add_option("RECIPE", recipe, "A TOML file; docs/recipes.md lists its keys");
     cli::add_plugin_and_list(app, plugins, list);
     app.add_option("--set", overrides, "Override a key, as in --set optimizer.lr=0.05")
         ->type_name("KEY=VALUE")
@@ -29,6 +31,13 @@ struct Arguments {
     cli::add_resume_and_overwrite(app, existing);
     app.add_flag("--dry-run", dry_run,
                  "Check recipe, data and model, print the resolved recipe, and write nothing");
+    auto* runs = app.add_option("--table", table,
+                                "Compare finished runs, with the seeds of a recipe in one row")
+                     ->type_name("RUN")
+                     ->excludes(file, "--set", "--dry-run", "--resume", "--overwrite");
+    app.add_option("--format", format, "Of that table")
+        ->transform(CLI::IsMember({"text", "csv", "latex"}, CLI::ignore_case))
+        ->needs(runs);
   }
 };
 
@@ -38,6 +47,12 @@ int train(cli::Program& program, const Arguments& arguments) {
   if (arguments.list) {
     if (!file.empty()) read_recipe(file, arguments.overrides);  // for its plugins
     std::cout << cli::listing() << cli::listing(optimizers()) << std::flush;
+    return 0;
+  }
+  if (!arguments.table.empty()) {
+    std::vector<io::Path> folders;
+    std::ranges::transform(arguments.table, std::back_inserter(folders), io::expand_home);
+    std::cout << paper_table(Comparison::of(folders), arguments.format) << std::flush;
     return 0;
   }
   if (file.empty()) refuse("RECIPE is required; --help lists the arguments");
@@ -50,15 +65,16 @@ int train(cli::Program& program, const Arguments& arguments) {
     recipe.output = cli::numbered_folder("runs" / file.stem(), arguments.existing);
 
   const auto group = program.join(device, recipe.distributed);
-  Training training(std::move(recipe), device, group, arguments.existing);
+  Training training(std::move(recipe), device, group, arguments.existing,
+                    /*may_download=*/!arguments.dry_run);
   if (group->leads()) std::cerr << training.summary();
   if (arguments.dry_run) {
     training.rehearse();
     if (group->leads()) std::cout << training.recipe().text() << std::flush;
     return 0;
   }
-  const auto& history = training.run();
-  if (group->leads()) std::cout << results_table(training.recipe(), history) << std::flush;
+  const auto figures = training.run();
+  if (group->leads()) std::cout << figures << std::flush;
   return 0;
 }
 

@@ -14,12 +14,16 @@ class Sgd final : public Optimizer {
     double momentum = 0.9;
     bool nesterov = false;
     double weight_decay = 5e-4;
+    std::optional<double> low_momentum;
 
     void visit(Fields& field) {
-      field("lr", lr, "learning rate, at its highest").above(0);
+      field("lr", lr, "learning rate, at its highest").above(0).at_most(100);
       field("momentum", momentum, "momentum").at_least(0).at_most(1);
+      field("low_momentum", low_momentum, "what it falls to as a cycle peaks")
+          .at_least(0)
+          .at_most(1);
       field("nesterov", nesterov, "Nesterov's momentum");
-      field("weight_decay", weight_decay, "on every parameter").at_least(0);
+      field("weight_decay", weight_decay, "added to the gradient").at_least(0).at_most(100);
     }
   };
 
@@ -28,15 +32,19 @@ class Sgd final : public Optimizer {
     add_slot("momentum", zeros_for);
   }
 
-  void step(double factor) override {
+  void step(const Pace& pace) override {
     const at::NoGradGuard in_place;
     const auto descent = gradients();
     const auto velocity = slot("momentum");
-    at::_foreach_add_(descent, weights(), options_.weight_decay);
-    at::_foreach_mul_(velocity, options_.momentum);
+    const double momentum = options_.low_momentum
+                                ? std::lerp(options_.momentum, *options_.low_momentum, pace.height)
+                                : options_.momentum;
+    if (const auto decayed = decaying(weights()); !decayed.empty())
+      at::_foreach_add_(decaying(descent), decayed, options_.weight_decay);
+    at::_foreach_mul_(velocity, momentum);
     at::_foreach_add_(velocity, descent);
-    if (options_.nesterov) at::_foreach_add_(descent, velocity, options_.momentum);
-    at::_foreach_add_(weights(), options_.nesterov ? descent : velocity, -options_.lr * factor);
+    if (options_.nesterov) at::_foreach_add_(descent, velocity, momentum);
+    at::_foreach_add_(weights(), options_.nesterov ? descent : velocity, -options_.lr * pace.rate);
   }
 
  private:
@@ -53,10 +61,10 @@ class AdamW final : public Optimizer {
     double weight_decay = 1e-2;
 
     void visit(Fields& field) {
-      field("lr", lr, "learning rate, at its highest").above(0);
+      field("lr", lr, "learning rate, at its highest").above(0).at_most(100);
       field("betas", betas, "decay of the two moments").at_least(0).at_most(1 - 1e-9);
       field("eps", eps, "added to the denominator").above(0);
-      field("weight_decay", weight_decay, "on every parameter, decoupled").at_least(0);
+      field("weight_decay", weight_decay, "decoupled from the gradient").at_least(0).at_most(100);
     }
   };
 
@@ -69,12 +77,13 @@ class AdamW final : public Optimizer {
     add_slot("steps", [](const at::Tensor& /*parameter*/) { return at::zeros({}, at::kDouble); });
   }
 
-  void step(double factor) override {
+  void step(const Pace& pace) override {
     const at::NoGradGuard in_place;
-    const double rate = options_.lr * factor;
+    const double rate = options_.lr * pace.rate;
     const auto mean = slot("mean");
     const auto square = slot("square");
-    at::_foreach_mul_(weights(), 1 - rate * options_.weight_decay);
+    if (const auto decayed = decaying(weights()); !decayed.empty())
+      at::_foreach_mul_(decayed, 1 - rate * options_.weight_decay);
     at::_foreach_lerp_(mean, gradients(), 1 - options_.betas[0]);
     at::_foreach_mul_(square, options_.betas[1]);
     at::_foreach_addcmul_(square, gradients(), gradients(), 1 - options_.betas[1]);
@@ -112,6 +121,17 @@ std::vector<at::Tensor> Optimizer::weights() const {
 std::vector<at::Tensor> Optimizer::gradients() const {
   auto result = weights();
   for (auto& tensor : result) tensor = at::Tensor(tensor.grad());
+  return result;
+}
+
+std::vector<at::Tensor> Optimizer::decaying(const std::vector<at::Tensor>& all) const {
+  std::vector<at::Tensor> result;
+  auto next = all.begin();
+  for (const auto& [key, parameter] : parameters_) {
+    if (!parameter.grad().defined()) continue;
+    if (!spared_.contains(key)) result.push_back(*next);
+    ++next;
+  }
   return result;
 }
 

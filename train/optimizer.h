@@ -1,8 +1,11 @@
 #pragma once
 
 #include <temper/core/registry.h>
+#include <temper/train/pace.h>
 
 #include <ATen/core/Tensor.h>
+
+#include <set>
 
 namespace temper::train {
 
@@ -14,8 +17,10 @@ class Optimizer {
  public:
   virtual ~Optimizer() = default;
 
-  /// `factor` multiplies the learning rate. Parameters without a gradient are left alone.
-  virtual void step(double factor) = 0;
+  /// Parameters without a gradient are left alone.
+  virtual void step(const Pace& pace) = 0;
+  /// Exempts the parameter with this key from weight decay.
+  void spare(const std::string& key) { spared_.insert(key); }
 
   /// The tensors themselves: writing to them restores the state.
   const NamedTensors& state() const { return state_; }
@@ -26,6 +31,8 @@ class Optimizer {
   /// Of the parameters that have a gradient.
   std::vector<at::Tensor> weights() const;
   std::vector<at::Tensor> gradients() const;
+  /// Those of `all`, which has a tensor for each of them, that weight decay applies to.
+  std::vector<at::Tensor> decaying(const std::vector<at::Tensor>& all) const;
   std::vector<at::Tensor> slot(const std::string& name) const;
 
   void add_slot(const std::string& name,
@@ -34,6 +41,7 @@ class Optimizer {
  private:
   NamedTensors parameters_;
   NamedTensors state_;
+  std::set<std::string> spared_;
 };
 
 /// "sgd" and "adamw", which follow PyTorch's.

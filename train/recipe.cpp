@@ -24,12 +24,23 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
     field("crop", data.crop, "the largest random shift in pixels").at_least(0);
     field("padding", data.padding, {"zeros", "reflect"}, "what a shift brings into view");
     field("flip", data.flip, "mirror half of the images");
+    field("cutout", data.cutout, "the side of a black square").at_least(0).at_most(1e4);
+    field("cutmix", data.cutmix, "the chance to take a box from another image")
+        .at_least(0)
+        .at_most(1);
+    field("label_smoothing", data.label_smoothing, "the share spread over all classes")
+        .at_least(0)
+        .at_most(1);
+    field("extra", data.extra, "an .npz file of more images");
+    field("extra_share", data.extra_share, "their share of each batch").at_least(0).at_most(1);
     field.append(source.fields);
   });
   table("model", [&](Fields& field) {
     field("arch", arch, "the architecture");
     field("mean", normalisation.mean, "subtracted from each channel").at_least(0).at_most(1);
     field("std", normalisation.std, "divides each channel").above(0).at_most(1);
+    field("per_image", normalisation.per_image, "use each image's own in their place");
+    field("channels", channels, "repeat grey images over this many").at_least(1).at_most(4);
     field("weights", start.weights, "a file to start from");
     field("pick", start.pick, "one of its sets of weights");
     field("zoo", start.zoo, "its name in RobustBench");
@@ -39,18 +50,37 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
   table("threat", [&](Fields& field) {
     field("norm", norm, {"linf", "l2"}, "the norm");
     field("eps", eps, "the radius").at_least(0);
+    field("ramp_epochs", ramp_epochs, "over which it grows from 0").at_least(0).at_most(1e6);
   });
   table("attack", [&](Fields& field) { attack.visit(field); });
   table("defense", [&](Fields& field) { defense.visit(field); });
   table("optimizer", [&](Fields& field) {
     optimizer.visit(field);
     schedule.visit(field);
+    field("accumulate", gradients.accumulate, "passes that each rank takes for a batch")
+        .at_least(1)
+        .at_most(1e4);
+    field("clip_norm", gradients.clip_norm, "the longest that the gradient may be").above(0);
+    field("decay_batch_norm", gradients.decay_batch_norm, "weight decay on BatchNorm too");
+  });
+  table("awp", [&](Fields& field) {
+    field("gamma", awp.gamma, "the shift, as a share of each weight's length")
+        .at_least(0)
+        .at_most(1);
+    field("from_epoch", awp.from_epoch, "the first epoch with it").at_least(1);
+  });
+  table("averaging", [&](Fields& field) {
+    field("decay", averaging.decay, "the share of the average that a step keeps")
+        .at_least(0)
+        .at_most(1);
+    field("after_epochs", averaging.after_epochs, "until then it follows the weights").at_least(0);
   });
   table("batch_norm", [&](Fields& field) {
     field("sync", parallel.sync_batch_norm, "take statistics over all ranks");
     field("buffers", parallel.buffers, {"average", "rank0", "local"},
           "what ranks do with running statistics");
     field("frozen_epochs", frozen.epochs, "epochs in which the statistics stand still");
+    field("momentum", statistics_momentum, "of the running statistics").above(0).at_most(1);
   });
   table("evaluation", [&](Fields& field) {
     field("steps", evaluation.steps, "of PGD, in validation and on the test set")
@@ -59,6 +89,13 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
     field("step_size", evaluation.step_size, "length of a step").above(0);
     field("batch_size", evaluation.batch_size, "on each rank").at_least(1).at_most(1e9);
     field("limit", evaluation.limit, "use only the first images of the test set").at_least(0);
+    field("final", evaluation.final_attack, "an attack of eval-robust's for the best weights");
+    field("final_limit", evaluation.final_limit, "the images that it gets").at_least(1);
+  });
+  table("stop", [&](Fields& field) {
+    field("catastrophic_overfitting", stop.catastrophic_overfitting, "end training at it");
+    field("robust_overfitting", stop.robust_overfitting, "likewise");
+    field("non_finite_loss", stop.non_finite_loss, "even if the weights are still finite");
   });
   table("checkpoint", [&](Fields& field) {
     field("epochs", checkpoint.epochs, "save after this many epochs").at_least(1);
@@ -96,6 +133,14 @@ std::string Recipe::text() const {
 
 Threat Recipe::threat() const { return {norm, eps.value_or(Threat::usual_eps(norm))}; }
 
+std::shared_ptr<defenses::Defense> Recipe::build_defense() const {
+  return defense.blueprint.build(attack.blueprint.build(threat()));
+}
+
+eval::Settings Recipe::final_settings() const {
+  return {norm, {threat().eps()}, plain_name(evaluation.final_attack)};
+}
+
 nn::Precision Recipe::training_precision() const {
   if (precision == Precision::bf16) return nn::Precision::bf16;
   return precision == Precision::fp16 ? nn::Precision::fp16 : nn::Precision::fp32;
@@ -106,21 +151,31 @@ void Recipe::settle_precision(at::Device target) {
     precision = target.is_cpu() ? Precision::fp32 : Precision::bf16;
 }
 
-std::string first_difference(const Recipe& recipe, const Recipe& other,
-                             const std::vector<std::string>& ignored) {
+std::vector<std::array<std::string, 3>> differences(const Recipe& recipe, const Recipe& other,
+                                                    const std::vector<std::string>& ignored) {
   auto ours = recipe.settings();
   auto theirs = other.settings();
   for (const auto& item : theirs) ours.try_emplace(item.first, "not set");
-  std::string found;
+  std::vector<std::array<std::string, 3>> found;
   for (const auto& item : ours) {
     const auto& key = item.first;
     const auto& value = theirs.try_emplace(key, "not set").first->second;
-    if (value == item.second ||
-        std::ranges::any_of(ignored, [&](const auto& start) { return key.starts_with(start); }))
-      continue;
+    const auto covers = [&](const std::string& name) {
+      return name.ends_with('.') ? key.starts_with(name) : key == name;
+    };
+    if (value != item.second && std::ranges::none_of(ignored, covers))
+      found.push_back({key, item.second, value});
+  }
+  return found;
+}
+
+std::string first_difference(const Recipe& recipe, const Recipe& other,
+                             const std::vector<std::string>& ignored) {
+  std::string found;
+  for (const auto& [key, ours, theirs] : differences(recipe, other, ignored)) {
     // Another component explains every difference in its options.
     if (found.empty() || key.ends_with(".name"))
-      found = c10::str("'", key, "' is ", item.second, ", but ", value);
+      found = c10::str("'", key, "' is ", ours, ", but ", theirs);
   }
   return found;
 }

@@ -4,6 +4,7 @@
 #include <temper/data/source.h>
 #include <temper/defenses/defense.h>
 #include <temper/dist/data_parallel.h>
+#include <temper/eval/job.h>
 #include <temper/io/file.h>
 #include <temper/nn/batch_norm.h>
 #include <temper/nn/models/model.h>
@@ -51,11 +52,17 @@ struct Recipe {
     std::optional<int64_t> crop;
     Padding padding = Padding::zeros;
     std::optional<bool> flip;
+    int64_t cutout = 0;
+    double cutmix = 0;
+    double label_smoothing = 0;
+    std::string extra;
+    double extra_share = 0;
   } data;
 
   /// Empty until the weights to start from, or the default, have decided it.
   std::string arch;
   nn::Normalisation normalisation;
+  std::optional<int64_t> channels;
   struct Start {
     std::string weights;
     std::string pick;
@@ -69,14 +76,29 @@ struct Recipe {
 
   Norm norm = Norm::linf;
   std::optional<double> eps;
+  double ramp_epochs = 0;
 
   Component<attacks::Attack, Threat> attack{&attacks::attacks(), "pgd"};
   Component<defenses::Defense, defenses::SharedAttack> defense{&defenses::defenses(), "pgd-at"};
   Component<Optimizer, NamedTensors> optimizer{&optimizers(), "sgd"};
   Schedule schedule;
+  struct Gradients {
+    int64_t accumulate = 1;
+    std::optional<double> clip_norm;
+    bool decay_batch_norm = true;
+  } gradients;
+  struct Awp {
+    double gamma = 0;
+    int64_t from_epoch = 1;
+  } awp;
+  struct Averaging {
+    double decay = 0;
+    double after_epochs = 0;
+  } averaging;
 
   dist::DataParallelOptions parallel;
   nn::FreezeSchedule frozen;
+  std::optional<double> statistics_momentum;
   dist::JoinOptions distributed;
 
   struct Evaluation {
@@ -84,7 +106,15 @@ struct Recipe {
     std::optional<double> step_size;
     int64_t batch_size = 256;
     std::optional<int64_t> limit;
+    std::string final_attack;
+    std::optional<int64_t> final_limit;
   } evaluation;
+
+  struct Stop {
+    bool catastrophic_overfitting = false;
+    bool robust_overfitting = false;
+    bool non_finite_loss = false;
+  } stop;
 
   struct Checkpoint {
     int64_t epochs = 1;
@@ -99,13 +129,19 @@ struct Recipe {
   std::string text() const;
 
   Threat threat() const;
+  std::shared_ptr<defenses::Defense> build_defense() const;
+  /// Of the evaluation that ends the run.
+  eval::Settings final_settings() const;
   nn::Precision training_precision() const;
   /// Replaces "auto" by what it means on this device.
   void settle_precision(at::Device target);
 };
 
-/// The first setting that differs, as in "'seed' is 1, but 0", leaving out keys that begin with one
-/// of `ignored`. Empty if there is none.
+/// Each key with its two values, where they differ. `ignored` has keys, and tables such as
+/// "checkpoint.".
+std::vector<std::array<std::string, 3>> differences(const Recipe& recipe, const Recipe& other,
+                                                    const std::vector<std::string>& ignored);
+/// The most telling of them, as in "'seed' is 1, but 0"; empty if there is none.
 std::string first_difference(const Recipe& recipe, const Recipe& other,
                              const std::vector<std::string>& ignored);
 

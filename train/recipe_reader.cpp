@@ -2,6 +2,7 @@
 #include <temper/core/plugin.h>
 #include <temper/train/recipe_files.h>
 #include <temper/train/recipe_reader.h>
+#include <temper/train/recipe_rules.h>
 #include <temper/train/toml_fields.h>
 
 namespace temper::train {
@@ -23,9 +24,10 @@ class RecipeReader {
  public:
   explicit RecipeReader(std::vector<Given> given) : given_(std::move(given)) {}
 
-  Recipe read(const io::Path& file, bool with_plugins) {
-    read_plugins(with_plugins);
+  Recipe read(const io::Path& file, bool as_typed) {
+    read_plugins(as_typed);
     select("attack.name", [&] { recipe_.attack.select(); });
+    const int defense_layer = last("defense.name") ? last("defense.name")->layer : 0;
     select("defense.name", [&] { recipe_.defense.select(); });
     select("optimizer.name", [&] { recipe_.optimizer.select(); });
     select("model.arch", [&] {
@@ -36,7 +38,14 @@ class RecipeReader {
     read_data_path(file);
     for (const Given& given : given_) apply(given);
     resolve_path("model.weights", recipe_.start.weights);
-    check_together();
+    resolve_path("data.extra", recipe_.data.extra);
+    check_together(recipe_,
+                   [&](const std::string& start) { return last(start) ? last(start)->where : ""; });
+    recipe_.eps = recipe_.threat().eps();
+    if (as_typed && last("attack.") && last("attack.")->layer >= defense_layer &&
+        !recipe_.build_defense()->uses_attack())
+      notice(
+          c10::str(last("attack.")->where, ": ", recipe_.defense.name, " does not use [attack]"));
     return recipe_;
   }
 
@@ -61,19 +70,16 @@ class RecipeReader {
     return found == given_.rend() ? nullptr : &*found;
   }
 
-  static void blame(const Given* given, const std::function<void()>& action) {
+  static void blame(const Given& given, const std::function<void()>& action) {
     try {
       action();
     } catch (const InputError& error) {
-      refuse(given ? given->where + ": " : "", error.what());
+      refuse(given.where, ": ", error.what());
     }
-  }
-  void blame(const std::string& start, const std::function<void()>& action) const {
-    blame(last(start), action);
   }
 
   void apply(const Given& given) {
-    blame(&given, [&] {
+    blame(given, [&] {
       const auto known = fields();
       const auto field = known.find(given.key);
       if (field == known.end()) refuse("unknown key '", given.key, "'; ", advice(given.key, known));
@@ -125,7 +131,7 @@ class RecipeReader {
     for (const Given& given : take(name_key)) {
       const auto former = fields();
       apply(given);
-      blame(&given, choose);
+      blame(given, choose);
       const auto current = fields();
       std::erase_if(given_, [&](const Given& other) {
         const bool retired =
@@ -171,34 +177,6 @@ class RecipeReader {
     if (!value.empty()) value = resolved_path(value, *given);
   }
 
-  void check_together() {
-    blame("threat.eps", [&] { recipe_.eps = recipe_.threat().eps(); });
-    blame(last("attack.step_size") ? "attack.step_size" : "attack.",
-          [&] { recipe_.attack.blueprint.build(recipe_.threat()); });
-    blame("optimizer.", [&] { recipe_.optimizer.blueprint.build({}); });
-    const auto& mean = recipe_.normalisation.mean;
-    blame(mean.empty() ? "model.std" : "model.mean", [&] {
-      if (mean.empty() != recipe_.normalisation.std.empty())
-        refuse("'model.mean' and 'model.std' go together");
-    });
-    blame("model.", [&] {
-      if (!recipe_.start.weights.empty() || (recipe_.start.pick + recipe_.start.zoo).empty())
-        return;
-      refuse("'model.pick' and 'model.zoo' describe 'model.weights', which is missing");
-    });
-
-    const auto& schedule = recipe_.schedule;
-    const bool stepped = schedule.shape == Schedule::Shape::step;
-    blame("optimizer.schedule", [&] {
-      if (stepped && schedule.milestones.empty())
-        refuse("the step schedule needs 'optimizer.milestones'");
-    });
-    blame("optimizer.milestones", [&] {
-      if (stepped || schedule.milestones.empty() || last("optimizer.schedule")) return;
-      refuse("'optimizer.milestones' needs schedule = \"step\"");
-    });
-  }
-
   std::vector<Given> given_;
   Recipe recipe_;
 };
@@ -212,12 +190,12 @@ Recipe read_recipe(const io::Path& file, const std::vector<std::string>& overrid
 Recipe parse_recipe(std::string_view text, const io::Path& file,
                     const std::vector<std::string>& overrides) {
   const RecipeFiles files(text, file, overrides);
-  return RecipeReader(files.keys()).read(file, /*with_plugins=*/true);
+  return RecipeReader(files.keys()).read(file, /*as_typed=*/true);
 }
 
 Recipe parse_resolved_recipe(std::string_view text, const io::Path& file) {
   const RecipeFiles files(text, file, {});
-  return RecipeReader(files.keys()).read(file, /*with_plugins=*/false);
+  return RecipeReader(files.keys()).read(file, /*as_typed=*/false);
 }
 
 }  // namespace temper::train

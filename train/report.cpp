@@ -1,6 +1,7 @@
 #include <temper/cli/html.h>
 #include <temper/cli/progress.h>
 #include <temper/cli/tables.h>
+#include <temper/train/alarms.h>
 #include <temper/train/report.h>
 
 #include <fmt/format.h>
@@ -34,7 +35,7 @@ Rows result_rows(const Recipe& recipe, const History& history) {
 }  // namespace
 
 std::string epoch_line(const Recipe& recipe, const History& history, int64_t images) {
-  const auto& [loss, seconds, validation, terms] = history.epochs.back();
+  const auto& [loss, seconds, validation, terms, ended] = history.epochs.back();
   auto line =
       fmt::format("epoch {}/{}  loss {:.4f}", history.epochs.size(), recipe.schedule.epochs, loss);
   for (const auto& [name, mean] : terms)
@@ -55,23 +56,31 @@ std::string results_table(const Recipe& recipe, const History& history) {
   return results_title(recipe, history) + "\n" + cli::text_table(result_rows(recipe, history));
 }
 
-std::string report_page(const Recipe& recipe, const History& history) {
+std::string report_page(const Recipe& recipe, const History& history, const eval::Json& judgement) {
   namespace html = cli::html;
   std::string body =
       fmt::format("<p>{} of {} epochs.</p>\n", history.epochs.size(), recipe.schedule.epochs);
+  for (const Alarm& alarm : alarms_in(history, recipe))
+    body += "<p class=warning>Warning: " + html::escape(alarm.text) + ".</p>\n";
   if (!history.last_test.empty()) {
     body += "<h2>" + html::escape(results_title(recipe, history)) + "</h2>" +
             html::table(result_rows(recipe, history));
-    body +=
-        "<p>PGD gives an upper bound on robust accuracy, not a figure to publish; eval-robust "
-        "gives that.</p>\n";
+    body += judgement.is_null()
+                ? "<p>PGD gives an upper bound on robust accuracy, not a figure to publish; "
+                  "eval-robust gives that.</p>\n"
+                : fmt::format(
+                      "<p><a href=evaluation/report.html>{}</a>: <b>{}</b> of {} images, with the "
+                      "best weights.</p>\n",
+                      html::escape(judgement["attack"].get<std::string>()),
+                      percent(judgement["robust_accuracy"]), judgement["samples"].dump());
   }
+
   html::Series clean{"clean", {}};
   html::Series robust{attack_name(recipe), {}};
   html::Series losses{"", {}};
   double highest_loss = 0;
   for (size_t i = 0; i < history.epochs.size(); ++i) {
-    const auto& [loss, seconds, validation, terms] = history.epochs[i];
+    const auto& [loss, seconds, validation, terms, ended] = history.epochs[i];
     if (std::isfinite(loss)) {
       losses.points.emplace_back(i + 1, loss);
       highest_loss = std::max(highest_loss, loss);

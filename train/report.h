@@ -1,5 +1,6 @@
 #pragma once
 
+#include <temper/eval/plan.h>
 #include <temper/train/history.h>
 #include <temper/train/recipe.h>
 
@@ -12,6 +13,7 @@ std::string epoch_line(const Recipe& recipe, const History& history, int64_t ima
 /// The figures of the best and last weights on the test set.
 std::string results_table(const Recipe& recipe, const History& history);
 
-std::string report_page(const Recipe& recipe, const History& history);
+/// `judgement` is the report of the evaluation that ended the run, or null.
+std::string report_page(const Recipe& recipe, const History& history, const eval::Json& judgement);
 
 }  // namespace temper::train

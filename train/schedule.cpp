@@ -8,23 +8,36 @@ namespace temper::train {
 
 void Schedule::visit(Fields& field) {
   field("epochs", epochs, "passes over the training set").at_least(1).at_most(1e6);
-  field("schedule", shape, {"constant", "step", "cosine", "one-cycle"}, "how the rate moves");
+  field("schedule", shape, {"constant", "step", "cosine", "one-cycle", "one-cycle-cosine"},
+        "how the rate moves");
   field("milestones", milestones, "step: the rate falls after this many whole epochs").at_least(1);
   field("decay", decay, "step: what the rate is multiplied by").above(0).at_most(1);
   field("peak", peak, "one-cycle: the share of training spent rising").at_least(0).at_most(1);
 }
 
+double Schedule::done(int64_t epoch, int64_t step, int64_t steps) const {
+  return static_cast<double>((epoch - 1) * steps + step) / static_cast<double>(epochs * steps);
+}
+
+double Schedule::height(int64_t epoch, int64_t step, int64_t steps) const {
+  if (!is_cycle()) return 0;
+  const double share = done(epoch, step, steps);
+  const double linear = share < peak ? share / peak : (1 - share) / (1 - peak);
+  return shape == Shape::one_cycle_cosine ? (1 - std::cos(std::numbers::pi * linear)) / 2 : linear;
+}
+
 double Schedule::factor(int64_t epoch, int64_t step, int64_t steps) const {
-  const double done =
-      static_cast<double>((epoch - 1) * steps + step) / static_cast<double>(epochs * steps);
+  const double share = done(epoch, step, steps);
   switch (shape) {
     case Shape::step:
       return std::pow(
           decay, std::ranges::count_if(milestones, [&](int64_t after) { return after < epoch; }));
     case Shape::cosine:
-      return (1 + std::cos(std::numbers::pi * done)) / 2;
+      return (1 + std::cos(std::numbers::pi * share)) / 2;
     case Shape::one_cycle:
-      return done < peak ? done / peak : (1 - done) / (1 - peak);
+      return height(epoch, step, steps);
+    case Shape::one_cycle_cosine:  // its ends are those of PyTorch's OneCycleLR
+      return std::lerp(share < peak ? 1.0 / 25 : 1.0 / 250'000, 1.0, height(epoch, step, steps));
     default:
       return 1;
   }

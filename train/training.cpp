@@ -1,11 +1,10 @@
-#include <temper/attacks/pgd.h>
 #include <temper/cli/progress.h>
-#include <temper/core/notice.h>
 #include <temper/dist/stop.h>
+#include <temper/eval/report.h>
 #include <temper/io/weights.h>
 #include <temper/train/agreement.h>
+#include <temper/train/alarms.h>
 #include <temper/train/initial_model.h>
-#include <temper/train/recipe_reader.h>
 #include <temper/train/report.h>
 #include <temper/train/training.h>
 
@@ -18,8 +17,9 @@
 namespace temper::train {
 namespace {
 
-double seconds_since(std::chrono::steady_clock::time_point then) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - then).count();
+template <class Clock>
+double seconds_since(std::chrono::time_point<Clock> then) {
+  return std::chrono::duration<double>(Clock::now() - then).count();
 }
 
 io::Tensors copy_to_cpu(io::Tensors tensors) {
@@ -28,74 +28,49 @@ io::Tensors copy_to_cpu(io::Tensors tensors) {
   return tensors;
 }
 
-void restore(const io::Tensors& targets, const io::Tensors& stored, const io::Path& file) {
-  for (const auto& [key, tensor] : targets) {
-    if (!stored.contains(key) || stored.at(key).sizes() != tensor.sizes())
-      refuse(file.string(), " has no '", key, "' of ", shape_text(tensor.sizes()),
-             ", which this run needs");
-    tensor.copy_(stored.at(key));
-  }
-}
-
-std::unique_ptr<attacks::Attack> make_examiner(const Recipe& recipe) {
-  const auto threat = recipe.threat();
-  attacks::PgdOptions options{recipe.evaluation.steps, recipe.evaluation.step_size};
-  if (!options.step_size && threat.eps() > 0)
-    options.step_size = attacks::evaluation_step_size(threat, options.steps);
-  options.stop_at_success = true;
-  return std::make_unique<attacks::Pgd>(threat, options);
-}
-
 }  // namespace
 
 Training::Training(Recipe recipe, at::Device device, std::shared_ptr<dist::Group> group,
-                   Existing existing)
+                   Existing existing, bool may_download)
     : recipe_(std::move(recipe)),
       device_(device),
       group_(std::move(group)),
       existing_(existing),
-      examiner_(make_examiner(recipe_)) {
+      examiner_(recipe_, splits_, device_, group_) {
   recipe_.output = group_->broadcast_text(recipe_.output);
   folder_ = {io::expand_home(recipe_.output)};
   recipe_.settle_precision(device_);
   load_state();
-  splits_ = Splits::read(recipe_);
+  const bool resumes = !state_.model.empty();
+
+  splits_ = Splits::read(recipe_, find_dataset(recipe_, *group_, may_download));
+  const auto model = initial_model(recipe_, splits_.train, state_, device_);
+  splits_.complete(recipe_, model->spec().channels);
   const auto fingerprint = splits_.fingerprint();
-  const auto resumed = state_.model.empty()
-                           ? std::nullopt
-                           : std::optional(parse_resolved_recipe(state_.recipe, folder_.state()));
-  const auto model = initial_model(recipe_, splits_.train, resumed);
   check_ranks_agree(*group_, recipe_, fingerprint);
-  if (!state_.model.empty()) check_resumable(state_, recipe_, fingerprint);
+  if (resumes) check_resumable(state_, recipe_, fingerprint);
   state_.recipe = recipe_.text();
   state_.data_fingerprint = fingerprint;
   recipe_.threat().check_fits(splits_.train.pixels[0].numel());
   splits_.train = splits_.train.resident_on(device_);
-  loader(1, 1).batch(0);  // refuses a crop that is too large
-  build_learner(model);
+  loader(1).batch(0);  // refuses a crop that is too large
+
+  if (resumes) io::load_state(*model, state_.model, folder_.state());
+  learner_ = std::make_unique<Learner>(recipe_, model, group_, splits_.samples());
+  if (resumes) learner_->restore(state_, folder_.state());
 }
 
 void Training::load_state() {
-  const auto bytes =
-      group_->broadcast_text(group_->leads() ? folder_.state_to_resume(existing_) : "");
+  auto bytes = group_->leads() ? folder_.state_to_resume(existing_) : "";
+  if (!bytes.empty()) state_ = folder_.parse_state(bytes);
+  bytes = group_->broadcast_text(std::move(bytes));
   state_digest_ = std::hash<std::string>()(bytes);
-  if (!bytes.empty()) state_ = Checkpoint::parse(bytes, folder_.state());
-}
-
-void Training::build_learner(const std::shared_ptr<nn::Model>& model) {
-  if (!state_.model.empty()) io::load_state(*model, state_.model, folder_.state());
-  model->to(device_);
-  learner_ = std::make_unique<Learner>(recipe_, model, group_, splits_.train.size());
-  if (state_.model.empty()) return;
-
-  learner_->scaler() = state_.scaler;
-  restore(learner_->optimizer().state(), state_.optimizer, folder_.state());
-  restore(learner_->defense_state(), state_.defense, folder_.state());
-  const auto buffers = model->named_buffers();
-  for (const auto& [key, by_rank] : state_.rank_buffers)
-    buffers[key].copy_(by_rank[group_->rank() % by_rank.size(0)]);
-  if (!group_->leads()) state_.losses.zero_();
-  if (!group_->leads()) state_.tally = {};
+  if (bytes.empty()) return;
+  if (!group_->leads()) {  // rank 0 holds the sums of all
+    state_ = Checkpoint::parse(bytes, folder_.state());
+    state_.losses.zero_();
+    state_.tally = {};
+  }
   state_.losses = state_.losses.to(device_);
 }
 
@@ -125,7 +100,7 @@ std::string Training::summary() const {
   return text + "\n";
 }
 
-data::Loader Training::loader(int64_t epoch, int64_t batch_size) const {
+data::Loader Training::loader(int64_t batch_size) const {
   const auto& options = recipe_.data;
   const kernels::CropAndFlip augmentation{options.crop.value_or(0),
                                           options.padding == Recipe::Padding::reflect,
@@ -133,16 +108,18 @@ data::Loader Training::loader(int64_t epoch, int64_t batch_size) const {
   return {splits_.train,
           splits_.holdout.kept,
           {batch_size, /*shuffle=*/true, augmentation, static_cast<uint64_t>(recipe_.seed), device_,
-           group_->rank(), group_->size()},
-          epoch};
+           group_->rank(), group_->size(), options.cutout, options.cutmix, splits_.extra,
+           options.extra_share},
+          epoch()};
 }
 
 void Training::rehearse() {
-  const auto batches = loader(1, 2 * group_->size());
-  learner_->step(batches.batch(0), batches.shard(0), 0);
+  const auto batches =
+      loader(std::min(recipe_.data.batch_size, 2 * group_->size() * recipe_.gradients.accumulate));
+  learner_->step(batches.batch(0), batches.shard(0), {recipe_, recipe_.schedule.epochs, 0, 1});
 }
 
-const History& Training::run() {
+std::string Training::run() {
   auto& history = state_.history;
   std::optional<io::FolderLock> lock;
   if (group_->leads()) {
@@ -155,143 +132,162 @@ const History& Training::run() {
     // A crash may have come between the state and the files that follow from it.
     if (!state_.model.empty()) write_results();
   }
-  for (int64_t epoch = std::ssize(history.epochs) + 1; epoch <= recipe_.schedule.epochs; ++epoch) {
+  while (state_.steps > 0 || !training_is_over(history, recipe_)) {
     history.best_test = history.last_test = {};
-    train_epoch(epoch);
+    train_epoch();
     finish_epoch();
   }
   if (splits_.test && history.last_test.empty()) test();
-  return history;
+  auto figures = results_table(recipe_, history);
+  if (recipe_.evaluation.final_attack.empty()) return figures;
+  const auto judgement = examiner_.judge(folder_, learner_->model().spec(), state_.best);
+  if (group_->leads()) folder_.write_log(recipe_, history, judgement);
+  return figures + "\n" + eval::results_table(judgement);
 }
 
-void Training::train_epoch(int64_t epoch) {
-  const auto batches = loader(epoch, recipe_.data.batch_size);
-  const int64_t steps = batches.batches();
-  const bool frozen = recipe_.frozen.apply(learner_->model(), epoch);
+void Training::train_epoch() {
+  const auto batches = loader(recipe_.data.batch_size);
+  const int64_t replays = learner_->defense().replays();
+  const int64_t steps = batches.batches() * replays;
+  const int64_t images = batches.samples() * replays;
+  const bool frozen = recipe_.frozen.apply(learner_->model(), epoch());
   if (state_.steps == 0)
     state_.losses = at::zeros({steps}, at::TensorOptions(device_).dtype(at::kDouble));
   cli::ProgressBar bar(group_->leads(),
-                       fmt::format("epoch {}/{}{}", epoch, recipe_.schedule.epochs,
+                       fmt::format("epoch {}/{}{}", epoch(), recipe_.schedule.epochs,
                                    frozen ? " (BatchNorm frozen)" : ""),
-                       state_.steps * recipe_.data.batch_size, batches.samples(),
-                       (recipe_.schedule.epochs - epoch) * batches.samples());
+                       state_.steps * recipe_.data.batch_size, images,
+                       (recipe_.schedule.epochs - epoch()) * images);
+
   while (state_.steps < steps) {
     const auto started = Clock::now();
     const int64_t step = state_.steps;
-    const auto shard = batches.shard(step);
+    const auto shard = batches.shard(step / replays);
     // For layers such as dropout, which draw from the global generator.
-    at::manual_seed(
-        (kernels::Stream(recipe_.seed) / kernels::Purpose::dropout / epoch / step / group_->rank())
-            .key());
+    at::manual_seed((kernels::Stream(recipe_.seed) / kernels::Purpose::dropout / epoch() / step /
+                     group_->rank())
+                        .key());
     const auto loss =
-        learner_->step(batches.batch(step), shard, recipe_.schedule.factor(epoch, step, steps));
+        learner_->step(batches.batch(step / replays), shard, {recipe_, epoch(), step, steps});
     state_.losses[step].copy_(loss);
     state_.tally.add(learner_->terms(), step, steps);
     ++state_.steps;
     bar.advance(shard.total, [&] {
       return fmt::format("loss {:.3f}", loss.item<double>() / static_cast<double>(shard.size));
     });
-
-    const auto wishes =
-        at::tensor({dist::stop_requested() ? 1 : 0, time_to_save() ? 1 : 0}, at::kInt);
-    group_->sum(wishes);
     state_.seconds += seconds_since(started);
-    if (wishes[0].item<bool>()) stop();
-    if (wishes[1].item<bool>()) save();
+    attend(state_.steps == steps);
   }
 }
 
+void Training::attend(bool epoch_ends) {
+  constexpr int64_t kStepsBetweenWaitsForGpu = 50;
+  const bool looks = device_.is_cpu() || epoch_ends || state_.steps % kStepsBetweenWaitsForGpu == 0;
+  const std::array<int, 3> own{looks && !state_.losses.isfinite().all().item<bool>(),
+                               dist::stop_requested(),
+                               seconds_since(saved_at_) >= 60 * recipe_.checkpoint.minutes};
+  const auto due = at::tensor(at::ArrayRef(own), at::kInt);
+  group_->sum(due);
+  if (due[0].item<bool>()) name_non_finite_loss();
+  if (due[1].item<bool>()) stop();
+  if (due[2].item<bool>()) save();
+}
+
 void Training::finish_epoch() {
-  const bool local = recipe_.parallel.buffers == dist::Buffers::local;
-  const auto validation =
-      measure("validation", learner_->classifier(), splits_.train, splits_.holdout.held_out, local);
+  check_finite();
+  auto& history = state_.history;
+  const auto validation = or_stop(examiner_.validate(learner_->result_classifier()));
   group_->sum(state_.losses);
-  const int64_t images = splits_.holdout.kept.numel();
+  const int64_t images = splits_.holdout.kept.numel() * learner_->defense().replays();
   const double loss = state_.losses.sum().item<double>() / static_cast<double>(images);
   state_.tally.collect(*group_, /*everywhere=*/true);
-  if (state_.history.add(
-          {loss, state_.seconds, validation, std::exchange(state_.tally, {}).means()},
-          learner_->defense().seeks_robustness())) {
-    state_.best = copy_to_cpu(learner_->model().state());
-  }
+  const EpochRecord record{loss, state_.seconds, validation,
+                           std::exchange(state_.tally, {}).means(),
+                           seconds_since(std::chrono::system_clock::time_point())};
+  if (history.add(record, learner_->defense().seeks_robustness()))
+    state_.best = copy_to_cpu(learner_->result()->state());
   state_.steps = 0;
   state_.seconds = 0;
   state_.losses.zero_();
-  learner_->check_finite(*group_);
-  if (group_->leads()) std::cerr << epoch_line(recipe_, state_.history, images);
-  const auto epoch = std::ssize(state_.history.epochs);
-  if (epoch % recipe_.checkpoint.epochs == 0 || epoch == recipe_.schedule.epochs) save();
+
+  const auto ended = std::ssize(history.epochs);
+  if (group_->leads()) {
+    std::cerr << epoch_line(recipe_, history, images);
+    for (const Alarm& alarm : alarms_in(history, recipe_)) {
+      if (alarm.epoch == ended)
+        std::cerr << "warning: " + alarm.text + (alarm.stops(recipe_.stop) ? "; stopping\n" : "\n");
+    }
+  }
+  if (ended % recipe_.checkpoint.epochs == 0 || training_is_over(history, recipe_)) return save();
+  if (group_->leads()) folder_.write_log(recipe_, history);
 }
 
 void Training::test() {
   auto& history = state_.history;
-  const auto on_test_set = [&](const char* title, const io::Tensors& weights) {
-    const auto model = nn::make_model(learner_->model().spec());
-    io::load_state(*model, weights, folder_.state());
-    model->to(device_);
-    // Where ranks keep their own statistics, the saved ones are rank 0's.
-    dist::broadcast_together(*group_, model->buffers());
-    return measure(title, model, splits_.test.value(), at::arange(splits_.test.value().size()),
-                   false);
-  };
-  const auto best = on_test_set("test, best weights", state_.best);
+  const auto& spec = learner_->model().spec();
+  const auto best = or_stop(examiner_.test("test, best weights", spec, state_.best));
   const bool same = history.best_epoch == std::ssize(history.epochs);
-  history.last_test = same ? best : on_test_set("test, last weights", learner_->model().state());
+  history.last_test =
+      same ? best
+           : or_stop(examiner_.test("test, last weights", spec, learner_->result()->state()));
   history.best_test = best;
+  history.test_fingerprint = std::to_string(splits_.test->fingerprint());
   save();
 }
 
-Scores Training::measure(const std::string& title, const nn::Classifier& model,
-                         const data::Dataset& dataset, const at::Tensor& samples,
-                         bool on_each_rank) {
-  if (samples.numel() == 0) return {};
-  const int64_t ranks = on_each_rank ? 1 : group_->size();
-  const data::Loader batches(dataset, samples,
-                             {.batch_size = recipe_.evaluation.batch_size * ranks,
-                              .device = device_,
-                              .rank = group_->rank() % ranks,
-                              .ranks = ranks});
-  cli::ProgressBar bar(group_->leads(), title, 0, samples.numel());
-  const auto parts =
-      eval::gather(*group_, eval::score(model, *examiner_, batches, [&](int64_t images) {
-        bar.advance(images);
-        return !dist::stop_requested();
-      }));
-  if (eval::total(parts).samples < samples.numel() * group_->size() / ranks) stop();
-  return on_each_rank ? parts : Scores{eval::total(parts)};
+Scores Training::or_stop(const std::optional<Scores>& scores) {
+  if (!scores) stop();
+  return *scores;
 }
 
-bool Training::time_to_save() const {
-  return seconds_since(saved_at_) >= 60 * recipe_.checkpoint.minutes;
+void Training::name_non_finite_loss() {
+  if (std::exchange(epoch_of_non_finite_loss_, epoch()) == epoch()) return;
+  const auto losses = state_.losses.clone();
+  group_->sum(losses);
+  const auto cause = fmt::format("the loss was not finite in step {} of epoch {}",
+                                 rows_where(~losses.isfinite())[0].item<int64_t>() + 1, epoch());
+  if (!learner_->is_finite()) give_up("training has diverged: " + cause);
+  if (recipe_.stop.non_finite_loss) give_up(cause);
+  if (group_->leads()) std::cerr << "warning: " + cause + ", but the weights still are\n";
+}
+
+void Training::check_finite() const {
+  if (!learner_->is_finite())
+    give_up(fmt::format(
+        "training has diverged: the weights are no longer finite after step {} of epoch {}",
+        state_.steps, epoch()));
+}
+
+void Training::give_up(const std::string& cause) const {
+  if (group_->leads() && !state_.best.empty()) write_weights(folder_.best(), state_.best);
+  group_->barrier();
+  const auto best = state_.history.best_epoch;
+  throw std::runtime_error(fmt::format(
+      "{}; these weights were not saved{}. Try a lower optimizer.lr, or optimizer.clip_norm", cause,
+      best > 0 ? fmt::format(", and the best are those of epoch {}", best) : ""));
 }
 
 void Training::save() {
-  learner_->check_finite(*group_);
+  check_finite();
   group_->sum(state_.losses);
   if (!group_->leads()) state_.losses.zero_();
   state_.tally.collect(*group_, /*everywhere=*/false);
-  if (recipe_.parallel.buffers == dist::Buffers::local) {
-    for (const auto& buffer : learner_->model().named_buffers())
-      state_.rank_buffers[buffer.key()] = group_->gather(buffer.value());
-  }
+  learner_->store(state_);
   if (group_->leads()) {
-    state_.model = learner_->model().state();
-    state_.optimizer = learner_->optimizer().state();
-    state_.defense = learner_->defense_state();
-    state_.scaler = learner_->scaler();
-    state_.write(folder_.state());
+    folder_.write_state(state_);
     write_results();
   }
   saved_at_ = Clock::now();
 }
 
+void Training::write_weights(const io::Path& file, const io::Tensors& weights) const {
+  io::save_model(file, learner_->model().spec(), weights, splits_.train.class_names);
+}
+
 void Training::write_results() const {
-  const auto& spec = learner_->model().spec();
-  io::save_model(folder_.last(), spec, state_.model, splits_.train.class_names);
-  if (!state_.best.empty())
-    io::save_model(folder_.best(), spec, state_.best, splits_.train.class_names);
-  io::write_atomically(folder_.metrics(), state_.history.metrics());
-  io::write_atomically(folder_.report(), report_page(recipe_, state_.history));
+  write_weights(folder_.last(), learner_->result()->state());
+  if (!state_.best.empty()) write_weights(folder_.best(), state_.best);
+  folder_.write_log(recipe_, state_.history);
 }
 
 void Training::stop() {

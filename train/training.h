@@ -1,9 +1,7 @@
 #pragma once
 
-#include <temper/train/checkpoint.h>
+#include <temper/train/examiner.h>
 #include <temper/train/learner.h>
-#include <temper/train/run_folder.h>
-#include <temper/train/splits.h>
 
 #include <chrono>
 
@@ -13,8 +11,9 @@ namespace temper::train {
 class Training {
  public:
   /// Reads the data and any state to resume from, and refuses all that can be seen to be wrong
-  /// before the first step. It writes nothing.
-  Training(Recipe recipe, at::Device device, std::shared_ptr<dist::Group> group, Existing existing);
+  /// before the first step. It writes nothing but a dataset that it `may_download`.
+  Training(Recipe recipe, at::Device device, std::shared_ptr<dist::Group> group, Existing existing,
+           bool may_download);
 
   /// With every default filled in.
   const Recipe& recipe() const { return recipe_; }
@@ -23,25 +22,29 @@ class Training {
 
   /// Takes a step on two images, to show that the parts fit. No run can follow it.
   void rehearse();
-
-  /// Trains to the end and tests. Throws cli::Stopped, after saving, if a signal asks for it.
-  const History& run();
+  /// Trains to the end and tests, and returns the figures as text. Throws cli::Stopped, after
+  /// saving, if a signal asks for it.
+  std::string run();
 
  private:
   using Clock = std::chrono::steady_clock;
 
   void load_state();
-  void build_learner(const std::shared_ptr<nn::Model>& model);
-
-  data::Loader loader(int64_t epoch, int64_t batch_size) const;
-  void train_epoch(int64_t epoch);
+  data::Loader loader(int64_t batch_size) const;
+  int64_t epoch() const { return std::ssize(state_.history.epochs) + 1; }
+  void train_epoch();
+  /// Does what any rank finds due after a step.
+  void attend(bool epoch_ends);
   void finish_epoch();
   void test();
-  Scores measure(const std::string& title, const nn::Classifier& model,
-                 const data::Dataset& dataset, const at::Tensor& samples, bool on_each_rank);
+  /// Stops if there are none.
+  Scores or_stop(const std::optional<Scores>& scores);
 
-  bool time_to_save() const;
+  void name_non_finite_loss();
+  void check_finite() const;
+  [[noreturn]] void give_up(const std::string& cause) const;
   void save();
+  void write_weights(const io::Path& file, const io::Tensors& weights) const;
   void write_results() const;
   [[noreturn]] void stop();
 
@@ -51,10 +54,11 @@ class Training {
   Existing existing_;
   RunFolder folder_;
   Splits splits_;
+  Examiner examiner_;
   Checkpoint state_;
   size_t state_digest_ = 0;
   std::unique_ptr<Learner> learner_;
-  std::unique_ptr<attacks::Attack> examiner_;
+  int64_t epoch_of_non_finite_loss_ = 0;
   Clock::time_point saved_at_ = Clock::now();
 };
 

@@ -1,4 +1,5 @@
 #include <temper/nn/fused/translate.h>
+#include <temper/nn/fused/unfused.h>
 
 #include <ATen/ATen.h>
 
@@ -50,30 +51,11 @@ class Translator {
     require(
         argument(1).toIntVector().size() == 1 && (call_.channels_last || call_.result.dim() == 2),
         "is not over the channels");
-    Node bare{
-        {.op = Op::unfused, .input = unflattened(0), .call = c10::str("layer_norm ", argument(4))}};
-    bare.unfused = [eps = argument(4).toDouble()](const at::Tensor& maps,
-                                                  const at::Tensor& /*second*/) {
-      return at::layer_norm(maps.permute({0, 2, 3, 1}), maps.size(1), {}, {}, eps)
-          .permute({0, 3, 1, 2});
-    };
-    return affine(append(bare), constant(2), constant(3));
+    return affine(append(bare_layer_norm(unflattened(0), argument(4).toDouble())), constant(2),
+                  constant(3));
   }
 
-  /// An operation on one tensor, whose other arguments are plain values.
-  int unfused() {
-    const std::vector<c10::IValue> rest(call_.arguments.begin() + 1, call_.arguments.end());
-    require(std::ranges::none_of(rest, &c10::IValue::isTensor), "has a tensor among its options");
-    Node added{
-        {.op = Op::unfused, .input = node(0), .call = c10::str(call_.name, at::ArrayRef(rest))}};
-    added.unfused = [op = call_.op, rest](const at::Tensor& maps, const at::Tensor& /*second*/) {
-      auto stack = rest;
-      stack.emplace(stack.begin(), op.schema().is_mutable() ? maps.clone() : maps);
-      op.callBoxed(stack);
-      return stack.back().toTensor();
-    };
-    return append(added);
-  }
+  int unfused() { return append(repeated_call(call_, node(0))); }
 
   /// Padding with zeros is noted as a window's, so that a convolution after it can take it over.
   int pad() {
@@ -101,12 +83,7 @@ class Translator {
       if (!gate.call.starts_with("aten::sigmoid") || gate.input != node(1 - i)) continue;
       return append({{.op = Op::pointwise, .input = gate.input, .activation = Activation::silu}});
     }
-    Node product{
-        {.op = Op::unfused, .input = unflattened(0), .residual = unflattened(1), .call = "mul"}};
-    product.unfused = [](const at::Tensor& first, const at::Tensor& second) {
-      return first * second;
-    };
-    return append(product);
+    return append(product_of(unflattened(0), unflattened(1)));
   }
 
   int mul() {
@@ -331,14 +308,10 @@ int translate(const Call& call, Graph& graph) {
   };
   std::string_view name = call.name;
   if (name.ends_with('_')) name.remove_suffix(1);  // in place
-  static const std::set<std::string_view> elementwise{
-      "aten::clamp",     "aten::elu",      "aten::gelu",       "aten::hardsigmoid",
-      "aten::hardswish", "aten::hardtanh", "aten::leaky_relu", "aten::mish",
-      "aten::relu6",     "aten::sigmoid",  "aten::softplus"};
   static const std::set<std::string_view> in_any_order{
       "aten::add",    "aten::clone", "aten::contiguous", "aten::dropout", "aten::layer_norm",
       "aten::linear", "aten::mul",   "aten::relu",       "aten::silu"};
-  const bool unfused = elementwise.contains(name);
+  const bool unfused = is_unfused_elementwise(name);
   require(unfused || rules.contains(name), "is not known");
   require(unfused || !call.channels_last || in_any_order.contains(name), "acts on permuted maps");
   for (size_t i = 0; i < call.nodes.size(); ++i) {

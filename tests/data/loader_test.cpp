@@ -45,6 +45,47 @@ TEST_CASE("shards are disjoint and cover the data, in an order set by seed and e
   CHECK_FALSE(epoch_of(1, 1, 32, 1).first.equal(order));
 }
 
+TEST_CASE("a share of each batch is extra data, of which none comes twice before all have come") {
+  auto extra = lopsided();
+  extra.pixels = at::full_like(extra.pixels, 255);
+  std::vector<at::Tensor> seen;
+  for (const int64_t epoch : {1, 2}) {
+    const data::Loader loader(
+        lopsided(), at::arange(60),
+        {.batch_size = 10, .shuffle = true, .device = device(), .extra = extra, .extra_share = 0.7},
+        epoch);
+    for (int64_t i = 0; i < loader.batches(); ++i) {
+      const auto batch = loader.batch(i);
+      const auto is_extra = batch.key->samples.ge(100);
+      CHECK(is_extra.sum().item<int64_t>() == 7);
+      CHECK(batch.images.flatten(1).eq(1).all(1).equal(is_extra));
+      CHECK(batch.labels.cpu().equal(extra.labels.index({batch.key->samples.cpu() % 100})));
+      seen.push_back(batch.key->samples.index({is_extra}).cpu());
+    }
+  }
+  CHECK(at::cat(seen).bincount().max().item<int64_t>() == 1);
+}
+
+TEST_CASE("CutMix mixes labels as it mixes areas, and Cutout blackens a square, on any ranks") {
+  // Each image has one value, which is its label.
+  const auto labels = at::arange(64) % 2;
+  const data::Dataset plain{
+      (labels * 255).view({64, 1, 1, 1}).expand({64, 1, 16, 16}).to(at::kByte), labels, {"0", "1"}};
+  const auto batch_of = [&](data::LoaderOptions options) {
+    options.batch_size = 64;
+    options.device = device();
+    return data::Loader(plain, at::arange(64), options).batch(0);
+  };
+  const auto mixed = batch_of({.cutmix = 0.5});
+  CHECK(largest_difference(mixed.mixture.select(1, 1), mixed.images.mean({1, 2, 3})) < 1e-6);
+  CHECK(mixed.mixture.amax(1).lt(1).sum().item<int64_t>() == Approx(32).margin(12));
+  CHECK(batch_of({.rank = 1, .ranks = 2, .cutmix = 0.5}).images.equal(mixed.images.slice(0, 32)));
+
+  const auto black = batch_of({.cutout = 4}).images.slice(0, 1, 64, 2).eq(0).sum({1, 2, 3});
+  CHECK(black.max().item<int64_t>() == 16);
+  CHECK(black.min().item<int64_t>() >= 4);
+}
+
 TEST_CASE("validation holds every class, also when the files are sorted by class") {
   const auto dataset = lopsided();
   const auto class_sizes = [&](int64_t count) {

@@ -76,8 +76,7 @@ TEST_CASE("one command survives SIGTERM and Ctrl-C, and ends as the unbroken run
     CHECK_THAT(outcome.err, has("and saved") && !has("error"));
   }
   project.train(settings, flags);
-  CHECK((project.read("run/last.safetensors") == project.read("straight/last.safetensors")));
-  CHECK(project.metrics() == project.metrics("straight"));
+  project.check_equals_straight();
 }
 
 TEST_CASE("a run resumes on another number of ranks") {

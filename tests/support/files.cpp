@@ -44,6 +44,27 @@ std::string idx_file(const at::Tensor& tensor) {
   return bytes + bytes_of(tensor);
 }
 
+std::string npy_header(const std::string& type, at::IntArrayRef sizes) {
+  auto header = c10::str("{'descr': '", type, "', 'fortran_order': False, 'shape': (",
+                         c10::Join(", ", sizes), ",), }\n");
+  return std::string{'\x93', 'N', 'U', 'M', 'P', 'Y', 1, 0, static_cast<char>(header.size()), 0} +
+         header;
+}
+
+void write_small_cifar(const TempFolder& root, const io::Path& folder) {
+  const auto labels = at::arange(10).view({10, 1});
+  const auto pixels = at::arange(3072) * (labels + 3) % 256;
+  for (const char* name : {"data_batch_1", "data_batch_2", "data_batch_3", "data_batch_4",
+                           "data_batch_5", "test_batch"})
+    root.write(folder / c10::str("cifar-10-batches-bin/", name, ".bin"),
+               bytes_of(at::cat({labels, pixels}, 1)));
+  for (const char* name : {"train.bin", "test.bin"})
+    root.write(folder / "cifar-100-binary" / name,
+               bytes_of(at::cat({labels, labels, pixels}, 1).repeat({5, 1})));
+  root.write(folder / "1m.npz/image.npy", npy_header("|u1", {10, 32, 32, 3}) + bytes_of(pixels));
+  root.write(folder / "1m.npz/label.npy", npy_header("|u1", {10}) + bytes_of(labels));
+}
+
 void write_stripes(const TempFolder& root, const io::Path& folder, int64_t train, uint64_t seed) {
   for (const auto& [name, count] :
        {std::pair<std::string, int64_t>{"train", train}, {"t10k", 30}}) {

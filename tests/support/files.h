@@ -29,6 +29,11 @@ class TempFolder {
 
 std::string bytes_of(const at::Tensor& tensor);
 std::string idx_file(const at::Tensor& tensor);
+/// The start of a NumPy file of this type, as in "|u1", which its bytes are to follow.
+std::string npy_header(const std::string& type, at::IntArrayRef sizes);
+/// Patterned images in all ten classes, as the binary CIFAR-10 and CIFAR-100 in `folder`, and as
+/// arrays in `folder`/1m.npz/.
+void write_small_cifar(const TempFolder& root, const io::Path& folder);
 
 /// Noisy grey 8×8 images in three classes, as IDX files in `folder`. The class is a bright stripe.
 void write_stripes(const TempFolder& root, const io::Path& folder, int64_t train = 60,

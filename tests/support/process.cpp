@@ -1,6 +1,8 @@
 #include <temper/tests/support/process.h>
 
 #include <fcntl.h>
+#include <linux/capability.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,7 +22,9 @@ std::string program(const std::string& name) {
 }
 
 Process::Process(const Words& command, const io::Path& folder, const Environment& environment) {
-  Words words{"env", "--default-signal", "--unset=RANK", "--unset=SLURM_STEP_NUM_TASKS"};
+  Words words{"env", "--default-signal", "--unset=RANK", "--unset=SLURM_STEP_NUM_TASKS",
+              // No test may reach a dataset's real host.
+              "TEMPER_MIRROR=file:///dev/null", "no_proxy=127.0.0.1"};
   for (const auto& [name, value] : environment) words.push_back(c10::str(name, "=", value));
   words = words + command;
   std::vector<char*> arguments;
@@ -31,6 +35,7 @@ Process::Process(const Words& command, const io::Path& folder, const Environment
   id_ = fork();
   if (id_ != 0) return;
   setsid();
+  prctl(PR_CAPBSET_DROP, CAP_DAC_OVERRIDE);  // so that a read-only folder is one to root too
   dup2(open(out.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC), STDOUT_FILENO);
   dup2(open(err.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC), STDERR_FILENO);
   if (chdir(folder.c_str()) == 0) execvp("env", arguments.data());

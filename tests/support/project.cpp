@@ -57,6 +57,12 @@ std::vector<nlohmann::json> Project::metrics(const io::Path& run) const {
   return lines;
 }
 
+void Project::check_equals_straight() const {
+  CHECK((read("run/last.safetensors") == read("straight/last.safetensors")));
+  CHECK((read("run/best.safetensors") == read("straight/best.safetensors")));
+  CHECK(metrics() == metrics("straight"));
+}
+
 void Project::wait_for(const io::Path& file) const {
   wait_until([&] { return exists(*this / file); });
 }

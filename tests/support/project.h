@@ -28,6 +28,8 @@ class Project : public TempFolder {
   /// The lines of metrics.jsonl, without their times.
   std::vector<nlohmann::json> metrics(const io::Path& run = "run") const;
   void wait_for(const io::Path& file) const;
+  /// Checks that "run" has the weights and the metrics of "straight".
+  void check_equals_straight() const;
 };
 
 /// Settings under which it learns the stripes, however the machine rounds.

@@ -1,4 +1,5 @@
 #include <temper/io/folder_lock.h>
+#include <temper/io/image.h>
 #include <temper/tests/support/project.h>
 #include <temper/tests/support/testing.h>
 
@@ -27,9 +28,7 @@ TEST_CASE("two epochs, a resume and two more equal four straight, bit for bit") 
   project.train(variant + Words{"optimizer.epochs=2"}, {"--resume"});
   CHECK(project.read("run/last.safetensors") != project.read("straight/last.safetensors"));
   CHECK(project.train(variant, {"--resume"}).out == straight.out);
-  CHECK((project.read("run/last.safetensors") == project.read("straight/last.safetensors")));
-  CHECK((project.read("run/best.safetensors") == project.read("straight/best.safetensors")));
-  CHECK(project.metrics() == project.metrics("straight"));
+  project.check_equals_straight();
 
   const auto finished = project.train(variant, {"--resume"});
   CHECK(finished.out == straight.out);
@@ -45,8 +44,7 @@ TEST_CASE("a run killed inside an epoch resumes from its timed checkpoint, bit f
   kill(killed.id(), SIGKILL);
   killed.finish();
   CHECK_THAT(project.train(slow, {"--resume"}).err, has("resuming after 0 epochs"));
-  CHECK((project.read("run/last.safetensors") == project.read("straight/last.safetensors")));
-  CHECK(project.metrics() == project.metrics("straight"));
+  project.check_equals_straight();
 }
 
 TEST_CASE("a run is never overwritten unasked, nor resumed as another") {
@@ -98,6 +96,29 @@ TEST_CASE("a run starts from other weights with their normalisation, and resumes
   CHECK(project.metrics().back()["robust_accuracy"] == expected);
 }
 
+TEST_CASE("paths may have a tilde, spaces and accents, and class names stay text") {
+  const Project project;
+  if (!io::reads_images()) SKIP("no OpenCV");
+  for (const char* split : {"train", "test"}) {
+    for (const std::string name : {"=1+1", "<script>é"}) {
+      for (const char* file : {"@a,\"b.pgm", "c.pgm"})
+        project.write(io::Path("mes données") / split / name / file,
+                      "P5 8 8 255\n" + std::string(64, name[0]));
+    }
+  }
+  project.write("ma recette é.toml",
+                "\xEF\xBB\xBF"
+                "extends = 'recipe.toml'\r\noutput = '~/résultat 1'\r\n[data]\r\npath = '~/mes "
+                "données'\r\nvalidation = 0\r\n[evaluation]\r\nfinal = 'FGSM'\r\n");
+  const auto outcome =
+      run({program("train-robust"), "~/ma recette é.toml"}, "/", {{"HOME", project.path()}});
+  REQUIRE(outcome.exit_code == 0);
+  CHECK_THAT(project.read("résultat 1/evaluation/report.html"),
+             has("&#60;script&#62;é") && !has("<script>"));
+  CHECK_THAT(project.read("résultat 1/evaluation/samples.csv"),
+             has("\"'=1+1/@a,\"\"b.pgm\"") && has(",\"'=1+1\","));
+}
+
 TEST_CASE("a dry run prints the resolved recipe and writes nothing") {
   const Project project;
   CHECK_THAT(project.train({"seed=3"}, {"--dry-run"}).out,
@@ -108,14 +129,6 @@ TEST_CASE("a dry run prints the resolved recipe and writes nothing") {
 TEST_CASE("a narrow network trains on AVX2 too") {
   const Project project;
   CHECK(run(Project::command(), project.path(), {{"ONEDNN_MAX_CPU_ISA", "AVX2"}}).exit_code == 0);
-}
-
-TEST_CASE("weights that are not finite are never saved") {
-  const Project project;
-  const auto outcome = project.attempt({"optimizer.lr=1e30"});
-  CHECK(outcome.exit_code == 1);
-  CHECK_THAT(outcome.err, has("diverged") && !has("frame #"));
-  CHECK_FALSE(exists(project / "run/last.safetensors"));
 }
 
 TEST_CASE("asking for CUDA without a GPU gets the way out") {

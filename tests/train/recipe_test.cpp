@@ -46,6 +46,23 @@ TEST_CASE("a recipe as people save it gives the clean one's settings") {
   CHECK(typed.threat().eps() == 4.0 / 255);
 }
 
+TEST_CASE("absurd values, and keys that would be ignored, are named") {
+  for (const std::string setting :
+       {"optimizer.lr=1e30", "optimizer.weight_decay=inf", "optimizer.momentum=9",
+        "data.batch_size=0", "data.cutmix=2", "data.extra_share=0.5", "data.label_smoothing=-0.1",
+        "awp.gamma=5", "averaging.decay=995", "threat.ramp_epochs=nan", "optimizer.accumulate=0",
+        "optimizer.clip_norm=0", "optimizer.low_momentum=0.8", "optimizer.epochs=1e12",
+        "seed=-1"}) {
+    CHECK_THAT(fault_in("", {setting}), has("--set " + setting + ": ") &&
+                                            has("'" + setting.substr(0, setting.find('=')) + "'"));
+  }
+  const Notices notices;
+  recipe_of("defense.name = 'free-at'\nattack.steps = 7");
+  CHECK_THAT(notices.text(), has("r.toml:3: free-at does not use [attack]"));
+  CHECK_THAT(fault_in(std::string(2'000'000, '#')), has("limit of 1 MB"));
+  CHECK_THAT(refusal([] { train::parse_recipe("\xFF\xFE", "r.toml"); }), has("UTF-16"));
+}
+
 TEST_CASE("a resolved recipe reads back as itself") {
   const auto recipe = recipe_of("defense = {name = 'trades', beta = 0.1}",
                                 {"output=a \"b\"\\é", "batch_norm.frozen_epochs=[[1, 2]]"});
@@ -72,7 +89,7 @@ TEST_CASE("every recipe that comes with Temper is valid, and every key is docume
   }
 }
 
-TEST_CASE("the four schedules") {
+TEST_CASE("the five schedules") {
   using Shape = train::Schedule::Shape;
   CHECK(train::Schedule{110, Shape::constant}.factor(110, 9, 10) == 1);
   const train::Schedule step{110, Shape::step, {100, 105}};
@@ -84,6 +101,10 @@ TEST_CASE("the four schedules") {
   CHECK(cycle.factor(2, 0, 10) == Approx(0.5));
   CHECK(cycle.factor(3, 0, 10) == Approx(1));
   CHECK(cycle.factor(7, 0, 10) == Approx(0.5));
+  const train::Schedule smooth{10, Shape::one_cycle_cosine, {}, 0.1, 0.2};
+  CHECK(smooth.factor(1, 0, 10) == Approx(0.04));
+  CHECK(smooth.factor(2, 0, 10) == Approx(0.52));
+  CHECK(smooth.factor(11, 0, 10) == Approx(4e-6));
 }
 
 TEST_CASE("validation of 45, 52 and 49 makes epoch 2 the best") {

@@ -1,0 +1,57 @@
+#include <temper/tests/support/project.h>
+#include <temper/tests/support/testing.h>
+#include <temper/train/recipe_reader.h>
+
+namespace temper::test {
+
+TEST_CASE("every recipe passes a dry run as it is, and takes real steps on a small model") {
+  const Project home;
+  write_small_cifar(home, "datasets");
+  const Environment at_home{{"HOME", home.path()}};
+  // pgd-at comes first, because fine-tune starts from it.
+  std::vector<io::Path> files{source("recipes/pgd-at.toml")};
+  for (const auto& entry : std::filesystem::directory_iterator(source("recipes"))) {
+    const auto& file = entry.path();
+    if (file.extension() == ".toml" && file != files[0] && file.stem() != "quickstart")
+      files.push_back(file);
+  }
+  REQUIRE(files.size() >= 14);
+  for (const auto& file : files) {
+    CAPTURE(file);
+    const auto text = io::read_file(file);
+    CHECK_THAT(text, has("from no paper") || (has("Published") && has("reproduced")));
+    const Words command{program("train-robust"), file, "--set=data.validation=10",
+                        "--set=data.limit=26"};
+    const auto dry =
+        run(command + Words{"--dry-run", "--set=attack.steps=5"}, home.path(), at_home);
+    INFO(dry.err);
+    CHECK(dry.exit_code == 0);
+
+    const auto real =
+        run(command + Words{"--set=model.arch=wrn-10-1", "--set=optimizer.epochs=2",
+                            "--set=data.batch_size=8", "--set=awp.from_epoch=1",
+                            "--set=evaluation.limit=4", "--set=evaluation.final=fgsm"},
+            home.path(), at_home);
+    INFO(real.err);
+    CHECK(real.exit_code == 0);
+    CHECK_THAT(real.err, !has("does not use") && !has("not finite"));
+    CHECK(home.metrics("runs" / file.stem()).size() == 2);
+  }
+}
+
+TEST_CASE("a recipe holds only what is its own") {
+  const auto awp = train::read_recipe(source("recipes/trades-awp.toml")).settings();
+  CHECK(awp.at("model.arch") == "\"wrn-34-10\"");
+  CHECK(awp.at("threat.eps") == "\"8/255\"");
+  CHECK(awp.at("optimizer.milestones") == "[99, 149]");
+  CHECK(awp.at("data.crop") == "4");
+
+  const TempFolder folder;
+  folder.write("a.toml", "extends = 'b.toml'");
+  folder.write("b.toml", "extends = 'a.toml'");
+  CHECK_THAT(refusal([&] { train::read_recipe(folder / "a.toml"); }), has("in a circle"));
+  folder.write("b.toml", "\nseed = -1\ndata.path = '.'");
+  CHECK_THAT(refusal([&] { train::read_recipe(folder / "a.toml"); }), has("b.toml:2"));
+}
+
+}  // namespace temper::test

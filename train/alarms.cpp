@@ -1,0 +1,66 @@
+#include <temper/cli/tables.h>
+#include <temper/train/alarms.h>
+
+#include <fmt/format.h>
+
+namespace temper::train {
+namespace {
+
+constexpr int64_t kPatience = 5;
+
+/// Whether robust accuracy has fallen by `least`, and by more than so few images do by chance.
+bool has_fallen(const eval::Accuracy& from, const eval::Accuracy& to, double least, double errors) {
+  const double mean = (from.robust_share() + to.robust_share()) / 2;
+  const double error = std::sqrt(mean * (1 - mean) / static_cast<double>(to.samples));
+  return from.robust_share() - to.robust_share() >= std::max(least, errors * error);
+}
+
+}  // namespace
+
+std::vector<Alarm> alarms_in(const History& history, const Recipe& recipe) {
+  std::vector<Alarm> alarms;
+  if (!recipe.build_defense()->seeks_robustness()) return alarms;
+  History so_far;
+  int64_t epochs_below = 0;
+  bool collapsed = false;
+  for (const EpochRecord& record : history.epochs) {
+    if (record.validation.empty()) continue;
+    so_far.add(record, /*by_robustness=*/true);
+    const EpochRecord& best = so_far.epochs[so_far.best_epoch - 1];
+    const auto& [peak, now] = std::tie(best.validation.front(), record.validation.front());
+    const auto raise = [&](Alarm::Kind kind, const char* name, const std::string& course) {
+      const auto epoch = std::ssize(so_far.epochs);
+      alarms.push_back({kind, epoch,
+                        fmt::format("{} in epoch {}: robust accuracy {}, from {} to {}; the best "
+                                    "weights are those of epoch {}",
+                                    name, epoch, course, cli::percent(peak.robust_share()),
+                                    cli::percent(now.robust_share()), so_far.best_epoch)});
+    };
+
+    const bool was_collapsed =
+        std::exchange(collapsed, 2 * now.robust < peak.robust && has_fallen(peak, now, 0.1, 4));
+    if (collapsed && !was_collapsed) {
+      const bool clean_too = 2 * now.correct < peak.correct;
+      raise(Alarm::Kind::catastrophic_overfitting,
+            clean_too ? "a collapse" : "catastrophic overfitting",
+            clean_too ? "fell along with clean accuracy" : "fell");
+    }
+    const bool below =
+        !collapsed && has_fallen(peak, now, 0.03, 2) && record.train_loss < best.train_loss;
+    epochs_below = below ? epochs_below + 1 : 0;
+    if (epochs_below == kPatience)
+      raise(Alarm::Kind::robust_overfitting, "robust overfitting",
+            fmt::format("has been down for {} epochs although the loss is lower", kPatience));
+  }
+  return alarms;
+}
+
+bool training_is_over(const History& history, const Recipe& recipe) {
+  const auto epochs = std::ssize(history.epochs);
+  return epochs >= recipe.schedule.epochs ||
+         std::ranges::any_of(alarms_in(history, recipe), [&](const Alarm& alarm) {
+           return alarm.epoch == epochs && alarm.stops(recipe.stop);
+         });
+}
+
+}  // namespace temper::train

@@ -1,0 +1,36 @@
+#include <temper/train/average.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::train {
+
+WeightAverage::WeightAverage(std::shared_ptr<nn::Model> live)
+    : live_(std::move(live)), averaged_(nn::make_model(live_->spec())) {
+  const auto like = live_->parameters().front();
+  averaged_->to(like.device());
+  if (like.scalar_type() != at::kFloat) averaged_->to(like.scalar_type());
+  averaged_->eval();
+  update(0);
+}
+
+void WeightAverage::update(double decay) {
+  const at::NoGradGuard in_place;
+  const auto averaged = averaged_->parameters();
+  decay == 0 ? at::_foreach_copy_(averaged, live_->parameters())
+             : at::_foreach_lerp_(averaged, live_->parameters(), 1 - decay);
+}
+
+const std::shared_ptr<nn::Model>& WeightAverage::model() const {
+  const auto targets = averaged_->named_buffers();
+  for (const auto& buffer : live_->named_buffers()) targets[buffer.key()].copy_(buffer.value());
+  return averaged_;
+}
+
+io::Tensors WeightAverage::state() const {
+  io::Tensors tensors;
+  for (const auto& parameter : averaged_->named_parameters())
+    tensors[parameter.key()] = parameter.value().detach();
+  return tensors;
+}
+
+}  // namespace temper::train

@@ -1,0 +1,18 @@
+#include <temper/train/pace.h>
+#include <temper/train/recipe.h>
+
+namespace temper::train {
+
+Pace::Pace(const Recipe& recipe, int64_t epoch, int64_t step, int64_t steps)
+    : rate(recipe.schedule.factor(epoch, step, steps)),
+      height(recipe.schedule.height(epoch, step, steps)),
+      weight_shift(epoch >= recipe.awp.from_epoch ? recipe.awp.gamma : 0) {
+  const auto taken = static_cast<double>((epoch - 1) * steps + step + 1);
+  const auto per_epoch = static_cast<double>(steps);
+  if (recipe.ramp_epochs > 0) radius = std::min(1.0, taken / (recipe.ramp_epochs * per_epoch));
+  // As in Wang et al. (2023), the average forgets quickly at first.
+  const double since = taken - recipe.averaging.after_epochs * per_epoch;
+  if (since >= 0) average_decay = std::min(recipe.averaging.decay, (1 + since) / (10 + since));
+}
+
+}  // namespace temper::train
