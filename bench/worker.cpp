@@ -126,7 +126,7 @@ int serve(cli::Program& program, const Arguments& arguments) {
     result.flatten()[0].item();  // waits for a GPU
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - started;
     const int64_t faults = page_faults() - faults_before;
-    if (arguments.work == "pgd") {  // in small batches, which add nothing to the peak of memory
+    if (arguments.work == "pgd") {  // in small batches, which add little to the peak of memory
       std::vector<at::Tensor> logits;
       for (const auto& few : result.split(8)) logits.push_back(attacks::plain_logits(model, few));
       result = at::cat(logits).argmax(1).eq(batch.labels).to(at::kDouble).mean();

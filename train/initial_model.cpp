@@ -37,7 +37,8 @@ io::OpenedModel open_weights(const Recipe& recipe, const data::Dataset& train, a
                            .arch_options = changed_options(recipe)};
   if (is_directory(request.path)) request.path /= "best.safetensors";
   if (states_normalisation(recipe)) request.normalisation = recipe.normalisation;
-  return io::open_model(request, train.pixels.narrow(0, 0, 1).div(255).to(device));
+  const auto sample = train.first(1).with_channels(recipe.channels.value_or(1)).pixels;
+  return io::open_model(request, sample.div(255).to(device));
 }
 
 /// The same network for this data. For another number of classes it gets a new last layer.

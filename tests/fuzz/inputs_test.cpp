@@ -7,8 +7,9 @@ namespace temper::test {
 TEST_CASE("the fuzzer's seeds are read, and its findings are read or refused") {
   const Notices notices;
   for (const auto& parser : parsers()) {
-    for (const io::Path file :
+    for (const auto& entry :
          std::filesystem::directory_iterator(source("tests/fuzz/inputs") / parser.first)) {
+      const auto& file = entry.path();
       CAPTURE(file);
       std::string verdict;
       CHECK_NOTHROW(verdict = refusal([&] { parser.second(io::read_file(file)); }));

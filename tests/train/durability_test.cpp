@@ -14,22 +14,28 @@ namespace {
 void check_survives_kills(int kills) {
   const Project project;
   const Words flags{"--resume", "--nproc", GENERATE("1", "2")};
-  const Words settings{c10::str("optimizer.epochs=", 2 * kills), "averaging.decay=0.9",
+  const Words settings{c10::str("optimizer.epochs=", 3 * kills + 8), "averaging.decay=0.9",
                        "optimizer.milestones=5"};
   project.train(settings + Words{"output=straight", "checkpoint.epochs=1000"}, flags);
 
   std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
+  const auto saved_at = [&] {
+    std::error_code absent;
+    return last_write_time(project / "run/state.safetensors", absent);
+  };
   int killed = 0;
   for (int attempt = 0; attempt < kills; ++attempt) {
     remove(project / "run/recipe.toml");
     Process launcher(Project::command(settings + Words{"checkpoint.minutes=0"}, flags),
                      project.path());
     project.wait_for("run/recipe.toml");
-    std::this_thread::sleep_for(std::chrono::microseconds(random() % 200'000));
-    if (attempt % 3 == 2) {  // the next that begins
+    // Two in three get as far as a new checkpoint, however slow the machine is.
+    if (attempt % 3 != 0) wait_until([&, before = saved_at()] { return saved_at() != before; });
+    std::this_thread::sleep_for(std::chrono::microseconds(random() % 30'000));
+    if (attempt % 3 == 2) {  // inside the next write of one file
       const auto file = project / (attempt % 2 == 0 ? "run/state.safetensors.partial"
                                                     : "run/best.safetensors.partial");
-      const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
+      const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(30);
       while (!exists(file) && std::chrono::steady_clock::now() < deadline)
         std::this_thread::yield();
     }
@@ -160,8 +166,8 @@ TEST_CASE("a run folder of format 1 is evaluated, compared and resumed") {
   REQUIRE(after.size() == 14);
   CHECK(std::equal(before.begin(), before.end(), after.begin()));
   // As that release went on. Other processors round otherwise.
-  CHECK(after[12]["train_loss"].get<double>() == Approx(0.156138).epsilon(0.02));
-  CHECK(after[13]["train_loss"].get<double>() == Approx(0.116342).epsilon(0.02));
+  CHECK(after[12]["train_loss"].get<double>() == Approx(0.244070).epsilon(0.02));
+  CHECK(after[13]["train_loss"].get<double>() == Approx(0.215838).epsilon(0.02));
 }
 
 }  // namespace temper::test

@@ -57,7 +57,7 @@ TEST_CASE("a model that brings its own graph is trained, resumed and evaluated")
 TEST_CASE("weights that come from TorchScript still need trust") {
   const FineTuning project(5);
   // Frozen, it has no weights by which a built-in architecture could be found.
-  const auto frozen = project.attempt({weights_in("checkpoints/frozen.pt")});
+  const auto frozen = project.attempt({weights_in("checkpoints/frozen.pt"), "model.channels=3"});
   CHECK(frozen.exit_code == 2);
   CHECK_THAT(frozen.err, has("no parameter to train"));
 

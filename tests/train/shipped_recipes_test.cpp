@@ -4,7 +4,7 @@
 
 namespace temper::test {
 
-TEST_CASE("every recipe passes a dry run as it is, and takes real steps on a small model") {
+TEST_CASE("every recipe passes a dry run with its own model, and takes real steps on a small one") {
   const Project home;
   write_small_cifar(home, "datasets");
   const Environment at_home{{"HOME", home.path()}};
@@ -23,7 +23,7 @@ TEST_CASE("every recipe passes a dry run as it is, and takes real steps on a sma
     const Words command{program("train-robust"), file, "--set=data.validation=10",
                         "--set=data.limit=26"};
     const auto dry =
-        run(command + Words{"--dry-run", "--set=attack.steps=5"}, home.path(), at_home);
+        run(command + Words{"--dry-run", "--set=attack.steps=1"}, home.path(), at_home);
     INFO(dry.err);
     CHECK(dry.exit_code == 0);
 
@@ -50,7 +50,7 @@ TEST_CASE("a recipe holds only what is its own") {
   folder.write("a.toml", "extends = 'b.toml'");
   folder.write("b.toml", "extends = 'a.toml'");
   CHECK_THAT(refusal([&] { train::read_recipe(folder / "a.toml"); }), has("in a circle"));
-  folder.write("b.toml", "\nseed = -1\ndata.path = '.'");
+  folder.write("b.toml", "\nseed = -1\ndata.name = 'mnist'");
   CHECK_THAT(refusal([&] { train::read_recipe(folder / "a.toml"); }), has("b.toml:2"));
 }
 

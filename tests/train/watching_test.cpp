@@ -50,21 +50,20 @@ TEST_CASE("a lasting decline is robust overfitting, and a dip is not") {
 
 TEST_CASE("a run stops at an alarm, names it, tests its best weights and stays stopped") {
   const Project project;
-  project.train(kUntilLearnt + Words{"output=first"});
+
   write_stripes(project, "stripes", 300);
   // As the rate rises, weight decay wipes out what was learnt.
-  const Words ruin{"model.weights=first",      "data.validation=150",
-                   "data.batch_size=30",       "data.crop=0",
-                   "optimizer.epochs=40",      "optimizer.schedule=one-cycle",
-                   "optimizer.peak=1",         "optimizer.lr=2",
-                   "optimizer.weight_decay=1", "stop.catastrophic_overfitting=true",
-                   "checkpoint.epochs=100"};
+  const Words ruin{
+      "data.validation=150",  "data.batch_size=15",           "data.crop=0",
+      "optimizer.epochs=60",  "optimizer.schedule=one-cycle", "optimizer.peak=1",
+      "optimizer.lr=0.3",     "optimizer.weight_decay=0.15",  "stop.catastrophic_overfitting=true",
+      "checkpoint.epochs=100"};
   const auto outcome = project.train(ruin);
   CHECK_THAT(outcome.err, has("warning: ") && has("robust accuracy fell") && has("; stopping"));
   CHECK_THAT(outcome.out, has("best"));
   CHECK_THAT(project.read("run/report.html"), has("class=warning"));
   const auto epochs = project.metrics().size();
-  CHECK(epochs < 40);
+  CHECK(epochs < 60);
   CHECK(project.train(ruin, {"--resume"}).out == outcome.out);
   CHECK(project.metrics().size() == epochs);
 }
