@@ -28,7 +28,7 @@ class MemberReader {
         refuse(path_.string(), " is beyond the limit of 10,000 members");
       check_size();
       const char* whole = archive_entry_pathname(entry_);
-      const auto name = Path(whole ? whole : "").filename().string();
+      auto name = Path(whole ? whole : "").filename().string();
       if (archive_entry_filetype(entry_) == AE_IFREG && wanted(name)) return name;
     }
     return std::nullopt;

@@ -29,7 +29,7 @@ class ProgramModel : public nn::Model {
   template <class Loaded>
   void adopt(const Loaded& loaded) {
     program_ = loaded.classifier;
-    for (auto [key, tensor] : loaded.state) {
+    for (const auto& [key, tensor] : loaded.state) {
       auto name = key;
       std::ranges::replace(name, '.', '/');
       loaded.trained.contains(key) ? register_parameter(name, tensor, tensor.is_floating_point())

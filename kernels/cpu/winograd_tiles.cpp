@@ -94,11 +94,10 @@ HWY_INLINE void put(Vector value, hwy::bfloat16_t* to) {
 template <int kSide>
 HWY_INLINE void fetch_ahead(const float* pixel, const TileSpan& tiles, int64_t left) {
   const bool wraps = left + int64_t{2} * kSide >= tiles.width;
-  const int64_t ahead = 2 * kSide + (wraps ? (kSide - 1) * tiles.width : 0);
+  const int64_t ahead = int64_t{2} * kSide + (wraps ? (kSide - 1) * tiles.width : 0);
   // As a number, because the address may lie beyond the maps.
-  hwy::Prefetch(reinterpret_cast<const float*>(
-      reinterpret_cast<uintptr_t>(pixel) +
-      ahead * tiles.channels * sizeof(float)));  // NOLINT(performance-no-int-to-ptr)
+  const auto address = reinterpret_cast<uintptr_t>(pixel) + ahead * tiles.channels * sizeof(float);
+  hwy::Prefetch(reinterpret_cast<const float*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 /// Calls `visit(top, left, first, transformed, channel)` for each tile and vector of channels,
