@@ -4,9 +4,14 @@ set -euo pipefail
 tidy=$PWD/build/lint/bin/clang-tidy
 export PATH=$PWD/build/env/bin:$PATH
 
-cmake --preset default -B build/tidy -D CMAKE_UNITY_BUILD=ON >/dev/null 2>&1
+cmake --preset default -B build/tidy -D CMAKE_UNITY_BUILD=ON -D TEMPER_FUZZ=ON >/dev/null 2>&1
 grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json |
   xargs -d '\n' -P "$(nproc)" -n 1 "$tidy" --quiet --config-file .clang-tidy -p build/tidy
+
+# The examples are projects of their own, and borrow the flags of a file in this one.
+opencv=(build/env/include/opencv*)
+printf '%s\n' examples/*/*.cpp |
+  xargs -P "$(nproc)" -n 1 "$tidy" --quiet -p build/tidy --extra-arg="-isystem$PWD/${opencv[0]}"
 
 # What only a CUDA build compiles.
 cuda=build/cuda/env

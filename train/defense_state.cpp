@@ -28,7 +28,7 @@ StateBefore::StateBefore(const defenses::Defense& defense, const nn::Batch& batc
 }
 
 void StateBefore::restore() const {
-  for (auto [kept, before] : entries_) {
+  for (const auto& [kept, before] : entries_) {
     kept.by_sample ? kept.tensor.index_copy_(0, samples_.to(before.device()), before)
                    : kept.tensor.copy_(before);
   }
@@ -36,8 +36,8 @@ void StateBefore::restore() const {
 
 void StateBefore::share(dist::Group& group, const dist::Shard& shard) const {
   if (group.size() == 1) return;
-  for (auto [kept, before] : entries_) {
-    auto& now = kept.tensor;
+  for (const auto& [kept, before] : entries_) {
+    const auto& now = kept.tensor;
     if (kept.by_sample) {
       const auto samples = samples_.to(now.device());
       const auto everyones = of_all_ranks(group, samples, shard);

@@ -55,7 +55,7 @@ void Learner::configure_batch_norm() {
     }
     const auto set_momentum = [&](auto* known) {
       if (known && recipe_.statistics_momentum)
-        known->options.momentum(*recipe_.statistics_momentum);
+        known->options.momentum(recipe_.statistics_momentum);
     };
     set_momentum(layer->as<torch::nn::BatchNorm1dImpl>());
     set_momentum(layer->as<torch::nn::BatchNorm2dImpl>());
