@@ -32,11 +32,24 @@ void fetch_checked(const Download& wanted, const io::Path& file, const io::Path&
                                     ", or set TEMPER_MIRROR"));
 }
 
+/// Such a path was meant as the data, by someone who has left a recipe's data.name standing.
+bool is_another_dataset(const io::Path& path) {
+  std::error_code absent;
+  if (equivalent(path, usual_folder(), absent)) return false;
+  return std::ranges::any_of(sources().names(), [&](const std::string& name) {
+    const auto source = sources().find(name).build();
+    // Arrays without splits are extra data.
+    return source->locate(path) == path && (name != "numpy" || source->has_splits(path));
+  });
+}
+
 }  // namespace
+
+io::Path usual_folder() { return io::expand_home("~/datasets"); }
 
 bool would_download(const Source& source, const io::Path& path) {
   return can_download() && !source.downloads().empty() && !is_regular_file(path) &&
-         !source.locate(path);
+         !source.locate(path) && !is_another_dataset(path);
 }
 
 Located obtain(const std::string& name, const io::Path& path, const OptionTexts& options,

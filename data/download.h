@@ -13,6 +13,8 @@ using DownloadProgress = std::function<bool(const std::string& file, int64_t don
 Located obtain(const std::string& name, const io::Path& path, const OptionTexts& options,
                const DownloadProgress& progress);
 
+/// Where a dataset lies that has only been named.
+io::Path usual_folder();
 /// Whether `obtain` would, for a dataset of this kind.
 bool would_download(const Source& source, const io::Path& path);
 bool can_download();

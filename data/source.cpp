@@ -43,7 +43,7 @@ Located locate(const std::string& name, const io::Path& path, const OptionTexts&
       return {plain_name(name), named, *folder, blueprint.fields.texts()};
     if (exists(path))
       refuse(path.string(), " holds no ", name, " (", named->layout(),
-             "); leave out data.name to let what is there decide");
+             "); set data.name to \"\" to let what is there decide");
   }
   if (!exists(path)) refuse(path.string(), ": no such file or folder");
 

@@ -26,7 +26,7 @@ data::Located find_data(const std::string& given, const std::optional<RunRecipe>
     refuse("--data ", given, " is neither a file, a folder, nor one of ",
            join(data::sources().names()));
   }
-  return data::obtain(given, io::expand_home("~/datasets"), {}, cli::download_bars());
+  return data::obtain(given, data::usual_folder(), {}, cli::download_bars());
 }
 
 data::Located with_options(const data::Located& located, OptionTexts options,

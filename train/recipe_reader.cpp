@@ -1,5 +1,6 @@
 #include <temper/core/notice.h>
 #include <temper/core/plugin.h>
+#include <temper/data/download.h>
 #include <temper/train/recipe_files.h>
 #include <temper/train/recipe_reader.h>
 #include <temper/train/recipe_rules.h>
@@ -155,7 +156,7 @@ class RecipeReader {
     }
     if (wanted.path.empty() && wanted.name.empty())
       refuse(file.string(), ": 'data.path' is missing; it names the dataset's folder");
-    if (wanted.path.empty()) wanted.path = io::expand_home("~/datasets");
+    if (wanted.path.empty()) wanted.path = data::usual_folder();
     // Without a name, a dataset's own option is known only once the dataset has been found.
     const auto known = fields();
     const auto stray = std::ranges::find_if(given_, [&](const Given& given) {

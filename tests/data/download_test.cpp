@@ -92,6 +92,12 @@ TEST_CASE("a missing dataset is downloaded once for all ranks, after a redirect 
   CHECK(server.requests() == 2);
 }
 
+TEST_CASE("a path that holds the user's own data is not taken for a place to download to") {
+  const auto outcome = Project().attempt({"data.name=cifar10"});
+  CHECK(outcome.exit_code == 2);
+  CHECK_THAT(outcome.err, has("holds no cifar10") && has("data.name"));
+}
+
 TEST_CASE("a download that fails names the cause and the way out, and leaves no dataset") {
   if (!data::can_download()) SKIP("no libcurl");
   const Project project;
