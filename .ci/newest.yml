@@ -10,7 +10,7 @@ dependencies:
   - nlohmann_json
   - zlib
   - openssl
-  - clangxx=21.*
+  - clangxx=20.*  # the wheel hands it to nvcc, which takes none later
   - sysroot_linux-64=2.28
   - cmake>=3.25
   - ninja

@@ -100,6 +100,11 @@ struct Batcher {
 
 void limit_batches(Batcher& batcher, const Json& first_size, const Json& ranges,
                    const at::TensorOptions& options) {
+  const auto check_size = [](int64_t size) {
+    if (size != kAnySize && (size < 1 || size > 1'000'000))
+      refuse("its input has a size of ", size, ", but each must lie between 1 and a million");
+  };
+  std::ranges::for_each(batcher.sizes, check_size);
   if (batcher.sizes[0] != kAnySize) {
     batcher.fewest = batcher.most = batcher.sizes[0];
     check_fits_in_memory(
@@ -112,6 +117,7 @@ void limit_batches(Batcher& batcher, const Json& first_size, const Json& ranges,
     if (!symbol.starts_with("Symbol('" + name + "'")) continue;
     // A least size of 2 is the exporter's default, and such a graph takes 1 as well.
     if (range.at("min_val").is_number() && range["min_val"] > 2) batcher.fewest = range["min_val"];
+    check_size(batcher.fewest);
     if (range.at("max_val").is_number()) batcher.most = range["max_val"];
   }
 }
@@ -135,8 +141,7 @@ Exported build(const Archive& archive, const at::TensorOptions& options) {
   Tensors weights;
   std::vector<std::string> inputs;
   for (const auto& choice : signature.at("input_specs")) {
-    const auto& kind = choice.begin().key();
-    const auto& spec = choice.front();
+    const auto [kind, spec] = unwrapped(choice);
     if (kind == "constant_input") continue;
     if (kind == "user_input") {
       inputs.push_back(spec.at("arg").at("as_tensor").at("name"));

@@ -16,12 +16,6 @@ using Json = nlohmann::json;
       "model.eval() before torch.export.export");
 }
 
-/// An archive writes a union as an object with one key.
-std::pair<std::string, const Json&> unwrapped(const Json& choice) {
-  TORCH_CHECK(choice.is_object() && choice.size() == 1, "an argument has no type");
-  return {choice.begin().key(), choice.begin().value()};
-}
-
 /// Python lets a number stand for a tensor, a float or a list of equal numbers.
 c10::IValue fitted(c10::IValue value, const c10::Argument& formal) {
   auto type = formal.type();
@@ -56,6 +50,11 @@ void check_keeps_statistics(const std::map<std::string, const Json*>& given) {
 
 }  // namespace
 
+std::pair<std::string, const Json&> unwrapped(const Json& choice) {
+  TORCH_CHECK(choice.is_object() && choice.size() == 1, "an argument has no type");
+  return {choice.begin().key(), choice.begin().value()};
+}
+
 at::ScalarType exported_type(int64_t number) {
   static const std::map<int64_t, at::ScalarType> types{
       {1, at::kByte},          {2, at::kChar},  {3, at::kShort},    {4, at::kInt},
@@ -76,7 +75,8 @@ ExportedGraph::ExportedGraph(const Json& graph, const std::string& input, const 
   for (const auto& node : graph.at("nodes")) {
     if (!is_assertion(node.at("target"))) add_step(node);
   }
-  output_ = names_.at(graph.at("outputs").back().at("as_tensor").at("name"));
+  const auto& outputs = graph.at("outputs");
+  output_ = names_.at(outputs.at(outputs.size() - 1).at("as_tensor").at("name"));
   for (size_t slot = start_.size(); slot < slots_.size(); ++slot) {
     if (slot != output_) steps_.at(slots_[slot].last_reader).released.push_back(slot);
   }

@@ -56,6 +56,8 @@ class ExportedGraph {
   bool writes_in_place_ = false;
 };
 
+/// An archive writes a union as an object with one key.
+std::pair<std::string, const nlohmann::json&> unwrapped(const nlohmann::json& choice);
 /// From the number that an archive has for it.
 at::ScalarType exported_type(int64_t number);
 
