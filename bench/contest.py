@@ -79,7 +79,7 @@ def ask(ranks: list[subprocess.Popen[str]], request: str) -> dict[str, float]:
         print(request, file=rank.stdin, flush=True)
     answers = [json.loads(rank.stdout.readline()) for rank in ranks if rank.stdout]
     time.sleep(0.3)  # OpenMP's threads spin for a while
-    return max(answers, key=lambda answer: answer["seconds"])
+    return max(answers, key=lambda answer: answer.get("seconds", 0))
 
 
 def compete(contestants: list[Contestant], arguments: list[str], threads: int, rounds: int) -> None:
@@ -88,11 +88,12 @@ def compete(contestants: list[Contestant], arguments: list[str], threads: int, r
     for counted in [False] * (3 if "cuda" in arguments else 1) + [True] * rounds:
         for contestant, ranks in zip(contestants, workers, strict=True):
             answer = ask(ranks, "" if counted else "warm up")
-            contestant.result, contestant.page_faults = answer["result"], answer["faults"]
+            contestant.page_faults = answer["faults"]
             contestant.seconds += [answer["seconds"]] * counted
     for contestant, ranks in zip(contestants, workers, strict=True):
         status = Path(f"/proc/{ranks[0].pid}/status").read_text()
         contestant.peak_megabytes = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+        contestant.result = ask(ranks, "judge")["result"]
         for rank in ranks:
             if rank.stdin:
                 rank.stdin.close()

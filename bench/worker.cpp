@@ -1,5 +1,5 @@
 // Temper's side of the benchmarks. For each line on stdin it does the work once, and answers with a
-// line of JSON. peers/worker.py takes the same arguments.
+// line of JSON; "judge" asks for the last result. peers/worker.py takes the same arguments.
 #include <temper/attacks/pgd.h>
 #include <temper/cli/arguments.h>
 #include <temper/io/weights.h>
@@ -111,10 +111,17 @@ int serve(cli::Program& program, const Arguments& arguments) {
     profile(model, [&] { (*attack)(model, batch); });
     return 0;
   }
+  const auto answer = [](const nlohmann::json& line) { std::cout << line << "\n" << std::flush; };
+  auto result = batch.images;
   for (std::string line; std::getline(std::cin, line);) {
+    if (line == "judge") {
+      if (arguments.work == "pgd")
+        result = attacks::plain_logits(model, result).argmax(1).eq(batch.labels).to(at::kDouble);
+      answer({{"result", result.mean().item<double>()}});
+      continue;
+    }
     const int64_t faults_before = page_faults();
     const auto started = std::chrono::steady_clock::now();
-    at::Tensor result;
     if (learner) {
       result = learner->step(batch, shard, 1) / batch.size();
     } else if (arguments.work == "bandwidth") {
@@ -125,17 +132,7 @@ int serve(cli::Program& program, const Arguments& arguments) {
     }
     result.flatten()[0].item();  // waits for a GPU
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - started;
-    const int64_t faults = page_faults() - faults_before;
-    if (arguments.work == "pgd") {  // in small batches, which add little to the peak of memory
-      std::vector<at::Tensor> logits;
-      for (const auto& few : result.split(8)) logits.push_back(attacks::plain_logits(model, few));
-      result = at::cat(logits).argmax(1).eq(batch.labels).to(at::kDouble).mean();
-    }
-    std::cout << nlohmann::json{{"seconds", seconds.count()},
-                                {"faults", faults},
-                                {"result", result.item<double>()}}
-              << "\n"
-              << std::flush;
+    answer({{"seconds", seconds.count()}, {"faults", page_faults() - faults_before}});
   }
   return 0;
 }

@@ -31,7 +31,8 @@ file(MAKE_DIRECTORY ${TEMPER_INCLUDE_DIR}/temper)
 set(write_version ${CMAKE_COMMAND} -D SOURCE=${PROJECT_SOURCE_DIR} -D VERSION=${PROJECT_VERSION}
     -D OUTPUT=${TEMPER_INCLUDE_DIR}/temper/version.h -P ${CMAKE_CURRENT_LIST_DIR}/WriteVersion.cmake)
 execute_process(COMMAND ${write_version})
-add_custom_target(temper_version ${write_version} BYPRODUCTS ${TEMPER_INCLUDE_DIR}/temper/version.h VERBATIM)
+add_custom_target(temper_version ${write_version} BYPRODUCTS ${TEMPER_INCLUDE_DIR}/temper/version.h
+                  COMMENT "Re-checking the version" VERBATIM)
 
 if(NOT CMAKE_UNITY_BUILD)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "")

@@ -83,24 +83,24 @@ def main() -> None:
     else:
         work = tuned_attack(model, args.peer == "compiled", args.device)
 
+    result = images
     for line in sys.stdin:
+        if line.strip() == "judge":
+            if args.work == "pgd":
+                with torch.no_grad():
+                    result = (model(result).argmax(1) == labels).double()
+            print(json.dumps({"result": result.mean().item()}), flush=True)
+            continue
         # Two steps compile and allocate all that ten do.
-        brief = line.strip() == "warm up"
+        steps = 2 if line.strip() == "warm up" else 10
         faults = -resource.getrusage(resource.RUSAGE_SELF).ru_minflt
         started = time.perf_counter()
         with torch.autocast(args.device, torch.bfloat16, enabled=args.precision == "bf16"):
-            result = work(images, labels, defenses.Linf(steps=2 if brief else 10))
+            result = work(images, labels, defenses.Linf(steps=steps))
         result.flatten()[0].item()  # waits for a GPU
         seconds = time.perf_counter() - started
         faults += resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-        if args.work == "pgd" and not brief:
-            with torch.no_grad():
-                logits = torch.cat([model(few) for few in result.split(8)])
-            result = (logits.argmax(1) == labels).double().mean()
-        print(
-            json.dumps({"seconds": seconds, "faults": faults, "result": result.mean().item()}),
-            flush=True,
-        )
+        print(json.dumps({"seconds": seconds, "faults": faults}), flush=True)
 
 
 if __name__ == "__main__":
