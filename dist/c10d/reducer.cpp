@@ -19,13 +19,14 @@ std::vector<std::vector<size_t>> assign_buckets(const std::vector<at::Tensor>& p
   return buckets;
 }
 
+/// Gradients are not views of the buckets, because torch::optim's zero_grad() cannot detach those.
 class BucketedReducer final : public GradientReducer {
  public:
   BucketedReducer(const c10::intrusive_ptr<c10d::ProcessGroup>& group,
                   const std::vector<at::Tensor>& parameters, bool unused_parameters)
       : reducer_(std::make_unique<c10d::Reducer>(
             parameters, assign_buckets(parameters), group, std::vector<bool>(), kBucketBytes,
-            unused_parameters, /*gradient_as_bucket_view=*/true,
+            unused_parameters, /*gradient_as_bucket_view=*/false,
             std::unordered_map<size_t, std::string>(), kFirstBucketBytes,
             /*skip_all_reduce_unused_params=*/false, /*use_python_reducer=*/false
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 11

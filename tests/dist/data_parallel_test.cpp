@@ -6,6 +6,7 @@
 
 #include <torch/nn/modules/container/modulelist.h>
 #include <torch/nn/modules/linear.h>
+#include <torch/optim/sgd.h>
 
 namespace temper::test {
 namespace {
@@ -61,6 +62,22 @@ TEST_CASE("an fp16 overflow on one rank skips the step on all", "[.ranks]") {
   CHECK_FALSE(step_changes_state(1e6));
   CHECK(learner.scaler().scale == 4);
   CHECK(step_changes_state(1));
+}
+
+TEST_CASE("libtorch's optimizers clear and step the shared gradients", "[.ranks]") {
+  const bool to_none = GENERATE(true, false);
+  torch::nn::Linear layer(torch::nn::LinearOptions(1, 1).bias(false));
+  layer->to(device());
+  layer->weight.data().zero_();
+  dist::DataParallel parallel(layer.ptr(), group(), {});
+  torch::optim::SGD optimizer(layer->parameters(), 2);
+  for (int step = 0; step < 3; ++step) {
+    optimizer.zero_grad(to_none);
+    parallel.backward(layer->weight.sum() * (group()->rank() + 1), own_shard(group()->size()));
+    optimizer.step();
+  }
+  // The gradient is the mean of 1 to n.
+  CHECK(layer->weight.item<double>() == Approx(-3 * (group()->size() + 1)));
 }
 
 TEST_CASE("a user's module starts from rank 0's weights, and may accumulate and skip", "[.ranks]") {
