@@ -2,12 +2,11 @@
 
 #include <temper/attacks/attack.h>
 #include <temper/eval/diagnosis.h>
-
-#include <nlohmann/json.hpp>
+#include <temper/io/json.h>
 
 namespace temper::eval {
 
-using Json = nlohmann::ordered_json;
+using Json = io::OrderedJson;
 
 struct Stage {
   std::string name;

@@ -4,7 +4,6 @@
 
 #include <ATen/ATen.h>
 #include <c10/util/safe_numerics.h>
-#include <nlohmann/json.hpp>
 #include <zlib.h>
 
 #include <bit>
@@ -40,9 +39,7 @@ std::string seal_for(const Safetensors& content) {
   const auto add_text = [&](const std::string& text) { add(text.c_str(), text.size() + 1); };
   for (const auto& [key, text] : content.metadata) {
     if (key != kSealKey)
-      add_text(c10::str(
-          key, "=",
-          nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace)));
+      add_text(c10::str(key, "=", Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)));
   }
   for (const auto& [key, tensor] : content.tensors) {
     const auto dense = tensor.detach().cpu().contiguous();
@@ -52,8 +49,7 @@ std::string seal_for(const Safetensors& content) {
   return std::to_string(crc);
 }
 
-at::Tensor read_tensor(const std::string& where, const nlohmann::json& entry,
-                       std::string_view data) {
+at::Tensor read_tensor(const std::string& where, const Json& entry, std::string_view data) {
   const auto name = entry.at("dtype").get<std::string>();
   const auto type =
       std::ranges::find_if(kTypeNames, [&](const auto& known) { return known.first == name; });
@@ -92,7 +88,7 @@ Safetensors parse_safetensors(std::string_view bytes, const Path& path) {
   check_json_limits(rest.substr(0, length), path.string() + ": the header");
   Safetensors content;
   try {
-    const auto header = nlohmann::json::parse(rest.substr(0, length));
+    const auto header = Json::parse(rest.substr(0, length));
     size_t total = 0;
     for (const auto& [name, entry] : header.items()) {
       if (name == kMetadataKey) {
@@ -122,7 +118,7 @@ std::string safetensors_bytes(const Safetensors& content) {
                                                           content.tensors.end());
   std::ranges::stable_sort(ordered, std::greater(),
                            [](const auto& item) { return item.second.element_size(); });
-  nlohmann::json header{{kMetadataKey, content.metadata}};
+  Json header{{kMetadataKey, content.metadata}};
   size_t offset = 0;
   for (const auto& item : ordered) {
     const auto& tensor = item.second;
@@ -134,7 +130,7 @@ std::string safetensors_bytes(const Safetensors& content) {
                           {"data_offsets", {offset, offset + tensor.nbytes()}}};
     offset += tensor.nbytes();
   }
-  std::string text = header.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  std::string text = header.dump(-1, ' ', false, Json::error_handler_t::replace);
   text.append(-text.size() % 8, ' ');
 
   const auto length = std::bit_cast<std::array<char, 8>>(uint64_t{text.size()});

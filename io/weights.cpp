@@ -6,7 +6,6 @@
 
 #include <ATen/ATen.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <nlohmann/json.hpp>
 
 namespace temper::io {
 namespace {
@@ -24,8 +23,8 @@ void save_model(const Path& path, const nn::Model& model,
 
 void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state,
                 const std::vector<std::string>& class_names) {
-  const auto text = [](const nlohmann::json& value) {
-    return value.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  const auto text = [](const Json& value) {
+    return value.dump(-1, ' ', false, Json::error_handler_t::replace);
   };
   Safetensors content{state,
                       {{kFormatKey, std::to_string(kWeightsFormat)},
@@ -57,7 +56,7 @@ LoadedModel load_model(Safetensors content, const Path& path, bool trust,
   try {
     const auto value = [&](const char* key) {
       check_json_limits(content.metadata[key], path.string());
-      return nlohmann::json::parse(content.metadata[key]);
+      return Json::parse(content.metadata[key]);
     };
     value("classes").get_to(spec.classes);
     std::tie(spec.channels, spec.height, spec.width) =
@@ -67,7 +66,7 @@ LoadedModel load_model(Safetensors content, const Path& path, bool trust,
     spec.normalisation.per_image = content.metadata.contains("per_image");
     if (content.metadata.contains("options")) value("options").get_to(spec.options);
     value("class_names").get_to(loaded.class_names);
-  } catch (const nlohmann::json::exception& error) {
+  } catch (const Json::exception& error) {
     refuse(path.string(), ": the metadata is damaged: ", error.what());
   }
   if (!nn::models().contains(nn::registered_name(spec.arch))) {

@@ -1,8 +1,7 @@
 #include <temper/core/error.h>
+#include <temper/io/json.h>
 #include <temper/io/weights.h>
 #include <temper/train/checkpoint.h>
-
-#include <nlohmann/json.hpp>
 
 namespace temper::train {
 namespace {
@@ -22,10 +21,10 @@ auto parts_of(State& state) {
 }  // namespace
 
 std::string Checkpoint::bytes() const {
-  const nlohmann::json position{{"steps", steps},
-                                {"seconds", seconds},
-                                {"loss_scale", scaler.scale},
-                                {"clean_steps", scaler.clean_steps}};
+  const io::Json position{{"steps", steps},
+                          {"seconds", seconds},
+                          {"loss_scale", scaler.scale},
+                          {"clean_steps", scaler.clean_steps}};
   io::Safetensors content{{{"losses", losses}},
                           {{io::kFormatKey, std::to_string(kStateFormat)},
                            {"recipe", recipe},
@@ -46,7 +45,7 @@ Checkpoint Checkpoint::parse(std::string_view bytes, const io::Path& path) {
   Checkpoint state{content.metadata["recipe"], content.metadata["data"]};
   try {
     state.history = History::from_text(content.metadata["history"]);
-    const auto position = nlohmann::json::parse(content.metadata["position"]);
+    const auto position = io::Json::parse(content.metadata["position"]);
     state.steps = position.at("steps");
     state.seconds = position.at("seconds");
     state.scaler = {position.at("loss_scale"), position.at("clean_steps")};

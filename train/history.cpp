@@ -1,11 +1,10 @@
+#include <temper/io/json.h>
 #include <temper/train/history.h>
-
-#include <nlohmann/json.hpp>
 
 namespace temper::train {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using Json = io::OrderedJson;
 
 Json stored(const Scores& scores) {
   auto list = Json::array();

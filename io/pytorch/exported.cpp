@@ -12,8 +12,6 @@
 namespace temper::io {
 namespace {
 
-using Json = nlohmann::json;
-
 constexpr int64_t kAnySize = -1;
 
 Json parse_record(const Archive& archive, const std::string& name) {

@@ -8,8 +8,6 @@
 namespace temper::io {
 namespace {
 
-using Json = nlohmann::json;
-
 [[noreturn]] void refuse_train_mode() {
   refuse(
       "its graph changes its own state on each call, so its output depends on the batch; call "

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <temper/io/json.h>
 #include <temper/io/safetensors.h>
 
 #include <ATen/core/ivalue.h>
-#include <nlohmann/json.hpp>
 
 namespace temper::io {
 
@@ -12,7 +12,7 @@ namespace temper::io {
 class ExportedGraph {
  public:
   /// `weights` are by the graph's names for them, on the device and in the type to compute in.
-  ExportedGraph(const nlohmann::json& graph, const std::string& input, const Tensors& weights,
+  ExportedGraph(const Json& graph, const std::string& input, const Tensors& weights,
                 const at::TensorOptions& options);
 
   /// If `exported_batch` is not 0, sizes that were fixed at that batch are scaled to this one.
@@ -34,11 +34,11 @@ class ExportedGraph {
     bool shapes_batch = false;
   };
 
-  void add_step(const nlohmann::json& node);
-  void call_operation(Step& step, const nlohmann::json& node);
-  Operand operand(const nlohmann::json& argument, bool& from_images);
+  void add_step(const Json& node);
+  void call_operation(Step& step, const Json& node);
+  Operand operand(const Json& argument, bool& from_images);
   Operand reader(const std::string& name, bool& from_images);
-  c10::IValue constant(const std::string& kind, const nlohmann::json& value) const;
+  c10::IValue constant(const std::string& kind, const Json& value) const;
   size_t define(const std::string& name, bool from_images);
 
   struct Slot {
@@ -57,7 +57,7 @@ class ExportedGraph {
 };
 
 /// An archive writes a union as an object with one key.
-std::pair<std::string, const nlohmann::json&> unwrapped(const nlohmann::json& choice);
+std::pair<std::string, const Json&> unwrapped(const Json& choice);
 /// From the number that an archive has for it.
 at::ScalarType exported_type(int64_t number);
 
