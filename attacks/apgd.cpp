@@ -46,7 +46,23 @@ at::Tensor first_progress(const at::Tensor& loss, const at::Tensor& radii, int64
   return at::stack({2 * radii, loss, zero, loss, zero + 1, zero + window, zero, zero}, 1);
 }
 
+/// 30%, 30% and 40% of the steps, if there are enough for that.
+std::vector<int64_t> l1_stages(const Threat& threat, int64_t steps) {
+  if (threat.ball().order() != 1) return {};
+  const int64_t early = (3 * steps + 9) / 10;
+  return steps > 2 * early ? std::vector{early, early, steps - 2 * early} : std::vector{steps};
+}
+
 }  // namespace
+
+ApgdState ApgdState::starting_at(const at::Tensor& start) {
+  return {start.clone(),
+          start.clone(),
+          start.clone(),
+          at::zeros_like(start),
+          at::zeros({start.size(0), kProgressNumbers}, start.options().dtype(at::kDouble)),
+          {}};
+}
 
 // Algorithm 1 of the paper.
 void ApgdState::update(const AttackedModel::LossAndGrad& here, const Slots& slots,
@@ -125,38 +141,50 @@ void TargetedApgdOptions::visit(Fields& field) {
 
 Apgd::Apgd(const Threat& threat, const Options& options, std::shared_ptr<const Objective> fixed,
            int64_t targets)
-    : IterativeAttack(threat, {.fast_path = options.fast_path, .eot = options.eot}, options.seed,
-                      {.iterations = options.steps + 1,
-                       .steps = options.steps,
-                       .restarts = options.restarts,
-                       .targets = targets,
-                       .stop_at_success = options.stop_at_success && options.eot == 1}),
+    : IterativeAttack(
+          threat, {.fast_path = options.fast_path, .eot = options.eot}, options.seed,
+          {.iterations =
+               options.steps + std::max<int64_t>(1, std::ssize(l1_stages(threat, options.steps))),
+           .steps = options.steps,
+           .restarts = options.restarts,
+           .targets = targets,
+           .stop_at_success = options.stop_at_success && options.eot == 1}),
       steps_(options.steps),
-      fixed_(std::move(fixed)) {}
+      l1_stages_(l1_stages(threat, options.steps)),
+      fixed_(std::move(fixed)) {
+  if (threat.ball().order() == 0) threat.order("APGD", {});
+}
 
 ApgdState Apgd::begin(const Slots& slots, const Run& run, const Search& search) const {
   const auto& clean = slots.batch.images;
   // Another branch for DLR, so that a suite's runs start from different points.
-  const auto start = threat()
-                         .within(slots.batch)
-                         .point_on_surface(clean, search.rng / (fixed_ ? 1 : 0), run.draws(slots));
-  return {start,
-          start.clone(),
-          start.clone(),
-          at::zeros_like(start),
-          at::zeros({clean.size(0), kProgressNumbers}, clean.options().dtype(at::kDouble)),
-          {}};
+  const auto rng = search.rng / (fixed_ ? 1 : 0);
+  const auto allowed = threat().within(slots.batch);
+  if (l1_stages_.empty())
+    return ApgdState::starting_at(allowed.point_on_surface(clean, rng, run.draws(slots)));
+  const auto rows = clean.flatten(1);
+  auto noise = threat().ball().random_direction(rows, rng, run.draws(slots));
+  if (slots.batch.mask.defined()) noise *= slots.batch.mask.flatten(1);
+  const auto radii = allowed.radius_column(clean) * std::ssize(l1_stages_);
+  return ApgdState::starting_at(
+      threat().ball().project_in_box(rows, rows + noise, radii).view(clean.sizes()));
 }
 
 Apgd::Trial Apgd::iterate(ApgdState& state, const Slots& slots, const Search& search) const {
   const auto here = search.model.loss_and_grad(state.point, fixed_ ? *fixed_ : search.objective,
                                                slots.aimed(), slots.clean_logits);
-  update(
-      "APGD", state, [&](ApgdState& own) { own.update(here, slots, threat(), steps_); },
-      [&](ApgdState& own) { own.update_fused(here, slots, threat(), steps_); });
+  auto promising = goal_met(here.logits, slots.batch);
+  if (l1_stages_.empty()) {
+    update(
+        "APGD", state, [&](ApgdState& own) { own.update(here, slots, threat(), steps_); },
+        [&](ApgdState& own) { own.update_fused(here, slots, threat(), steps_); });
+  } else {
+    state.update_in_l1(here, slots, threat(), l1_stages_);
+    promising &= slots.iteration >= steps_ - l1_stages_.back() + std::ssize(l1_stages_) - 1;
+  }
   if (slots.batch.mask.defined())
     state.point = state.point.where(slots.batch.mask, slots.batch.images);
-  return {here.point, goal_met(here.logits, slots.batch), std::exchange(state.bad_gradient, {})};
+  return {here.point, promising, std::exchange(state.bad_gradient, {})};
 }
 
 }  // namespace temper::attacks

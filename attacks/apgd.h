@@ -29,16 +29,23 @@ struct ApgdState {
     return {&point, &previous, &best, &best_gradient, &progress, &bad_gradient};
   }
 
+  static ApgdState starting_at(const at::Tensor& start);
+
   /// Takes note of the loss and gradient at `point`, and moves on, in a run of `steps` steps.
   void update(const AttackedModel::LossAndGrad& here, const Slots& slots, const Threat& threat,
               int64_t steps);
   void update_fused(const AttackedModel::LossAndGrad& here, const Slots& slots,
                     const Threat& threat, int64_t steps);
+  /// The same in L1 (Croce and Hein, 2021; arXiv:2103.01208), where steps are sparse and have no
+  /// momentum. A run has a stage with each of these numbers of steps, and one more iteration in
+  /// each. The last stage is at epsilon, the one before at twice that, and so on.
+  void update_in_l1(const AttackedModel::LossAndGrad& here, const Slots& slots,
+                    const Threat& threat, const std::vector<int64_t>& stages);
 };
 
 /// Auto-PGD (Croce and Hein, 2020; arXiv:2003.01690): PGD with momentum, in which each sample
 /// halves its own step size whenever its loss stops rising. With the default objective this is
-/// APGD-CE.
+/// APGD-CE. In L1 a run begins at three and two times epsilon, and only its last 40% count.
 class Apgd : public IterativeAttack<ApgdState> {
  public:
   using Options = ApgdOptions;
@@ -59,10 +66,12 @@ class Apgd : public IterativeAttack<ApgdState> {
   }
 
   bool iterates_on_device(const Search& search) const override {
-    return threat().ball().kernel() && (fixed_ || search.objective.replayable());
+    return threat().ball().capturable() && (fixed_ || search.objective.replayable());
   }
 
   int64_t steps_;
+  /// Empty unless the norm is L1.
+  std::vector<int64_t> l1_stages_;
   std::shared_ptr<const Objective> fixed_;
 };
 

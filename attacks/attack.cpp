@@ -79,6 +79,8 @@ void Attack::drain(const nn::Classifier& model, Queue& queue, int64_t batch_size
 
 nn::Batch Attack::admitted(nn::Batch batch) const {
   batch.check();
+  if (!threat_.is_bounded() && !minimises_distance())
+    refuse("this attack needs an epsilon; only a minimum-norm attack such as FMN does without");
   threat_.check_fits(c10::multiply_integers(batch.images.sizes().slice(1)));
   const auto device = batch.images.device();
   if (batch.mask.defined()) batch.mask = batch.mask.to(at::kBool).expand_as(batch.images);

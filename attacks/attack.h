@@ -13,7 +13,8 @@ struct Result {
   at::Tensor adversarial;
   /// Whether it lies in the ball and in [0, 1], and the plain module in fp32 meets the goal on it.
   at::Tensor success;
-  /// Of this example from its clean image. A nearer one may well exist.
+  /// Of this example from its clean image. A nearer one may well exist, even after an attack that
+  /// `minimises_distance`.
   at::Tensor distance;
   /// Whether a gradient on the way was all zero or not finite, so that a failure proves little.
   at::Tensor stalled;
@@ -69,6 +70,9 @@ class Attack {
                      const Objective& objective) const;
 
   virtual bool needs_gradient() const { return true; }
+  /// Whether it looks for each sample's nearest adversarial example, and so takes an unbounded
+  /// threat.
+  virtual bool minimises_distance() const { return false; }
   /// Whether a training step that calls it may be captured: see `Defense::capturable`.
   virtual bool capturable() const { return false; }
   const Threat& threat() const { return threat_; }

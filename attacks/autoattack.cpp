@@ -11,10 +11,17 @@ std::vector<std::string> stages_of(Version version) {
   return {"apgd-ce", "apgd-t", "fab-t", "square"};
 }
 
+void set_suite_options(const std::string& attack, const NormBall& ball, const Fields& options) {
+  if (ball.order() != 1) return;
+  if (attack == "apgd-ce") options.set("restarts", int64_t{5});
+  if (attack == "apgd-t") options.set("targets", int64_t{5});
+}
+
 AutoAttack::AutoAttack(const Threat& threat, const Options& options)
     : Attack(threat, {.fast_path = false}, options.seed) {
   for (const auto& name : stages_of(options.version)) {
     const auto blueprint = attacks().find(name);
+    set_suite_options(name, threat.ball(), blueprint.fields);
     blueprint.fields.set("fast_path", options.fast_path);
     blueprint.fields.set("eot",
                          options.eot.value_or(options.version == Version::rand ? kEotPasses : 1));

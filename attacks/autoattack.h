@@ -15,6 +15,9 @@ enum class Version : uint8_t {
 /// A version's attacks in order, by their registered names.
 std::vector<std::string> stages_of(Version version);
 
+/// Gives one of those attacks the options that it has in a suite in this norm.
+void set_suite_options(const std::string& attack, const NormBall& ball, const Fields& options);
+
 /// The passes that gradients of a randomised model are averaged over.
 inline constexpr int64_t kEotPasses = 20;
 

@@ -1,5 +1,6 @@
 #include <temper/attacks/fab.h>
 #include <temper/kernels/launch.h>
+#include <temper/kernels/threshold.h>
 
 #include <ATen/ATen.h>
 
@@ -14,11 +15,20 @@ const bool kTargetedFabAdded =
 /// `excess` along its `normal` (section 2.1 of the paper). Each pixel moves against the normal by a
 /// common level times its rate, or as far as the box lets it.
 at::Tensor move_to_plane(const at::Tensor& images, const at::Tensor& normal,
-                         const at::Tensor& excess, Norm norm) {
+                         const at::Tensor& excess, double norm_order) {
   const auto down = (normal > 0) == (excess >= 0);
   const auto room = at::where(down, images, 1 - images);
   const auto size = normal.abs();
-  const auto rate = norm == Norm::linf ? size.sign() : size * (size > 1e-8);
+  if (norm_order == 1) {
+    // Whole rooms are spent in the order of the normal's sizes, and a part of the last.
+    const auto effect = size * room;
+    const auto last = kernels::top_threshold(size, excess.abs(), effect);
+    const auto [whole, partly] = std::pair(size > last, (size == last) & (size > 0));
+    const auto share =
+        (excess.abs() - (effect * whole).sum(1, true)) / (effect * partly).sum(1, true);
+    return at::where(down, -room, room) * (whole + partly * share.nan_to_num(0).clamp(0, 1));
+  }
+  const auto rate = std::isinf(norm_order) ? size.sign() : size * (size > 1e-8);
 
   // With the pixels in the order in which they reach the box, each count of blocked ones gives a
   // level that is too low, but for the right count.
@@ -31,6 +41,13 @@ at::Tensor move_to_plane(const at::Tensor& images, const at::Tensor& normal,
   return at::minimum(level * rate, room) * at::where(down, -1, 1);
 }
 
+void visit_runs(Fields& field, int64_t& steps, int64_t& restarts) {
+  field("steps", steps, "steps in each run").at_least(1).at_most(1e6);
+  field("restarts", restarts, "number of runs for each target; 1 means one run")
+      .at_least(1)
+      .at_most(1e4);
+}
+
 }  // namespace
 
 // The inner loop of the paper's Algorithm 1, with one target.
@@ -41,9 +58,10 @@ void FabState::update(const AttackedModel::LossAndGrad& here, const at::Tensor& 
   const auto rows = [](const at::Tensor& batch) { return batch.flatten(1).to(at::kDouble); };
   const auto [from, origin, normal] = std::tuple(rows(point), rows(clean), rows(here.gradient));
   const auto lead = here.objective.unsqueeze(1);
-  const auto of_point = move_to_plane(from, normal, lead, threat.norm());
+  const double order = threat.ball().order().value();
+  const auto of_point = move_to_plane(from, normal, lead, order);
   const auto of_clean =
-      move_to_plane(origin, normal, lead + (normal * (origin - from)).sum(1, true), threat.norm());
+      move_to_plane(origin, normal, lead + (normal * (origin - from)).sum(1, true), order);
 
   const auto length = [&](const at::Tensor& move) {
     return threat.ball().length(move).clamp_min(1e-8);
@@ -79,14 +97,12 @@ void FabState::update_fused(const AttackedModel::LossAndGrad& here, const at::Te
 }
 
 void UntargetedFabOptions::visit(Fields& field) {
-  field("steps", steps, "steps in each run").at_least(1).at_most(1e6);
-  field("restarts", restarts, "number of runs; 1 means one run").at_least(1).at_most(1e4);
+  visit_runs(field, steps, restarts);
   visit_access(field, fast_path, &eot);
 }
 
 void FabOptions::visit(Fields& field) {
-  field("steps", steps, "gradient steps in each run").at_least(1).at_most(1e6);
-  field("restarts", restarts, "number of runs for each target").at_least(1).at_most(1e4);
+  visit_runs(field, steps, restarts);
   field("targets", targets, "how many of the next most likely classes to target")
       .at_least(1)
       .at_most(1e3);
@@ -101,7 +117,7 @@ Fab::Fab(const Threat& threat, const Options& options, int64_t targets)
                        .targets = targets,
                        .stop_at_success = options.eot == 1,
                        .tries_before_stepping = false}) {
-  threat.norm("FAB");
+  threat.order("FAB", {HUGE_VAL, 2, 1});
 }
 
 // Equation 7 of the paper.
@@ -115,7 +131,7 @@ AttackedModel::LossAndGrad Fab::towards_nearest_class(const at::Tensor& points,
     aimed.targets = at::full_like(batch.labels, other);
     const auto here = model.loss_and_grad(points, TargetLead{}, aimed, {});
     classes = here.logits.size(1);
-    const auto slope = here.gradient.flatten(1).norm(threat().norm() == Norm::linf ? 1 : 2, {1});
+    const auto slope = threat().ball().dual_length(here.gradient.flatten(1)).squeeze(1);
     const auto distance =
         (here.objective.abs() / (slope + 1e-12)).masked_fill(batch.labels == other, HUGE_VAL);
     if (other == 0) nearest = here, least = distance;

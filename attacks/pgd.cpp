@@ -59,7 +59,7 @@ bool Pgd::capturable() const {
   // A derived class and a plugin's norm have promised nothing. Restarts and early stops wait for
   // the verdicts.
   return (typeid(*this) == typeid(Pgd) || typeid(*this) == typeid(Fgsm)) &&
-         threat().ball().kernel() && options_.restarts == 1 && !options_.stop_at_success;
+         threat().ball().capturable() && options_.restarts == 1 && !options_.stop_at_success;
 }
 
 PgdState Pgd::begin(const Slots& slots, const Run& run, const Search& search) const {
@@ -122,7 +122,7 @@ kernels::StepResult Pgd::take_all_steps(const at::Tensor& start, const Slots& sl
   const auto name =
       c10::str("PGD ", threat().text(), " ", options_.steps, " ", number_text(step_size_), " ",
                all_that_is_read(search.objective, batch));
-  const auto end = search.objective.replayable() && threat().ball().kernel()
+  const auto end = search.objective.replayable() && threat().ball().capturable()
                        ? search.model.replayed(name, inputs, steps)
                        : steps(inputs);
   return {end[0], end[1]};

@@ -4,10 +4,25 @@
 
 namespace temper::attacks {
 
-SampleResults::SampleResults(int64_t samples, at::Tensor images)
+SampleResults::SampleResults(int64_t samples, at::Tensor images, bool keeps_nearest)
     : entries_(at::zeros({samples, sizeof(SampleResult) / sizeof(double)}, at::kDouble)),
       images_(images.defined() ? std::move(images) : at::empty({0})),
-      steps_(at::zeros({samples}, at::kLong)) {}
+      steps_(at::zeros({samples}, at::kLong)),
+      nearest_stage_(keeps_nearest ? at::zeros({samples}, at::kLong) : at::Tensor()) {}
+
+std::map<std::string, at::Tensor> SampleResults::tensors() const {
+  std::map<std::string, at::Tensor> all{{"entries", entries_}, {"images", images_}};
+  if (nearest_stage_.defined()) all["nearest_stage"] = nearest_stage_;
+  return all;
+}
+
+std::optional<size_t> SampleResults::found_by(int64_t sample) const {
+  if (const SampleResult& entry = entries()[sample]; entry.broken != 0)
+    return static_cast<size_t>(entry.stage);
+  const int64_t stage =
+      nearest_stage_.defined() ? nearest_stage_.const_data_ptr<int64_t>()[sample] : 0;
+  return stage > 0 ? std::optional<size_t>(stage) : std::nullopt;
+}
 
 std::span<SampleResult> SampleResults::entries() const {
   return {static_cast<SampleResult*>(entries_.data_ptr()), static_cast<size_t>(entries_.size(0))};
@@ -38,11 +53,15 @@ void SampleResults::record(const at::Tensor& samples, const Result& result) {
     SampleResult& entry = entries()[sample];
     if (entry.stage == 0) entry.clean_prediction = rows[i][2];
     entry.bad_gradient = std::max(entry.bad_gradient, rows[i][4]);
-    entry.broken = rows[i][1];
-    if (entry.broken == 0) {
-      ++entry.stage;
-      continue;
+    bool keeps = rows[i][1] != 0;
+    if (nearest_stage_.defined() && entry.stage > 0) {
+      keeps = keeps && (!found_by(sample) || rows[i][3] < entry.distance);
+      if (keeps) nearest_stage_[sample].fill_(entry.stage);
+    } else {
+      entry.broken = rows[i][1];
     }
+    if (entry.broken == 0) ++entry.stage;
+    if (!keeps) continue;
     entry.prediction = rows[i][2];
     entry.distance = rows[i][3];
     if (sample < images_.size(0)) images_[sample].copy_(result.adversarial[i]);

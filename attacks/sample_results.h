@@ -26,7 +26,9 @@ struct SampleResult {
 class SampleResults {
  public:
   /// `images` has a row for each sample whose adversarial example is to be kept there.
-  explicit SampleResults(int64_t samples, at::Tensor images = {});
+  /// If it `keeps_nearest`, a correct sample goes through every stage and is never `broken`. Its
+  /// entry then has the nearest adversarial example of any stage.
+  explicit SampleResults(int64_t samples, at::Tensor images = {}, bool keeps_nearest = false);
 
   std::span<SampleResult> entries() const;
   /// One member of them all.
@@ -37,15 +39,15 @@ class SampleResults {
 
   /// The samples that are to go through this stage next.
   at::Tensor awaiting(size_t stage) const;
+  /// The stage that found a sample's adversarial example, which is 0 if it was wrong already.
+  std::optional<size_t> found_by(int64_t sample) const;
   /// How many were still correct after it.
   int64_t survivors(size_t stage) const;
   /// Takes note of what their present stage has done to these samples.
   void record(const at::Tensor& samples, const Result& result);
 
   /// The tensors themselves, under the names that they are stored by.
-  std::map<std::string, at::Tensor> tensors() const {
-    return {{"entries", entries_}, {"images", images_}};
-  }
+  std::map<std::string, at::Tensor> tensors() const;
   /// Takes each sample that has come further in `stored`. Returns false if that does not fit.
   bool merge(const std::map<std::string, at::Tensor>& stored);
 
@@ -53,6 +55,8 @@ class SampleResults {
   at::Tensor entries_;
   at::Tensor images_;
   at::Tensor steps_;
+  /// If it keeps the nearest: that one's stage, or 0.
+  at::Tensor nearest_stage_;
 };
 
 }  // namespace temper::attacks

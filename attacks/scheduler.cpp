@@ -49,6 +49,8 @@ struct Occupants : Slots {
   at::Tensor tickets = {};
   at::Tensor run = {};
   at::Tensor bad_gradient = {};
+  /// Whether this run has had its last iteration.
+  at::Tensor over = {};
   /// Without `stop_at_success`: whether this run has had a promising point, and the last one.
   at::Tensor found = {};
   at::Tensor last_found = {};
@@ -62,8 +64,8 @@ struct Occupants : Slots {
   int64_t size() const { return samples.defined() ? samples.size(0) : 0; }
 
   std::vector<at::Tensor*> columns() {
-    std::vector all{&samples,      &clean_logits, &iteration,  &runner_up, &tickets,    &run,
-                    &bad_gradient, &found,        &last_found, &best,      &best_score, &ending};
+    std::vector all{&samples, &clean_logits, &iteration, &runner_up,  &tickets, &run, &bad_gradient,
+                    &found,   &last_found,   &best,      &best_score, &ending,  &over};
     std::ranges::copy(batch.columns(), std::back_inserter(all));
     if (batch.key) all.push_back(&batch.key->samples);
     for (auto& tensor : state) all.push_back(&tensor);
@@ -183,6 +185,7 @@ class ScheduledAttack::Scheduler {
     const auto& labels = some.batch.labels;
     some.run = at::full_like(labels, number);
     some.iteration = at::zeros_like(labels);
+    some.over = at::zeros_like(labels, at::kBool);
     if (!plan_.stop_at_success) {
       some.found = at::zeros_like(labels, at::kBool);
       some.last_found = some.batch.images;
@@ -196,13 +199,18 @@ class ScheduledAttack::Scheduler {
     slots_.append(std::move(some));
   }
 
+  at::Tensor is_over(const Occupants& some, const Trial& trial) const {
+    const auto over = some.iteration == plan_.iterations;
+    return trial.ends_run.defined() ? over | some.over | trial.ends_run : over;
+  }
+
   void iterate() {
     const auto trial = attack_.iterate_packed(slots_.state, slots_, search_);
     if (trial.bad_gradient.defined())
       slots_.bad_gradient = slots_.bad_gradient | trial.bad_gradient;
     const auto steps = slots_.iteration + (plan_.tries_before_stepping ? 0 : 1);
     slots_.iteration = slots_.iteration + 1;
-    const auto over = slots_.iteration == plan_.iterations;
+    const auto over = is_over(slots_, trial);
     const auto none = at::zeros_like(over);
     auto promising = trial.promising.defined() ? trial.promising : none;
     if (!plan_.stop_at_success) {
@@ -223,7 +231,7 @@ class ScheduledAttack::Scheduler {
     auto any = at::zeros_like(some.bad_gradient);
     auto [first, last, steps] = std::tuple(some.batch.images, some.batch.images, some.iteration);
     for (int64_t i = 0; i < burst_; ++i) {
-      const auto active = some.iteration < plan_.iterations;
+      const auto active = ~some.over;
       const auto trial = attack_.iterate_packed(some.state, some, search_);
       const auto promising = trial.promising & active;
       if (trial.bad_gradient.defined())
@@ -233,7 +241,8 @@ class ScheduledAttack::Scheduler {
       last = where_sample(promising, trial.points, last);
       any = any | promising;
       some.iteration = some.iteration + active;
-      if (i == (plan_.iterations - 1) % burst_)
+      some.over = is_over(some, trial);
+      if (!plan_.concludes_on_host && i == (plan_.iterations - 1) % burst_)
         some.ending = attack_.conclude_packed(some.state, some, search_).points.clone();
     }
     auto results = some.tensors();
@@ -251,7 +260,7 @@ class ScheduledAttack::Scheduler {
     slots_.assign(tensors);
     const auto [any, first, last, steps] =
         std::tie(tensors.end()[-4], tensors.end()[-3], tensors.end()[-2], tensors.back());
-    const auto over = slots_.iteration == plan_.iterations;
+    const auto over = slots_.over;
     if (!needs_attention(any | over)) return;
     // The first point is the likeliest to fail in full precision, as it has only just crossed over.
     const auto none = at::zeros_like(over);
@@ -268,8 +277,10 @@ class ScheduledAttack::Scheduler {
   }
 
   void end_run(Occupants ended) {
-    auto [points, promising, unused, score] =
-        burst_ > 1 ? Trial{ended.ending} : attack_.conclude_packed(ended.state, ended, search_);
+    auto [points, promising, unused, score, ends_run] =
+        burst_ > 1 && !plan_.concludes_on_host
+            ? Trial{ended.ending}
+            : attack_.conclude_packed(ended.state, ended, search_);
     const auto last = ended.run == runs() - 1;
     if (!promising.defined()) promising = at::zeros_like(last);
     ended.best =
@@ -279,8 +290,9 @@ class ScheduledAttack::Scheduler {
       points = where_sample(ended.found, ended.last_found, points);
       promising = promising | ended.found;
     }
-    const auto staying = ~release(ended, where_sample(promising, points, ended.best), promising,
-                                  last, at::full_like(ended.run, plan_.steps));
+    const auto staying =
+        ~release(ended, where_sample(promising, points, ended.best), promising, last,
+                 ended.iteration.where(ended.iteration < plan_.iterations, plan_.steps));
     const auto numbers =
         std::get<0>(at::_unique(ended.run.index({staying}).cpu(), /*sorted=*/true));
     for (const auto& number : numbers.unbind())

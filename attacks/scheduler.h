@@ -41,6 +41,9 @@ class ScheduledAttack : public Attack {
     bool stop_at_success = true;
     /// Whether an iteration's trial is the point before its step.
     bool tries_before_stepping = true;
+    /// Whether `conclude` may wait for a GPU. The state may then have had a few iterations beyond
+    /// its run's end.
+    bool concludes_on_host = false;
   };
 
   /// What stays the same throughout one call.
@@ -67,6 +70,8 @@ class ScheduledAttack : public Attack {
     at::Tensor bad_gradient = {};
     /// Of a run's end. A sample that no run succeeds on keeps the highest, or else the last run's.
     at::Tensor score = {};
+    /// Of an iteration: whether the run ends early with it. The plan has to conclude on the host.
+    at::Tensor ends_run = {};
   };
 
   ScheduledAttack(const Threat& threat, const Access& access, uint64_t seed, const Plan& plan)
@@ -112,7 +117,13 @@ class IterativeAttack : public ScheduledAttack {
   /// On a GPU, the two are compared at the first use.
   void update(const std::string& name, State& state, const std::function<void(State&)>& definition,
               const std::function<void(State&)>& fused) const {
-    if (!threat().ball().kernel()) return definition(state);
+    threat().ball().kernel() ? update_verified(name, state, definition, fused) : definition(state);
+  }
+
+  /// The same for a kernel that knows every norm that the attack takes.
+  void update_verified(const std::string& name, State& state,
+                       const std::function<void(State&)>& definition,
+                       const std::function<void(State&)>& fused) const {
     const auto on_tensors = [](const std::function<void(State&)>& change) {
       return [&change](const kernels::TensorVector& given) {
         auto changed = unpacked(given);

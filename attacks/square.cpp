@@ -18,8 +18,9 @@ at::Tensor as_maps(const at::Tensor& batch) {
 class Sampler {
  public:
   Sampler(const at::Tensor& offset, const at::Tensor& iteration, kernels::RngKey rng,
-          const at::Tensor& samples, int64_t schedule)
+          const at::Tensor& samples, int64_t schedule, double order)
       : offset_(offset),
+        order_(order),
         height_(offset.size(2)),
         width_(offset.size(3)),
         queries_(by_sample(((iteration - 1) * kSquareSchedule).floor_divide(schedule), offset)),
@@ -38,18 +39,22 @@ class Sampler {
   }
 
   /// A grid of mounds, and afterwards Algorithm 3: one window is emptied, and another gets the
-  /// length of both and any that is spare.
-  at::Tensor l2(const at::Tensor& eps) const {
+  /// length of both and any that is spare. In L1 it gets that once for each channel, and the
+  /// offsets have still to be projected.
+  at::Tensor l1_or_l2(const at::Tensor& eps) const {
     const auto side = (window_side().clamp_min(3) | 1).clamp_max(std::min(height_, width_));
     const auto filled = inside(place(0, side), side);
     const auto emptied = inside(place(2, side), side);
-    const auto squared = offset_.square();
-    const auto spare = (eps.square() - squared.sum({1, 2, 3}, true)).clamp_min(0) / offset_.size(1);
-    const auto budget = (spare + (squared * (filled | emptied)).sum({2, 3}, true)).sqrt();
+    const auto powers = offset_.abs().pow(order_);
+    const auto spare =
+        (eps.pow(order_) - powers.sum({1, 2, 3}, true)).clamp_min(0) / offset_.size(1);
+    const auto held = spare + (powers * (filled | emptied)).sum({2, 3}, true);
+    const auto budget = order_ == 1 ? held * offset_.size(1) : held.sqrt();
     const auto shape = sign(channel_) * mounds(place(0, side), side, coin(at::zeros_like(side), 1));
     const auto moved =
         at::where(filled, budget * unit(shape + unit(offset_ * filled)), offset_ * ~emptied);
-    const auto direction = at::where(queries_ < 0, grid_of_mounds(), moved);
+    auto direction = at::where(queries_ < 0, grid_of_mounds(), moved);
+    if (order_ == 1) return direction;
     return eps * direction / (direction.norm(2, {1, 2, 3}, true) + 1e-12);
   }
 
@@ -57,8 +62,8 @@ class Sampler {
   /// Each pixel's row and column, counted from a window's corner.
   using Place = std::array<at::Tensor, 2>;
 
-  static at::Tensor unit(const at::Tensor& maps) {
-    return maps / (maps.norm(2, {2, 3}, true) + 1e-12);
+  at::Tensor unit(const at::Tensor& maps) const {
+    return maps / (maps.norm(order_, {2, 3}, true) + 1e-12);
   }
   static at::Tensor inside(const Place& at, const at::Tensor& side) {
     return (at[0] >= 0) & (at[0] < side) & (at[1] >= 0) & (at[1] < side);
@@ -93,7 +98,7 @@ class Sampler {
     const auto half = side.floor_divide(2);
     const auto middle = at::where(y < half, half.floor_divide(2), (side + half).floor_divide(2));
     const auto ring = at::maximum((y - middle).abs(), (x - half).abs()).clamp_max(half + 1);
-    const auto terms = at::arange(1, height_ + 2, offset_.options()).pow(-2);
+    const auto terms = at::arange(1, height_ + 2, offset_.options()).pow(order_ == 1 ? -4 : -2);
     const auto sums = at::constant_pad_nd(terms.cumsum(0), {1, 0});
     const auto heights = (sums.index({half + 1}) - sums.index({ring})) * inside(at, side);
     return unit(unit(heights * (y < half)) - unit(heights * (y >= half)));
@@ -105,12 +110,14 @@ class Sampler {
     const auto [y, x] = Place{y_ - height_ % side / 2, x_ - width_ % side / 2};
     const auto tiled = (y >= 0) & (y < down * side) & (x >= 0) & (x < across * side);
     const auto tile = (y.floor_divide(side) * across + x.floor_divide(side)) * tiled;
-    return sign(channel_ * down * across + tile) *
+    // In L1 the scale counts, and each tile has a length of 1.
+    return sign(channel_ * down * across + tile) * (order_ == 1 ? down * across : 1) *
            mounds({at::where(tiled, y % side, -1), x % side}, at::full_like(queries_, side),
                   coin(tile, 1));
   }
 
   at::Tensor offset_;
+  double order_;
   int64_t height_;
   int64_t width_;
   /// Those after the first, on the schedule's scale; negative at the start.
@@ -121,6 +128,14 @@ class Sampler {
   at::Tensor uniform_;
 };
 
+at::Tensor projected_in_l1(const at::Tensor& points, const Slots& slots, const Threat& threat) {
+  const auto& clean = slots.batch.images;
+  const auto radii = threat.within(slots.batch).radii(clean).unsqueeze(1) * (1 - 1e-6);
+  return threat.ball()
+      .project_in_box(clean.flatten(1), points.flatten(1), radii)
+      .view(clean.sizes());
+}
+
 }  // namespace
 
 void SquareState::propose(const Slots& slots, const Threat& threat, kernels::RngKey rng,
@@ -129,15 +144,19 @@ void SquareState::propose(const Slots& slots, const Threat& threat, kernels::Rng
   best = at::where(by_sample(accepted, best), proposal, best);
   const auto offset = as_maps(best.to(at::kDouble) - clean);
   const auto eps = by_sample(threat.within(slots.batch).radii(clean), offset);
-  const Sampler sampler(offset, slots.iteration, rng, draws, schedule);
-  const auto next = threat.norm() == Norm::linf ? sampler.linf(eps) : sampler.l2(eps);
-  proposal = (clean + next.view(clean.sizes())).clamp(0, 1).to(clean.dtype());
+  const double order = threat.ball().order().value();
+  const Sampler sampler(offset, slots.iteration, rng, draws, schedule, order);
+  const auto next =
+      clean + (std::isinf(order) ? sampler.linf(eps) : sampler.l1_or_l2(eps)).view(clean.sizes());
+  proposal =
+      (order == 1 ? projected_in_l1(next, slots, threat) : next.clamp(0, 1)).to(clean.dtype());
 }
 
 void SquareState::propose_fused(const Slots& slots, const Threat& threat, kernels::RngKey rng,
                                 int64_t schedule) {
   using kernels::elements;
   const auto clean = as_maps(slots.batch.images);
+  const double order = threat.ball().order().value();
   const auto size = [&](int axis) { return static_cast<int>(clean.size(axis)); };
   const auto values = c10::checked_convert<int>(kernels::row_width(clean), "int");
   AT_DISPATCH_FLOATING_TYPES(clean.scalar_type(), "Square", [&] {
@@ -151,12 +170,14 @@ void SquareState::propose_fused(const Slots& slots, const Threat& threat, kernel
                                                          size(2),
                                                          size(3),
                                                          rng.key(),
-                                                         threat.norm() == Norm::linf,
+                                                         std::isinf(order),
                                                          threat.eps(),
                                                          elements<double>(slots.batch.radii),
-                                                         schedule};
+                                                         schedule,
+                                                         {order == 1}};
     kernels::launch(body, clean.device(), clean.size(0), values);
   });
+  if (order == 1) proposal = projected_in_l1(proposal, slots, threat);
 }
 
 void SquareOptions::visit(Fields& field) {
@@ -175,7 +196,7 @@ Square::Square(const Threat& threat, const Options& options)
                        .steps = options.steps,
                        .restarts = options.restarts}),
       schedule_(options.rescale_schedule ? options.steps : kSquareSchedule) {
-  threat.norm("Square");
+  threat.order("Square", {HUGE_VAL, 2, 1});
 }
 
 SquareState Square::begin(const Slots& slots, const Run& run, const Search& /*search*/) const {
@@ -188,7 +209,7 @@ SquareState Square::begin(const Slots& slots, const Run& run, const Search& /*se
 Square::Trial Square::iterate(SquareState& state, const Slots& slots, const Search& search) const {
   const auto& batch = slots.batch;
   const auto rng = search.rng / 2;
-  update(
+  update_verified(
       "Square", state, [&](SquareState& own) { own.propose(slots, threat(), rng, schedule_); },
       [&](SquareState& own) { own.propose_fused(slots, threat(), rng, schedule_); });
   if (batch.mask.defined()) {

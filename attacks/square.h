@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/attacks/scheduler.h>
+#include <temper/kernels/bodies/square.h>
 
 namespace temper::attacks {
 
@@ -15,7 +16,7 @@ struct SquareOptions {
   void visit(Fields& field);
 };
 
-inline constexpr int64_t kSquareSchedule = 10'000;
+using kernels::bodies::kSquareSchedule;
 
 struct SquareState {
   at::Tensor proposal;

@@ -25,12 +25,26 @@ Threat Threat::named(const std::string& norm, std::optional<double> eps) {
   return {ball, eps.value_or(ball->usual_eps())};
 }
 
+Threat Threat::unbounded(const std::string& norm) {
+  auto threat = named(norm);
+  threat.eps_ = HUGE_VAL;
+  return threat;
+}
+
+double Threat::order(const char* user, std::initializer_list<double> among) const {
+  const auto own = ball_->order();
+  if (own && std::ranges::count(among, *own) > 0) return *own;
+  refuse(user, " is not defined for the ", ball_->name(), " norm");
+}
+
 Norm Threat::norm(const char* user) const {
   if (const auto known = ball_->kernel()) return *known;
   refuse(user, " is not defined for the ", ball_->name(), " norm");
 }
 
-std::string Threat::text() const { return ball_->name() + " " + number_text(eps_); }
+std::string Threat::text() const {
+  return ball_->name() + " " + (is_bounded() ? number_text(eps_) : "without a bound");
+}
 
 Threat Threat::within(const nn::Batch& batch) const {
   Threat narrowed = *this;
@@ -63,7 +77,7 @@ double Threat::diameter(int64_t values) const {
 }
 
 void Threat::check_fits(int64_t values) const {
-  if (eps_ > 1 && eps_ > diameter(values)) refuse_pixel_levels(eps_);
+  if (is_bounded() && eps_ > 1 && eps_ > diameter(values)) refuse_pixel_levels(eps_);
 }
 
 at::Tensor Threat::distance(const at::Tensor& clean, const at::Tensor& points) const {
@@ -90,8 +104,9 @@ kernels::StepResult Threat::step(const at::Tensor& clean, const at::Tensor& poin
     next = kernels::step(from, rows.view(from.sizes()), clean, {*norm, eps_, size, radii_});
   } else {
     const auto radii = radius_column(clean);
-    const auto moved =
-        from.flatten(1) + (eps_ > 0 ? size / eps_ : 0) * radii * ball_->steepest(rows);
+    auto moved = from.flatten(1);
+    if (size != 0 && eps_ > 0)
+      moved = moved + size / eps_ * radii * ball_->ascent(rows, moved, radii);
     next = {ball_->project_in_box(clean.flatten(1), moved, radii).view(from.sizes()),
             kernels::is_bad_gradient(rows)};
   }

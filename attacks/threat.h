@@ -3,6 +3,8 @@
 #include <temper/attacks/norms/norm_ball.h>
 #include <temper/nn/batch.h>
 
+#include <cmath>
+
 namespace temper {
 
 using kernels::Norm;
@@ -24,6 +26,11 @@ class Threat {
   Threat(Norm norm, double eps) : Threat(named(norm == Norm::linf ? "linf" : "l2", eps)) {}
   static Threat linf(double eps) { return {Norm::linf, eps}; }
   static Threat l2(double eps) { return {Norm::l2, eps}; }
+  static Threat l1(double eps) { return named("l1", eps); }
+  /// It counts values, so a pixel in colour is three.
+  static Threat l0(double eps) { return named("l0", eps); }
+  /// Any change within [0, 1], for an attack that `minimises_distance`. Its epsilon is infinite.
+  static Threat unbounded(const std::string& norm);
   /// In a norm from `norms()`, by default at its usual epsilon.
   static Threat named(const std::string& norm, std::optional<double> eps = {});
   /// In the same norm.
@@ -35,7 +42,10 @@ class Threat {
   const NormBall& ball() const { return *ball_; }
   /// For code that knows only these two. It refuses any other norm, naming the `user`.
   Norm norm(const char* user = "this method") const;
+  /// The norm's p, for code that knows only those `among`. It refuses any other likewise.
+  double order(const char* user, std::initializer_list<double> among) const;
   double eps() const { return eps_; }
+  bool is_bounded() const { return std::isfinite(eps_); }
   /// As in "Linf 8/255".
   std::string text() const;
 

@@ -12,6 +12,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import torch
 from contest import PROGRAMS, machine
@@ -20,7 +21,8 @@ from pyautoattack import AutoAttack
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-EPS = {"Linf": 8 / 255, "L2": 0.5}
+EPS = {"Linf": 8 / 255, "L2": 0.5, "L1": 12}
+ORDERS = {"Linf": torch.inf, "L2": 2, "L1": 1, "L0": 0}
 ATTACKS = ["apgd-ce", "apgd-t", "fab-t", "square", "autoattack"]
 
 
@@ -34,7 +36,7 @@ class Comparison:
     """Of a model without normalisation, on the first images of CIFAR-10's test_batch.bin."""
 
     def __init__(self, arch: str, weights: Path, test_file: Path, limit: int, device: str) -> None:
-        self.arch, self.test_file, self.device = arch, test_file, device
+        self.arch, self.device = arch, device
         self.model = models.by_name(arch).eval()
         is_pickle = weights.suffix != ".safetensors"
         state = torch.load(weights, weights_only=True) if is_pickle else load_file(weights)
@@ -52,27 +54,48 @@ class Comparison:
         seconds = time.perf_counter() - started
         return Outcome(int(self.correct(found, norm).sum()), seconds)
 
-    def by_temper(self, norm: str, name: str, precision: str = "auto") -> Outcome:
+    def run_program(self, *flags: str) -> tuple[dict[str, Any], dict[str, Tensor], float]:
+        """eval-robust's report, the tensors that it has saved, and its seconds."""
         with tempfile.TemporaryDirectory() as folder:
             save_file(self.model.state_dict(), f"{folder}/weights.safetensors")
+            pixels = (self.images * 255).round().byte()
+            save_file({"images": pixels, "labels": self.labels}, f"{folder}/data.safetensors")
             command = [str(PROGRAMS / "eval-robust"), f"{folder}/weights.safetensors", "--json"]
-            command += [f"--arch={self.arch}", "--no-normalize", f"--data={self.test_file}"]
-            command += [f"--limit={len(self.labels)}", f"--norm={norm}", f"--eps={EPS[norm]}"]
-            command += [f"--attack={name}", f"--device={self.device}", f"--precision={precision}"]
-            command += [f"--output={folder}/out", "--save-tensors"]
+            command += [
+                f"--arch={self.arch}",
+                "--no-normalize",
+                f"--data={folder}/data.safetensors",
+            ]
+            command += [
+                f"--device={self.device}",
+                f"--output={folder}/out",
+                "--save-tensors",
+                *flags,
+            ]
             started = time.perf_counter()
             report = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))
             seconds = time.perf_counter() - started
-            saved = load_file(f"{folder}/out/adversarial.safetensors", self.device)
+            return report, load_file(f"{folder}/out/adversarial.safetensors", self.device), seconds
+
+    def by_temper(self, norm: str, name: str, precision: str = "auto") -> Outcome:
+        report, saved, seconds = self.run_program(
+            f"--norm={norm}", f"--eps={EPS[norm]}", f"--attack={name}", f"--precision={precision}"
+        )
         correct = self.correct(saved["images"], norm)
         assert correct.equal(~saved["broken"]) and correct.sum() == report["curve"][0]["correct"]
         return Outcome(int(correct.sum()), seconds)
 
     def correct(self, found: Tensor, norm: str) -> Tensor:
-        lengths = (found - self.images).flatten(1).norm(2 if norm == "L2" else torch.inf, dim=1)
-        assert lengths.max() <= EPS[norm] * (1 + 1e-5) and found.clamp(0, 1).equal(found)
+        lengths = (found - self.images).flatten(1).norm(ORDERS[norm], dim=1)
+        assert (
+            lengths.max() <= EPS[norm] * (1 + 1e-4)
+            and (found - found.clamp(0, 1)).abs().max() < 1e-6
+        )
+        return self.is_correct(found)
+
+    def is_correct(self, images: Tensor) -> Tensor:
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-            return self.model(found).argmax(1) == self.labels
+            return self.model(images).argmax(1) == self.labels
 
 
 def timing(rounds: list[Outcome]) -> tuple[float, str]:

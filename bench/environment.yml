@@ -12,9 +12,11 @@ dependencies:
   - safetensors
   - scipy
   - tqdm
+  - visdom
   - pip
   - pip:
       - torchattacks==3.5.1
       - foolbox==3.3.4
       - pyautoattack==0.2.0
+      - adv-lib==0.2.8
       - timm

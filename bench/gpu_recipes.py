@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from compare_autoattack import Comparison, timing
+from compare_minimum_norm import CASES, Distances
 from contest import BENCH, PROGRAMS
 
 FAST_FGSM_PUBLISHED = {"clean_accuracy": 83.34, "robust_accuracy": 43.21}
@@ -48,6 +49,30 @@ def autoattack_rows(data: Path, folder: Path, rounds: int) -> Iterator[tuple[str
                 3 - abs(ours[0].robust - theirs[0].robust),
                 0,
             )
+
+
+def other_norm_rows(data: Path, folder: Path) -> Iterator[tuple[str, float, float]]:
+    """L1 AutoAttack, MM3 and the minimum-norm attacks, after three epochs of Fast-FGSM."""
+    arch = "preact-resnet-18"
+    settings = [f"model.arch={arch}", "model.mean=[0]", "model.std=[1]", "optimizer.epochs=3"]
+    train("fast-fgsm", data, folder / "norms", *settings)
+    both = Distances(arch, folder / "norms/last.safetensors", data / "test_batch.bin", 200, "cuda")
+    theirs, ours = both.by_reference("L1", "autoattack"), both.by_temper("L1", "autoattack")
+    yield "L1 AutoAttack: speed", theirs.seconds / ours.seconds, 2.5
+    yield "L1 AutoAttack: 2 less the gap in the count", 2 - abs(ours.robust - theirs.robust), 0
+    quick, whole = (both.by_temper("Linf", name).robust for name in ("mm3", "autoattack"))
+    yield "MM3: 2 less its count above AutoAttack's", 2 - (quick - whole), 0
+    both.keep_correct()
+    for case in CASES:
+        peer, own = both.race(case, 200)
+        yield f"{case}: speed", peer.seconds / own.seconds, 2.5
+        yield f"{case}: adv-lib's median over Temper's", peer.median / own.median, 0.98
+    rays = both.run_program("--attack=rays", "--steps=2000")[0]["distances"]
+    yield (
+        "RayS: images with an adversarial example",
+        len(both.labels) - rays["unbroken"],
+        len(both.labels),
+    )
 
 
 def recipe_rows(data: Path, folder: Path, attack: str) -> Iterator[tuple[str, float, float]]:

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from contest import BENCH, PROGRAMS, Contestant, Workers, machine, race, write_inputs
 from gpu_profile import busy_share_of_epoch
-from gpu_recipes import autoattack_rows, recipe_rows
+from gpu_recipes import autoattack_rows, other_norm_rows, recipe_rows
 
 Row = tuple[str, float, float]
 Race = tuple[str, str, list[Contestant], Workers]
-PARTS = ["tests", "python", "sanitizer", "speed", "epoch", "recipes", "autoattack"]
+PARTS = ["tests", "python", "sanitizer", "speed", "epoch", "recipes", "autoattack", "norms"]
 OVER_SHIPPED = {"preact-resnet-18": 4, "wrn-34-10": 2.5}
 FALLBACKS = ["using the plain version", "not using the plan", "not as a CUDA Graph"]
 
@@ -125,6 +125,7 @@ def all_rows(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
     on_cifar = {
         "recipes": recipe_rows(args.cifar, folder, args.attack),
         "autoattack": autoattack_rows(args.cifar, folder, args.rounds),
+        "norms": other_norm_rows(args.cifar, folder),
     }
     for part, rows in on_cifar.items():
         if part in args.parts:

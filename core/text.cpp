@@ -75,6 +75,17 @@ std::string join(const std::vector<std::string>& words, std::string_view separat
   return result;
 }
 
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts;
+  for (size_t start = 0; start <= text.size();) {
+    auto part = text.substr(start, text.find(separator, start) - start);
+    start += part.size() + 1;
+    part.remove_prefix(std::min(part.find_first_not_of(' '), part.size()));
+    parts.emplace_back(part.substr(0, part.find_last_not_of(' ') + 1));
+  }
+  return parts;
+}
+
 std::string some_of(const std::vector<std::string>& words, size_t most) {
   if (words.size() <= most) return join(words);
   return join({words.begin(), words.begin() + static_cast<ptrdiff_t>(most)}) + " and " +

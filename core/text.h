@@ -24,6 +24,9 @@ std::string plain_name(std::string_view name);
 
 std::string join(const std::vector<std::string>& words, std::string_view separator = ", ");
 
+/// The parts between separators, empty ones included, without the spaces around them.
+std::vector<std::string> split(std::string_view text, char separator = ',');
+
 /// The first `most` of them, and how many more there are.
 std::string some_of(const std::vector<std::string>& words, size_t most = 5);
 

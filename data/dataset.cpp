@@ -20,6 +20,7 @@ struct RepeatedChannels final : ImageSet {
     return grey->fetch(indices).expand({-1, channels, -1, -1});
   }
   void prefetch(const at::Tensor& indices) const override { grey->prefetch(indices); }
+  std::string file(int64_t index) const override { return grey->file(index); }
 
   std::shared_ptr<const ImageSet> grey;
   int64_t channels;
@@ -76,16 +77,27 @@ Dataset Dataset::resident_on(at::Device device) const {
   return moved;
 }
 
-uint32_t Dataset::fingerprint() const {
-  uLong crc = 0;
+void Dataset::for_all_bytes(const std::function<void(std::string_view)>& take) const {
   const auto add = [&](const at::Tensor& part) {
     const auto dense = part.cpu().contiguous();
-    crc = crc32_z(crc, static_cast<const Bytef*>(dense.const_data_ptr()), dense.nbytes());
+    take({static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
   };
-  constexpr int64_t kAtOnce = 1024;
+  constexpr int64_t kAtOnce = 128;
   for (int64_t first = 0; first < (on_demand ? size() : pixels.size(0)); first += kAtOnce)
     add(fetch(first, first + kAtOnce));
   add(labels);
+}
+
+std::string Dataset::file(int64_t index) const {
+  if (!files.empty()) return files.at(index);
+  return on_demand ? on_demand->file(index) : "";
+}
+
+uint32_t Dataset::fingerprint() const {
+  uLong crc = 0;
+  for_all_bytes([&](std::string_view part) {
+    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(part.data()), part.size());
+  });
   return crc;
 }
 

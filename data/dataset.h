@@ -17,6 +17,8 @@ class ImageSet {
   virtual at::Tensor fetch(const at::Tensor& indices) const = 0;
   /// Says that these will be fetched next. It should return at once.
   virtual void prefetch(const at::Tensor& /*indices*/) const {}
+  /// Where an image comes from, for reports; it may be empty.
+  virtual std::string file(int64_t /*index*/) const { return {}; }
 };
 
 /// Labelled images: in `pixels`, which may be in memory, mapped or on a GPU, or else `on_demand`.
@@ -42,6 +44,11 @@ struct Dataset {
   at::Tensor fetch(const at::Tensor& indices) const;
   /// The same from `first` up to `end`, or as many as there are.
   at::Tensor fetch(int64_t first, int64_t end) const;
+
+  /// Hands `take` the bytes of all images in order, a few at a time, and then those of the labels.
+  void for_all_bytes(const std::function<void(std::string_view)>& take) const;
+  /// Where an image comes from; empty if that is not known.
+  std::string file(int64_t index) const;
 
   /// At most `count` samples.
   Dataset first(int64_t count) const;

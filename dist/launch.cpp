@@ -4,6 +4,7 @@
 
 #include <ATen/Parallel.h>
 #include <c10/util/env.h>
+#include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,20 +17,6 @@ namespace temper::dist {
 namespace {
 
 using namespace std::chrono_literals;
-
-pid_t start_rank(const std::vector<std::string>& command) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const auto& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-  const pid_t parent = getpid();
-  const pid_t child = fork();
-  if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a rank");
-  if (child > 0) return child;
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
-  if (getppid() == parent) execv(arguments[0], arguments.data());
-  _exit(127);
-}
 
 int exit_code_of(int rank, int status, bool asked_to_stop) {
   if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
@@ -66,6 +53,24 @@ int supervise(std::map<pid_t, int> running) {
 
 }  // namespace
 
+int start_process(const std::vector<std::string>& command, const std::string& log) {
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const auto& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
+  arguments.push_back(nullptr);
+  const pid_t parent = getpid();
+  const pid_t child = fork();
+  if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a process");
+  if (child > 0) return child;
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (!log.empty()) {
+    const int file = open(log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (dup2(file, STDOUT_FILENO) < 0 || dup2(file, STDERR_FILENO) < 0) _exit(127);
+  }
+  if (getppid() == parent) execv(arguments[0], arguments.data());
+  _exit(127);
+}
+
 int launch(int ranks, const std::vector<std::string>& command) {
   const auto set = [](const char* name, const auto& value) {
     c10::utils::set_env(name, std::string(c10::str(value)).c_str());
@@ -85,7 +90,7 @@ int launch(int ranks, const std::vector<std::string>& command) {
   for (int rank = 0; rank < ranks; ++rank) {
     set("RANK", rank);
     set("LOCAL_RANK", rank);
-    running[start_rank(command)] = rank;
+    running[start_process(command)] = rank;
   }
   const auto store = serve_store(std::move(listener));
   return supervise(std::move(running));

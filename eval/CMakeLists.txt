@@ -1,3 +1,3 @@
 temper_library(eval
-  SOURCES accuracy.cpp diagnosis.cpp evaluation.cpp plan.cpp summary.cpp
+  SOURCES accuracy.cpp corruptions.cpp diagnosis.cpp evaluation.cpp plan.cpp summary.cpp
   USES Temper::attacks Temper::data Temper::dist)

@@ -130,7 +130,7 @@ Diagnosis diagnose(const Job& job) {
     }
     found.randomised = found.randomised || other.randomised;
   }
-  examine_gradients(job, batch, found);
+  if (!job.settings.attack.empty()) examine_gradients(job, batch, found);
   return found;
 }
 

@@ -21,10 +21,22 @@ Evaluation::Evaluation(Job job, std::shared_ptr<dist::Group> group, int64_t kept
       group_(std::move(group)),
       diagnosis_(diagnose(job_)),
       plan_(make_plan(job_.settings, diagnosis_, job_.surrogate.has_value())),
-      results_(job_.dataset.size(), blank_images(job_, kept_images)) {
+      results_(job_.dataset.size(), blank_images(job_, kept_images), plan_.minimises) {
   job_.model = job_.model.voting(plan_.draws);
-  Threat::named(job_.settings.norm, job_.settings.radii.back())
-      .check_fits(c10::multiply_integers(job_.dataset.image_sizes()));
+  for (const auto& threat : plan_.threats)
+    threat.check_fits(c10::multiply_integers(job_.dataset.image_sizes()));
+}
+
+Verdict Evaluation::verdict(int64_t sample) const {
+  const auto stage = results_.found_by(sample);
+  if (stage == 0U) return {stage, 0, false};
+  double reach = HUGE_VAL;
+  if (stage)
+    reach = plan_.minimises ? results_.entries()[sample].distance
+                            : plan_.stages[*stage].attack->threat().eps();
+  const size_t withstood = std::ranges::count_if(
+      plan_.threats, [&](const Threat& threat) { return threat.eps() < reach; });
+  return {stage, withstood, withstood == plan_.threats.size()};
 }
 
 bool Evaluation::run(Monitor& monitor) {
@@ -124,15 +136,27 @@ void Evaluation::warn_of_attack_results() {
   if (const auto count = std::ranges::count(entries, -1, &SampleResult::prediction); count > 0) {
     warn(fmt::format("the logits were NaN for {} samples, which count as misclassified", count));
   }
+  if (plan_.minimises) {
+    int64_t unbroken = 0;
+    for (int64_t i = 0; i < job_.dataset.size(); ++i) unbroken += verdict(i).stage ? 0 : 1;
+    if (unbroken > 0) {
+      warn(fmt::format(
+          "no adversarial example was found at any distance for {} of {} samples, which "
+          "count as robust; take more steps, or add another attack",
+          unbroken, entries.size()));
+    }
+  }
   for (size_t stage = 2; stage < plan_.stages.size(); ++stage) {
     const auto& attack = *plan_.stages[stage].attack;
     if (attack.needs_gradient() || !plan_.stages[stage - 1].attack->needs_gradient()) continue;
     const int64_t broken = results_.survivors(stage - 1) - results_.survivors(stage);
     if (500 * broken <= job_.dataset.size()) continue;
     warn(fmt::format(
-        "gradient masking is suspected: at {}, Square succeeded on {} of {} samples that the "
+        "gradient masking is suspected: at {}, {} succeeded on {} of {} samples that the "
         "gradient attacks had left",
-        attack.threat().text(), broken, results_.survivors(stage - 1)));
+        attack.threat().text(),
+        plan_.stages[stage].name == "square" ? "Square" : plan_.stages[stage].name, broken,
+        results_.survivors(stage - 1)));
   }
 }
 

@@ -10,6 +10,19 @@ namespace temper::eval {
 using attacks::SampleResult;
 using attacks::SampleResults;
 
+/// What has become of one sample.
+struct Verdict {
+  /// The stage that found its adversarial example, which is 0 if it was wrong already.
+  std::optional<size_t> stage;
+  /// How many of the plan's threats it withstands, from the smallest.
+  size_t withstood;
+  /// Whether it is correct, and withstands them all.
+  bool robust;
+
+  bool is_correct() const { return stage != 0U; }
+  bool has_example() const { return stage > 0U; }
+};
+
 /// One job on every rank of a group. Each rank takes its share of the samples through the plan by
 /// itself, so ranks meet only after the clean images and at the end.
 class Evaluation {
@@ -25,6 +38,7 @@ class Evaluation {
   const Plan& plan() const { return plan_; }
   const SampleResults& results() const { return results_; }
   SampleResults& results() { return results_; }
+  Verdict verdict(int64_t sample) const;
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:

@@ -15,7 +15,8 @@ struct Settings {
   std::string norm = "linf";
   /// In rising order. An adversarial example at one counts at all after it.
   std::vector<double> radii = {8.0 / 255};
-  /// "autoattack", "rand", "fast", or a registered attack.
+  /// "autoattack", "rand", "fast" or a registered attack, or several with commas between them. If
+  /// it is empty, the images are only classified.
   std::string attack = "autoattack";
   std::optional<int64_t> steps = {};
   std::optional<double> step_size = {};
@@ -23,7 +24,8 @@ struct Settings {
   uint64_t seed = 0;
   /// Of the search. Verdicts are never taken in less than fp32.
   nn::Precision precision = nn::Precision::fp32;
-  /// A single attack's own options, or a suite's `eot`.
+  /// The attacks' own options, or a suite's `eot`. Each goes to every attack that has it, or as in
+  /// "rays.steps" to one.
   OptionTexts options = {};
   /// The passes of a randomised model that each verdict is the majority of; by default 21.
   std::optional<int64_t> draws = {};

@@ -24,6 +24,11 @@ struct Plan {
   int64_t draws = 1;
   /// Reasons to doubt the strength of its attacks.
   std::vector<std::string> warnings = {};
+  /// Those that accuracies are reported at, in rising order.
+  std::vector<Threat> threats = {};
+  /// If all of its attacks minimise the distance, each runs once without a bound, on every sample,
+  /// and the least distance decides at every radius.
+  bool minimises = false;
 };
 
 /// A registered attack's options, with the defaults that an evaluation gives them.

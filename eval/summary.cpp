@@ -6,22 +6,16 @@
 namespace temper::eval {
 namespace {
 
-io::OrderedJson figure(int64_t correct, int64_t samples) {
-  return {{"correct", correct},
-          {"accuracy", static_cast<double>(correct) / static_cast<double>(samples)},
-          {"interval", confidence_interval(correct, samples)}};
-}
-
 io::OrderedJson by_class(const Evaluation& evaluation) {
   const auto& dataset = evaluation.job().dataset;
   const auto labels = dataset.labels.accessor<int64_t, 1>();
   std::map<int64_t, std::array<int64_t, 3>> counts;
   for (int64_t i = 0; i < dataset.size(); ++i) {
-    const SampleResult& entry = evaluation.results().entries()[i];
+    const auto verdict = evaluation.verdict(i);
     auto& [samples, clean, robust] = counts[labels[i]];
     ++samples;
-    clean += entry.survived(0) ? 1 : 0;
-    robust += entry.broken == 0 ? 1 : 0;
+    clean += verdict.is_correct() ? 1 : 0;
+    robust += verdict.robust ? 1 : 0;
   }
   auto classes = io::OrderedJson::array();
   for (const auto& [label, count] : counts) {
@@ -34,7 +28,74 @@ io::OrderedJson by_class(const Evaluation& evaluation) {
   return classes;
 }
 
+io::OrderedJson curve_of(const Evaluation& evaluation) {
+  const Plan& plan = evaluation.plan();
+  const int64_t samples = evaluation.job().dataset.size();
+  std::vector<int64_t> robust(plan.threats.size());
+  std::vector<int64_t> found(plan.stages.size());
+  for (int64_t i = 0; i < samples; ++i) {
+    const auto verdict = evaluation.verdict(i);
+    for (size_t threat = 0; threat < verdict.withstood; ++threat) ++robust[threat];
+    if (verdict.stage) ++found[*verdict.stage];
+  }
+  auto curve = io::OrderedJson::array();
+  for (const Threat& threat : plan.threats) {
+    io::OrderedJson point{{"eps", threat.eps()}, {"threat", threat.text()}};
+    point.update(figure(robust[curve.size()], samples));
+    for (size_t stage = 1; stage < plan.stages.size(); ++stage) {
+      const auto& [name, attack, options] = plan.stages[stage];
+      if (!plan.minimises && attack->threat().eps() != threat.eps()) continue;
+      io::OrderedJson entry{{"name", name}, {"options", options}};
+      entry.update(plan.minimises ? io::OrderedJson{{"nearest", found[stage]}}
+                                  : figure(evaluation.results().survivors(stage), samples));
+      point["attacks"].push_back(entry);
+    }
+    curve.push_back(point);
+  }
+  return curve;
+}
+
+/// Null where it is infinite.
+io::OrderedJson median_of(std::span<const double> rising) {
+  const size_t count = rising.size();
+  const double middle = count == 0 ? HUGE_VAL : (rising[(count - 1) / 2] + rising[count / 2]) / 2;
+  return std::isfinite(middle) ? io::OrderedJson(middle) : io::OrderedJson();
+}
+
+io::OrderedJson distances_of(const Evaluation& evaluation) {
+  const auto rising = rising_distances(evaluation);
+  const int64_t wrong = std::ssize(rising) - evaluation.results().survivors(0);
+  const int64_t unbroken = std::ranges::count(rising, HUGE_VAL);
+  return {{"norm", evaluation.plan().threats.front().ball().name()},
+          {"median", median_of(rising)},
+          {"median_counts", c10::str("all ", rising.size(), " samples: 0 for the ", wrong,
+                                     " that were wrong already, and infinity for the ", unbroken,
+                                     " without an adversarial example")},
+          {"median_of_correct", median_of(std::span(rising).subspan(wrong))},
+          {"wrong_already", wrong},
+          {"unbroken", unbroken}};
+}
+
 }  // namespace
+
+io::OrderedJson figure(int64_t correct, int64_t samples) {
+  return {{"correct", correct},
+          {"accuracy", static_cast<double>(correct) / static_cast<double>(samples)},
+          {"interval", confidence_interval(correct, samples)}};
+}
+
+std::vector<double> rising_distances(const Evaluation& evaluation) {
+  std::vector<double> distances(evaluation.job().dataset.size());
+  for (int64_t i = 0; i < std::ssize(distances); ++i)
+    distances[i] =
+        evaluation.verdict(i).stage ? evaluation.results().entries()[i].distance : HUGE_VAL;
+  std::ranges::sort(distances);
+  return distances;
+}
+
+bool is_standard_precision(const io::OrderedJson& word) {
+  return word == "auto" || word == "fp32" || word == "tf32";
+}
 
 std::array<double, 2> confidence_interval(int64_t successes, int64_t trials) {
   constexpr double kZ = 1.959963984540054;
@@ -57,37 +118,31 @@ io::OrderedJson precisions(const Job& job) {
 }
 
 io::OrderedJson summarise(const Evaluation& evaluation) {
-  const auto& [title, standard, stages, draws, warnings] = evaluation.plan();
+  const Plan& plan = evaluation.plan();
   const int64_t samples = evaluation.job().dataset.size();
-  const auto after = [&](size_t stage) {
-    return figure(evaluation.results().survivors(stage), samples);
-  };
-  auto curve = io::OrderedJson::array();
-  for (size_t stage = 1; stage < stages.size(); ++stage) {
-    const Threat& threat = stages[stage].attack->threat();
-    if (curve.empty() || curve.back()["eps"] != threat.eps())
-      curve.push_back({{"eps", threat.eps()}, {"threat", threat.text()}});
-    curve.back().update(after(stage));
-    io::OrderedJson attack{{"name", stages[stage].name}, {"options", stages[stage].options}};
-    attack.update(after(stage));
-    curve.back()["attacks"].push_back(attack);
-  }
-  return {
+  const auto clean = figure(evaluation.results().survivors(0), samples);
+  const auto curve = curve_of(evaluation);
+  io::OrderedJson report{
       {"format", 1},
       {"samples", samples},
-      {"clean_accuracy", after(0)["accuracy"]},
+      {"clean_accuracy", clean["accuracy"]},
       {"robust_accuracy", curve.back()["accuracy"]},
-      {"attack", title},
-      {"standard", standard},
-      {"draws", draws},
+      {"attack", plan.title},
+      {"standard", plan.standard},
+      {"draws", plan.draws},
       {"precision", precisions(evaluation.job())},
       {"warnings", evaluation.warnings()},
-      {"distance", "in samples.csv, that of the adversarial example found, and not the least one"},
+      {"distance",
+       plan.minimises
+           ? "in samples.csv, the least that was found"
+           : "in samples.csv, that of the adversarial example found, and not the least one"},
       {"stalled_samples",
        std::ranges::count(evaluation.results().entries(), 1, &SampleResult::bad_gradient)},
-      {"clean", after(0)},
+      {"clean", clean},
       {"curve", curve},
       {"classes", by_class(evaluation)}};
+  if (plan.minimises) report["distances"] = distances_of(evaluation);
+  return report;
 }
 
 io::OrderedJson as_json(const Settings& settings) {

@@ -15,6 +15,15 @@ io::OrderedJson as_json(const Settings& settings);
 io::OrderedJson current_settings(io::OrderedJson stored);
 io::OrderedJson as_json(const io::ZooEntry& published);
 
+/// The count, the accuracy and its interval.
+io::OrderedJson figure(int64_t correct, int64_t samples);
+
+/// Of all samples: 0 for one that was wrong already, and infinity for one without an example.
+std::vector<double> rising_distances(const Evaluation& evaluation);
+
+/// Whether a search in this precision is the standard one, on whichever device.
+bool is_standard_precision(const io::OrderedJson& word);
+
 /// Wilson's 95% interval.
 std::array<double, 2> confidence_interval(int64_t successes, int64_t trials);
 

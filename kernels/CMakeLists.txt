@@ -1,8 +1,9 @@
 temper_library(kernels
   SOURCES augment.cpp batch_norm.cpp descent.cpp exact_floats.cpp graph_cache.cpp launch.cpp
-          noise.cpp step.cpp verification.cpp workspace.cpp cuda/finish.cpp cuda/hopper_plans.cpp
+          noise.cpp step.cpp threshold.cpp verification.cpp workspace.cpp cuda/finish.cpp cuda/hopper_plans.cpp
           cuda/job.cpp cuda/layers.cpp cuda/plans.cpp cuda/trial.cpp cuda/weights.cpp
           hopper/tiling.cpp plain/convolution.cpp plain/layers.cpp plain/step.cpp
+          plain/threshold.cpp
   USES Temper::core)
 
 if(TEMPER_WITH_ONEDNN)

@@ -18,6 +18,8 @@ enum class Purpose : uint8_t {
   cutout = 8,
   cutmix = 9,
   extra_order = 10,
+  resized_crop = 11,
+  mixup = 12,
 };
 
 /// Names one random sequence for each sample of a dataset.

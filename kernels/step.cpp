@@ -7,7 +7,8 @@
 namespace temper::kernels {
 
 at::Tensor is_bad_gradient(const at::Tensor& gradient) {
-  return gradient.flatten(1).eq(0).all(1) | ~gradient.flatten(1).isfinite().all(1);
+  const auto largest = gradient.flatten(1).abs().amax(1);
+  return (largest == 0) | ~largest.isfinite();
 }
 
 StepResult step(const at::Tensor& point, const at::Tensor& gradient, const at::Tensor& clean,

@@ -1,3 +1,5 @@
+#include <temper/core/notice.h>
+#include <temper/eval/plan.h>
 #include <temper/train/recipe.h>
 
 namespace temper::train {
@@ -78,9 +80,8 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
     field("momentum", statistics_momentum, "of the running statistics").above(0).at_most(1);
   });
   table("evaluation", [&](Fields& field) {
-    field("steps", evaluation.steps, "of PGD, in validation and on the test set")
-        .at_least(1)
-        .at_most(1e6);
+    field("attack", evaluation.attack, "for validation and the test set, such as pgd or mm3");
+    field("steps", evaluation.steps, "of that attack").at_least(1).at_most(1e6);
     field("step_size", evaluation.step_size, "length of a step").above(0);
     field("batch_size", evaluation.batch_size, "on each rank").at_least(1).at_most(1e9);
     field("limit", evaluation.limit, "use only the first images of the test set").at_least(0);
@@ -109,6 +110,24 @@ std::shared_ptr<defenses::Defense> Recipe::build_defense() const {
   auto chosen = defense.blueprint.build(attack.blueprint.build(threat()));
   if (awp.gamma > 0) return std::make_shared<defenses::Awp>(chosen, awp);
   return chosen;
+}
+
+std::shared_ptr<const attacks::Attack> Recipe::build_validating_attack() const {
+  const auto name = plain_name(evaluation.attack);
+  if (!attacks::attacks().contains(name) || !attacks::attacks().find(name).fields.contains("steps"))
+    refuse("'evaluation.attack' is \"", name,
+           "\", but must be one attack that takes steps, such as pgd, apgd-ce or mm3");
+  const auto plan = eval::make_plan(
+      {norm, {threat().eps()}, name, evaluation.steps, evaluation.step_size}, {}, false);
+  if (plan.minimises)
+    refuse("'evaluation.attack' cannot be a minimum-norm attack, as ", name, " is");
+  std::ranges::for_each(plan.warnings, doubt);
+  return plan.stages.back().attack;
+}
+
+std::string Recipe::validating_attack_name() const {
+  const auto name = plain_name(evaluation.attack);
+  return c10::str(name == "pgd" ? "PGD" : name, "-", evaluation.steps);
 }
 
 eval::Settings Recipe::final_settings() const {

@@ -110,6 +110,7 @@ struct Recipe {
     std::optional<int64_t> limit;
     std::string final_attack;
     std::optional<int64_t> final_limit;
+    std::string attack = "pgd";
   } evaluation;
 
   struct Stop {
@@ -128,6 +129,10 @@ struct Recipe {
 
   Threat threat() const;
   std::shared_ptr<defenses::Defense> build_defense() const;
+  /// For validation and the test set.
+  std::shared_ptr<const attacks::Attack> build_validating_attack() const;
+  /// Its name in tables, as in "PGD-20".
+  std::string validating_attack_name() const;
   /// Of the evaluation that ends the run.
   eval::Settings final_settings() const;
   nn::Precision training_precision() const;

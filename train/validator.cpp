@@ -3,18 +3,6 @@
 #include <ATen/ATen.h>
 
 namespace temper::train {
-namespace {
-
-attacks::Pgd validating_attack(const Recipe& recipe) {
-  const auto threat = recipe.threat();
-  attacks::PgdOptions options{recipe.evaluation.steps, recipe.evaluation.step_size};
-  if (!options.step_size && threat.eps() > 0)
-    options.step_size = attacks::evaluation_step_size(threat, options.steps);
-  options.stop_at_success = true;
-  return attacks::Pgd(threat, options);
-}
-
-}  // namespace
 
 Validator::Validator(const Recipe& recipe, const Splits& splits, at::Device device,
                      std::shared_ptr<dist::Group> group)
@@ -22,7 +10,7 @@ Validator::Validator(const Recipe& recipe, const Splits& splits, at::Device devi
       splits_(splits),
       device_(device),
       group_(std::move(group)),
-      attack_(validating_attack(recipe)) {}
+      attack_(recipe.build_validating_attack()) {}
 
 std::optional<Scores> Validator::validate(const nn::Classifier& model, Monitor& monitor) const {
   return measure("validation", model, splits_.train, splits_.holdout.held_out,
@@ -46,7 +34,7 @@ std::optional<Scores> Validator::measure(const std::string& title, const nn::Cla
                       .device = device_,
                       .batch_size = recipe_.evaluation.batch_size};
   monitor.begin(title, 0, own.numel(), 0);
-  const auto parts = eval::gather(*group_, eval::score(job, attack_, own, monitor));
+  const auto parts = eval::gather(*group_, eval::score(job, *attack_, own, monitor));
   monitor.end();
   if (eval::total(parts).samples < samples.numel() * group_->size() / ranks) return std::nullopt;
   return on_each_rank ? parts : Scores{eval::total(parts)};

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <temper/attacks/pgd.h>
 #include <temper/io/formats/safetensors.h>
 #include <temper/train/history.h>
 #include <temper/train/splits.h>
 
 namespace temper::train {
 
-/// Scores a run's weights under PGD, on all ranks together. A score is nothing if the monitor of
-/// any rank has stopped it.
+/// Scores a run's weights under an attack, on all ranks together. A score is nothing if the monitor
+/// of any rank has stopped it.
 class Validator {
  public:
   /// The recipe and the splits must outlive this.
@@ -28,7 +27,7 @@ class Validator {
   const Splits& splits_;
   at::Device device_;
   std::shared_ptr<dist::Group> group_;
-  attacks::Pgd attack_;
+  std::shared_ptr<const attacks::Attack> attack_;
 };
 
 }  // namespace temper::train

@@ -1,9 +1,11 @@
 #include <temper/apps/config/flags.h>
 #include <temper/apps/config/recipe_reader.h>
+#include <temper/apps/process/sweep.h>
 #include <temper/apps/reports/listing.h>
 #include <temper/apps/reports/paper_table.h>
 #include <temper/apps/runs/training_run.h>
 #include <temper/core/plugin.h>
+#include <temper/dist/placement.h>
 
 #include <iostream>
 
@@ -20,6 +22,8 @@ struct TrainArguments {
   bool list = false;
   std::vector<std::string> table;
   std::string format = "text";
+  std::vector<std::string> sweeps;
+  std::optional<size_t> jobs;
 
   void declare(CLI::App& app) {
     auto* file = app.add_option("RECIPE", recipe, "A TOML file; docs/recipes.md lists its keys");
@@ -31,31 +35,25 @@ struct TrainArguments {
     add_resume_and_overwrite(app, existing);
     app.add_flag("--dry-run", dry_run,
                  "Check recipe, data and model, print the resolved recipe, and write nothing");
-    auto* runs = app.add_option("--table", table,
-                                "Compare finished runs, with the seeds of a recipe in one row")
-                     ->type_name("RUN")
-                     ->excludes(file, "--set", "--dry-run", "--resume", "--overwrite");
-    app.add_option("--format", format, "The format of --table")
-        ->transform(CLI::IsMember({"text", "csv", "latex"}, CLI::ignore_case))
-        ->needs(runs);
+    auto* sweep =
+        app.add_option(
+               "--sweep", sweeps,
+               "Train with each of these values, as in --sweep seed=0,1,2; several make a grid")
+            ->type_name("KEY=VALUES")
+            ->allow_extra_args(false);
+    app.add_option("--jobs", jobs,
+                   "How many of a sweep's runs go on at a time; by default one for each GPU")
+        ->check(CLI::Range(1, 1000))
+        ->needs(sweep);
+    app.add_option("--table", table, "Compare finished runs, with the seeds of a recipe in one row")
+        ->type_name("RUN")
+        ->excludes(file, "--set", "--dry-run", "--resume", "--overwrite", "--sweep");
+    add_format(app, format);
   }
 };
 
-int run_training(Program& program, Command& command, const TrainArguments& arguments) {
-  for (const auto& plugin : arguments.plugins) load_plugin(io::expand_home(plugin));
+int train_one(Program& program, Command& command, const TrainArguments& arguments) {
   const auto file = io::expand_home(arguments.recipe);
-  if (arguments.list) {
-    if (!file.empty()) read_recipe(file, arguments.overrides);  // for its plugins
-    command.out << listing() << listing(train::optimizers()) << std::flush;
-    return 0;
-  }
-  if (!arguments.table.empty()) {
-    std::vector<io::Path> folders;
-    std::ranges::transform(arguments.table, std::back_inserter(folders), io::expand_home);
-    command.out << paper_table(Comparison::of(folders), arguments.format) << std::flush;
-    return 0;
-  }
-  if (file.empty()) refuse("RECIPE is required; --help lists the arguments");
   auto recipe = read_recipe(file, arguments.overrides);
   for (const auto& plugin : arguments.plugins)
     recipe.plugins.push_back(absolute(io::expand_home(plugin)));
@@ -78,6 +76,56 @@ int run_training(Program& program, Command& command, const TrainArguments& argum
   const auto figures = training.run();
   if (group->leads()) command.out << figures << std::flush;
   return 0;
+}
+
+int train_grid(Program& program, Command& command, TrainArguments arguments) {
+  const auto grid =
+      Grid::of(io::expand_home(arguments.recipe), arguments.overrides, arguments.sweeps);
+  if (arguments.dry_run) {
+    for (size_t task = 0; const auto& run : grid.runs)
+      command.out << task++ << "  " << run.folder.string() << "\n";
+    command.out << "Under Slurm, these are the tasks of --array=0-" << grid.runs.size() - 1 << "\n";
+    return 0;
+  }
+  if (arguments.existing == Existing::overwrite && grid.recipe.output.empty())
+    refuse(grid.root.string(),
+           " may be of another recipe of that name; to overwrite a sweep, name its output");
+  if (const auto own = own_run(grid)) {
+    std::ranges::copy(grid.runs[*own].settings, std::back_inserter(arguments.overrides));
+    if (arguments.existing == Existing::refuse) arguments.existing = Existing::resume;
+    return train_one(program, command, arguments);
+  }
+  if (const auto placement = dist::Placement::from_environment(); placement.size > 1)
+    refuse("--sweep starts its own runs, but ", placement.launcher,
+           " has started ranks; use --nproc, or a job array");
+  const auto slots =
+      device_slots(visible_gpus(grid.recipe.device), arguments.ranks, arguments.jobs);
+  if (const int exit_code = run_sweep(grid, program.arguments(), slots); exit_code != 0)
+    return exit_code;
+  std::vector<io::Path> folders;
+  std::ranges::transform(grid.runs, std::back_inserter(folders), &Grid::Run::folder);
+  command.out << paper_table(Comparison::of(folders, grid.keys), arguments.format) << std::flush;
+  return 0;
+}
+
+int run_training(Program& program, Command& command, const TrainArguments& arguments) {
+  for (const auto& plugin : arguments.plugins) load_plugin(io::expand_home(plugin));
+  const auto file = io::expand_home(arguments.recipe);
+  if (arguments.list) {
+    if (!file.empty()) read_recipe(file, arguments.overrides);  // for its plugins
+    command.out << listing() << listing(train::optimizers()) << std::flush;
+    return 0;
+  }
+  if (!arguments.table.empty()) {
+    std::vector<io::Path> folders;
+    std::ranges::transform(arguments.table, std::back_inserter(folders), io::expand_home);
+    command.out << paper_table(Comparison::of(folders), arguments.format) << std::flush;
+    return 0;
+  }
+  if (file.empty()) refuse("RECIPE is required; --help lists the arguments");
+  if (!arguments.sweeps.empty()) return train_grid(program, command, arguments);
+  if (arguments.format != "text") refuse("--format requires --table or --sweep");
+  return train_one(program, command, arguments);
 }
 
 }  // namespace

@@ -108,7 +108,7 @@ OptionTexts Arguments::options_of(const std::string& owner) const {
   OptionTexts options;
   for (const auto& flag : overrides) {
     std::smatch parts;
-    if (!std::regex_match(flag, parts, std::regex(R"((attack|data|model)\.([\w-]+) *= *(.*))"))) {
+    if (!std::regex_match(flag, parts, std::regex(R"((attack|data|model)\.([\w.-]+) *= *(.*))"))) {
       refuse("--set ", flag, ": write attack.NAME=VALUE, data.NAME=VALUE or model.NAME=VALUE");
     }
     if (parts[1] == owner) options[parts[2]] = parts[3];
@@ -141,10 +141,10 @@ io::ModelRequest Arguments::request(const ModelFlags& flags) const {
 
 void Arguments::declare(CLI::App& app) {
   const auto positive = CLI::Range(int64_t{1}, int64_t{1'000'000'000});
-  model.declare(app,
-                app.add_option("MODEL", model.path,
-                               "A run folder, a checkpoint, a torch.export archive or TorchScript"),
-                "--");
+  auto* first_model = app.add_option(
+      "MODEL", model.path, "A run folder, a checkpoint, a torch.export archive or TorchScript");
+  model.declare(app, first_model, "--");
+  app.add_option("MODELS", more_models, "The other models of a --transfer-matrix");
   app.add_flag("--trust,--transfer-trust", trust,
                "Allow TorchScript and a run's plugins, which are programs");
   add_plugin_and_list(app, plugins, list);
@@ -161,16 +161,20 @@ void Arguments::declare(CLI::App& app) {
       ->transform(one_of({"test", "train"}));
   app.add_option("--limit", data.limit, "Evaluate only the first N samples")->check(positive);
 
-  app.add_option("--norm", norm, "linf, l2 or a plugin's; by default the run's, or else linf");
+  app.add_option("--norm", norm,
+                 "linf, l2, l1, l0 or a plugin's; by default the run's, or else linf. A list gives "
+                 "their union too");
   app.add_option("--eps", radii,
-                 "Epsilon for pixels in [0, 1], as in 8/255; a comma-separated list gives a curve")
+                 "Epsilon for pixels in [0, 1], as in 8/255; a list gives a curve, or has one for "
+                 "each norm")
       ->delimiter(',')
       ->allow_extra_args(false);
   app.add_option("--attack", attack.attack,
-                 "autoattack, rand, fast, a plugin's, " + join(attacks::attacks().names()));
-  app.add_option("--steps", attack.steps, "Steps of a single attack, or queries of square")
+                 "One, or a list that runs in turn: autoattack, rand, fast, a plugin's, " +
+                     join(attacks::attacks().names()));
+  app.add_option("--steps", attack.steps, "Steps of a single attack, or queries of square and rays")
       ->check(positive);
-  app.add_option("--step-size", step_size, "Step size of pgd or fgsm, as in 2/255");
+  app.add_option("--step-size", step_size, "Step size of pgd, fgsm, fmn or cw, as in 2/255");
   app.add_option("--restarts", attack.restarts, "Restarts of a single attack; 1 means one run")
       ->check(positive);
   app.add_option("--draws", attack.draws,
@@ -183,6 +187,8 @@ void Arguments::declare(CLI::App& app) {
           "--transfer-from", surrogate.path,
           "Transfer attack: find adversarial examples on this model, and evaluate MODEL on them"),
       "--transfer-");
+  app.add_flag("--transfer-matrix", transfer_matrix, "Transfer from each of the models to each")
+      ->excludes("--transfer-from");
 
   app.add_option(
          "--precision", precision,
@@ -211,20 +217,44 @@ void Arguments::declare(CLI::App& app) {
   app.add_option("--max-drop", max_drop,
                  "How far an accuracy may fall below the baseline, as in 0.5%")
       ->needs(earlier);
+  app.get_option("--transfer-matrix")->excludes("--min-robust", "--min-clean", "--baseline");
+  app.add_option("--corruptions", data.corruptions,
+                 "Evaluate on the folder of CIFAR-10-C or CIFAR-100-C; --limit counts in each cell")
+      ->excludes("--data", "--split", "--norm", "--eps", "--attack", "--steps", "--step-size",
+                 "--restarts", "--transfer-from", "--transfer-matrix", "--save-tensors",
+                 "--save-png", "--min-clean", "--baseline");
+
+  auto* evaluations =
+      app.add_option("--table", table, "Compare finished evaluations: models by attacks")
+          ->type_name("EVALUATION");
+  // Nothing is evaluated, so every flag so far would be ignored.
+  for (auto* other : app.get_options()) {
+    if (other != evaluations && other != app.get_help_ptr() && other != app.get_version_ptr())
+      other->excludes(evaluations);
+  }
+  add_format(app, format);
+  app.add_option("--plot", plot, "Draw the curves of --table in this SVG file")->needs(evaluations);
 }
 
 eval::Settings Arguments::settings(const std::string& own_norm,
                                    std::optional<double> own_eps) const {
   auto result = attack;
-  result.attack = plain_name(attack.attack);
+  result.attack = join(split(plain_name(attack.attack)), ",");
   result.options = options_of("attack");
   if (!surrogate.path.empty() && result.attack.empty()) result.attack = "apgd-ce";
-  if (result.attack.empty()) result.attack = "autoattack";
   if (!step_size.empty()) result.step_size = number_of("--step-size", step_size);
   if (precision == "bf16") result.precision = nn::Precision::bf16;
   if (precision == "fp16") result.precision = nn::Precision::fp16;
 
   result.norm = norm.empty() ? own_norm : plain_name(norm);
+  if (!data.corruptions.empty()) {
+    if (!result.options.empty() || result.precision != nn::Precision::fp32)
+      refuse("--corruptions runs no attack, so it would ignore attack options and 16 bits");
+    result.norm.clear();
+    result.radii.clear();
+    return result;
+  }
+  if (result.attack.empty()) result.attack = result.norm == "l0" ? "sigma-zero" : "autoattack";
   std::set<double> rising;
   for (const auto& text : radii)
     rising.insert(Threat::named(result.norm, number_of("--eps", text)).eps());

@@ -23,6 +23,8 @@ struct ModelFlags {
 struct Arguments {
   ModelFlags model;
   ModelFlags surrogate;
+  std::vector<std::string> more_models;
+  bool transfer_matrix = false;
   bool trust = false;
   DataRequest data;
   eval::Settings attack{.attack = {}};
@@ -44,6 +46,9 @@ struct Arguments {
   std::vector<std::string> plugins;
   bool list = false;
   std::vector<std::string> overrides;
+  std::vector<std::string> table;
+  std::string format = "text";
+  std::string plot;
 
   void declare(CLI::App& app);
   /// Turns each `--set KEY=VALUE` whose key has a flag into that flag, so that the two are one

@@ -21,6 +21,11 @@ inline void add_plugin_and_list(CLI::App& app, std::vector<std::string>& plugins
   app.add_flag("--list", list, "Show every component with its options and defaults");
 }
 
+inline CLI::Option* add_format(CLI::App& app, std::string& format) {
+  return app.add_option("--format", format, "The format of a table that compares models")
+      ->transform(CLI::IsMember({"text", "markdown", "csv", "latex"}, CLI::ignore_case));
+}
+
 inline void add_resume_and_overwrite(CLI::App& app, Existing& existing) {
   auto* resume = app.add_flag_callback(
       "--resume", [&] { existing = Existing::resume; },

@@ -35,6 +35,8 @@ struct Rules {
     }
     demand(recipe.data.extra.empty() == (recipe.data.extra_share == 0), "data.extra",
            "'data.extra', a file of more images, and 'data.extra_share' go together");
+    if (recipe.evaluation.attack != "pgd")
+      attempt("evaluation.attack", [&] { recipe.build_validating_attack(); });
     if (!recipe.evaluation.final_attack.empty())
       attempt("evaluation.final", [&] { eval::make_plan(recipe.final_settings(), {}, false); });
   }

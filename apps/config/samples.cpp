@@ -1,6 +1,7 @@
 #include <temper/apps/config/samples.h>
 #include <temper/apps/process/terminal.h>
 #include <temper/core/notice.h>
+#include <temper/data/sources/corruptions.h>
 #include <temper/io/digest.h>
 
 #include <ATen/ATen.h>
@@ -92,6 +93,16 @@ void check_same_order(const Names& of_data, const Names& of_model, const std::st
 }  // namespace
 
 Samples Samples::read(const DataRequest& request, const std::optional<Recipe>& run) {
+  if (!request.corruptions.empty()) {
+    Fields().parse(request.options, "--corruptions");
+    auto folder = io::expand_home(request.corruptions);
+    if (!exists(folder) && exists(data::usual_folder() / folder))
+      folder = data::usual_folder() / folder;
+    if (!is_directory(folder)) refuse("--corruptions ", request.corruptions, ": no such folder");
+    return {{"corruptions", nullptr, folder},
+            Split::test,
+            data::open_corruptions(folder, request.limit)};
+  }
   const auto located = with_options(find_data(request.data, run), request.options, run);
   const auto split = choose_split(request, located);
   const auto whole = located.read(split);
@@ -104,7 +115,11 @@ Samples Samples::read(const DataRequest& request, const std::optional<Recipe>& r
 
 void Samples::fit_to(const Subject& model) {
   dataset = dataset.with_channels(model.spec.channels);
-  const bool folders = !dataset.files.empty();
+  if (!located.source && dataset.classes() != model.spec.classes) {
+    refuse(located.folder.string(), " has ", dataset.classes(), " classes, but the model has ",
+           model.spec.classes);
+  }
+  const bool folders = located.source && !dataset.file(0).empty();
   const auto order =
       located.options.contains("class_order") ? located.options.at("class_order") : "auto";
   const auto known = classes_of(model, order == "text");
@@ -154,17 +169,14 @@ void Samples::fit_to(const Subject& model) {
 }
 
 io::OrderedJson Samples::description() const {
-  const auto bytes = [](const at::Tensor& dense) {
-    return std::string_view(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes());
-  };
-  return {{"path", located.folder.string()},
-          {"name", located.name},
-          {"split", !located.source->has_splits(located.folder) ? "whole"
-                    : split == Split::test                      ? "test"
-                                                                : "training"},
-          {"samples", dataset.size()},
-          {"sha256", io::sha256({bytes(dataset.fetch(0, dataset.size()).contiguous()),
-                                 bytes(dataset.labels.contiguous())})}};
+  return {
+      {"path", located.folder.string()},
+      {"name", located.name},
+      {"split", located.source && !located.source->has_splits(located.folder) ? "whole"
+                : split == Split::test                                        ? "test"
+                                                                              : "training"},
+      {"samples", dataset.size()},
+      {"sha256", io::sha256_of([&](const io::PartTaker& take) { dataset.for_all_bytes(take); })}};
 }
 
 }  // namespace temper::apps

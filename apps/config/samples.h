@@ -12,10 +12,13 @@ struct DataRequest {
   std::optional<int64_t> limit = {};
   /// The dataset's own. Those of the run stand where it is of the same kind.
   OptionTexts options = {};
+  /// The folder of CIFAR-10-C or CIFAR-100-C, which takes the place of `data`.
+  std::string corruptions = {};
 };
 
 /// The images that a model is judged on.
 struct Samples {
+  /// Corruptions have no source.
   data::Located located;
   data::Split split;
   data::Dataset dataset;

@@ -6,16 +6,25 @@
 
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
+#include <c10/util/env.h>
 
 #include <filesystem>
 #include <set>
 
 namespace temper::apps {
 
+std::vector<std::string> visible_gpus(DeviceChoice choice) {
+  if (!kernels::built_with_cuda() || choice == DeviceChoice::cpu || !at::hasCUDA()) return {};
+  const auto listed = c10::utils::get_env("CUDA_VISIBLE_DEVICES");
+  std::vector<std::string> gpus(at::detail::getCUDAHooks().deviceCount());
+  for (size_t i = 0; i < gpus.size(); ++i)
+    gpus[i] = listed ? split(*listed).at(i) : std::to_string(i);
+  return gpus;
+}
+
 at::Device choose_device(DeviceChoice choice) {
   const bool able = kernels::built_with_cuda();
-  const bool looks = able && choice != DeviceChoice::cpu && at::hasCUDA();
-  const int count = looks ? at::detail::getCUDAHooks().deviceCount() : 0;
+  const auto count = std::ssize(visible_gpus(choice));
   if (count == 0 && choice == DeviceChoice::cuda) {
     refuse("the device is \"cuda\", but ",
            able ? "libtorch finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"

@@ -41,6 +41,7 @@ class Program {
   /// Meets the other ranks. From here on, SIGTERM and Ctrl-C ask for a stop.
   std::shared_ptr<dist::Group> join(at::Device device, const dist::JoinOptions& options);
 
+  const std::vector<std::string>& arguments() const { return arguments_; }
   dist::Group& group() const { return *group_; }
 
  private:

@@ -57,6 +57,7 @@ struct FinishedRun {
         {"the dataset", recipe.data.name},
         {"the threat", recipe.threat().text()},
         {"the number of test images", history.best_test.front().samples},
+        {"evaluation.attack", plain_name(pgd.attack)},
         {"evaluation.steps", pgd.steps},
         {"evaluation.step_size",
          pgd.step_size.value_or(attacks::evaluation_step_size(recipe.threat(), pgd.steps))},
@@ -104,7 +105,7 @@ struct FinishedRun {
         conditions.push_back(c10::str(key, " ", settings[key].dump()));
     }
     if (const auto precision = settings.value("precision", "fp32");
-        precision != "fp32" && precision != "tf32")
+        !eval::is_standard_precision(precision))
       conditions.push_back(precision);
     if (settings.value("transfer", false)) conditions.emplace_back("transferred");
     if (final_report.at("model").contains("resize")) conditions.emplace_back("resized");
@@ -116,23 +117,32 @@ struct FinishedRun {
   }
 };
 
-void check_alike(const FinishedRun& run, const FinishedRun& other) {
+std::string difference_in_conditions(const FinishedRun& run, const FinishedRun& other) {
   auto difference = eval::first_difference(run.conditions(), other.conditions());
   // Runs of the first release do not know their test set's.
   const auto& [ours, theirs] =
       std::tie(run.history.test_fingerprint, other.history.test_fingerprint);
   if (difference.empty() && !ours.empty() && !theirs.empty() && ours != theirs)
     difference = "the test images are not those";
-  if (!difference.empty())
+  return difference;
+}
+
+void check_alike(const FinishedRun& run, const FinishedRun& other) {
+  if (const auto difference = difference_in_conditions(run, other); !difference.empty())
     refuse(run.path, " was not evaluated alike: ", difference, " in ", other.path);
 }
 
-std::string label_of(const FinishedRun& run, const std::vector<std::vector<FinishedRun>>& groups) {
+std::string label_of(const FinishedRun& run, const std::vector<std::vector<FinishedRun>>& groups,
+                     const std::vector<std::string>& incidental,
+                     const std::vector<std::string>& shown) {
   std::map<std::string, std::string> own;
+  for (const auto& [key, value] : settings_of(run.recipe)) {
+    if (key != "seed" && std::ranges::count(shown, key) > 0) own[key] = value;
+  }
   for (const auto& group : groups) {
     const FinishedRun& other = group.front();
     if (other.method() != run.method() || other.recipe.arch != run.recipe.arch) continue;
-    for (const auto& [key, value, theirs] : differences(run.recipe, other.recipe, kIncidental))
+    for (const auto& [key, value, theirs] : differences(run.recipe, other.recipe, incidental))
       own[key] = value;
     if (own.empty() && other.training_data != run.training_data)
       own["training data"] = run.training_data;
@@ -142,15 +152,19 @@ std::string label_of(const FinishedRun& run, const std::vector<std::vector<Finis
   return label;
 }
 
-std::vector<std::vector<FinishedRun>> grouped_by_recipe(const std::vector<io::Path>& folders) {
+std::vector<std::vector<FinishedRun>> grouped_by_recipe(const std::vector<io::Path>& folders,
+                                                        const std::vector<std::string>& incidental,
+                                                        bool are_alike) {
   std::vector<std::vector<FinishedRun>> groups;
   for (const auto& folder : folders) {
     const auto run = FinishedRun::read({folder});
     std::vector<FinishedRun>* same = nullptr;
     for (auto& group : groups) {
-      for (const auto& other : group) check_alike(run, other);
+      for (const auto& other : group) {
+        if (are_alike) check_alike(run, other);
+      }
       if (group.front().training_data == run.training_data &&
-          differences(run.recipe, group.front().recipe, kIncidental).empty())
+          differences(run.recipe, group.front().recipe, incidental).empty())
         same = &group;
     }
     if (!same) same = &groups.emplace_back();
@@ -166,10 +180,15 @@ std::vector<std::vector<FinishedRun>> grouped_by_recipe(const std::vector<io::Pa
 
 }  // namespace
 
-Comparison Comparison::of(const std::vector<io::Path>& folders) {
-  const auto groups = grouped_by_recipe(folders);
+Comparison Comparison::of(const std::vector<io::Path>& folders,
+                          const std::vector<std::string>& swept) {
+  auto incidental = kIncidental;
+  std::erase_if(incidental, [&](const std::string& key) {
+    return key != "seed" && std::ranges::count(swept, key) > 0;
+  });
+  const auto groups = grouped_by_recipe(folders, incidental, /*are_alike=*/swept.empty());
   const FinishedRun& first = groups.at(0).front();
-  const auto pgd = fmt::format("PGD-{}", first.recipe.evaluation.steps);
+  const auto pgd = first.recipe.validating_attack_name();
   Comparison table{
       fmt::format("{}, {} test images, {}", first.recipe.data.name,
                   first.history.best_test.front().samples, first.recipe.threat().text()),
@@ -183,9 +202,14 @@ Comparison Comparison::of(const std::vector<io::Path>& folders) {
                     final_report.at("curve").back().at("threat").get<std::string>(),
                     final_report.at("attack").get<std::string>());
   }
+  const bool are_alike = std::ranges::all_of(groups, [&](const auto& group) {
+    return difference_in_conditions(group.front(), first).empty();
+  });
+  if (!are_alike) table.caption = "each row is tested on its own data and at its own threat";
   for (const auto& group : groups) {
-    Row row{label_of(group.front(), groups), group.front().recipe.arch,
-            std::vector<std::vector<double>>(table.columns.size())};
+    Row row{
+        label_of(group.front(), groups, incidental, are_alike ? std::vector<std::string>() : swept),
+        group.front().recipe.arch, std::vector<std::vector<double>>(table.columns.size())};
     for (const auto& run : group) {
       for (const auto& warning :
            run.final_report.is_null() ? io::OrderedJson() : run.final_report.at("warnings"))

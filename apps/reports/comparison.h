@@ -22,8 +22,9 @@ struct Comparison {
   std::vector<Row> rows;
 
   /// Refuses a run that is not finished, a seed that comes twice, and runs that were not evaluated
-  /// alike.
-  static Comparison of(const std::vector<io::Path>& folders);
+  /// alike. A sweep's runs may differ in that, since its `swept` keys stand in their rows.
+  static Comparison of(const std::vector<io::Path>& folders,
+                       const std::vector<std::string>& swept = {});
 };
 
 }  // namespace temper::apps

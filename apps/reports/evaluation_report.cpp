@@ -27,7 +27,7 @@ Rows figure_rows(const io::OrderedJson& report) {
   };
   add("clean", report["clean"]);
   for (const auto& point : report["curve"]) {
-    if (point["attacks"].size() > 1) {
+    if (point["attacks"].size() > 1 && !report.contains("distances")) {
       for (const auto& attack : point["attacks"])
         add("  after " + attack["name"].get<std::string>(), attack);
     }
@@ -39,6 +39,29 @@ Rows figure_rows(const io::OrderedJson& report) {
   if (published.contains("threat")) {
     rows.push_back({"  AutoAttack at " + published["threat"].get<std::string>(), "",
                     percent(published["robust_accuracy"]), ""});
+  }
+  return rows;
+}
+
+/// Empty unless the attacks have minimised the distance.
+std::string median_lines(const io::OrderedJson& report) {
+  if (!report.contains("distances")) return {};
+  const auto& distances = report["distances"];
+  return fmt::format("median {} distance: {}, of {}\nof the correct samples alone: {}\n",
+                     distances["norm"].get<std::string>(), distance_text(distances["median"]),
+                     distances["median_counts"].get<std::string>(),
+                     distance_text(distances["median_of_correct"]));
+}
+
+Rows corruption_rows(const io::OrderedJson& report) {
+  Rows rows{
+      {report["samples_in_cell"].dump() + " images at severity", "1", "2", "3", "4", "5", "mean"}};
+  auto all = report["corruptions"];
+  all.push_back(report["mean"]);
+  for (const auto& each : all) {
+    auto& row = rows.emplace_back(1, each["name"]);
+    for (const double share : each["by_severity"]) row.push_back(percent(share));
+    row.push_back(percent(each["accuracy"]));
   }
   return rows;
 }
@@ -60,14 +83,17 @@ Rows heading_rows(const io::OrderedJson& description, const eval::Plan& plan) {
   const auto& data = description["data"];
   std::vector<std::string> radii;
   for (const double eps : description["settings"]["eps"]) radii.push_back(number_text(eps));
-  Rows rows{{"model", model("model")},
-            {"data", fmt::format("{} ({}, {} images of the {} set)",
-                                 data["path"].get<std::string>(), data["name"].get<std::string>(),
-                                 data["samples"].dump(), data["split"].get<std::string>())},
-            {"threat", plan.stages.back().attack->threat().ball().name() + " " + join(radii)},
-            {"attack", plan.title}};
+  Rows rows{
+      {"model", model("model")},
+      {"data", fmt::format("{} ({}, {} images of the {} set)", data["path"].get<std::string>(),
+                           data["name"].get<std::string>(), data["samples"].dump(),
+                           data["split"].get<std::string>())},
+  };
   const auto read = data_rows(description["read"]);
-  rows.insert(rows.begin() + 2, read.begin(), read.end());
+  rows.insert(rows.end(), read.begin(), read.end());
+  if (plan.threats.empty()) return rows;
+  rows.push_back({"threat", plan.threats.front().ball().name() + " " + join(radii)});
+  rows.push_back({"attack", plan.title});
   if (description.contains("precision")) {
     rows.push_back(
         {"search", fmt::format("in {}, with each adversarial example confirmed in {}",
@@ -103,7 +129,7 @@ std::string gallery(const Evaluation& evaluation) {
   for (int64_t i = 0, shown = 0; io::reads_images() && i < images.size(0) && shown < kMostExamples;
        ++i) {
     const SampleResult& entry = evaluation.results().entries()[i];
-    if (entry.broken == 0 || !entry.survived(0)) continue;
+    if (!evaluation.verdict(i).has_example()) continue;
     const auto clean = dataset.fetch(i, i + 1)[0] / 255;
     const auto change = images[i] - clean;
     const double gain = 0.5 / std::max(change.abs().max().item<double>(), 1e-6);
@@ -114,14 +140,43 @@ std::string gallery(const Evaluation& evaluation) {
         picture(images[i], class_name(dataset, entry.prediction)) + "</div>\n";
     ++shown;
   }
-  return examples.empty() ? examples
-                          : "<h2>The first adversarial examples</h2>\n<p>Each is the first that an "
-                            "attack found. Its distance in samples.csv is that example's, and not "
-                            "the least one.</p>\n" +
-                                examples;
+  if (examples.empty()) return examples;
+  return fmt::format("<h2>The first adversarial examples</h2>\n<p>{}</p>\n{}",
+                     evaluation.plan().minimises
+                         ? "Each is the nearest that was found."
+                         : "Each is the first that an attack found. Its distance in samples.csv is "
+                           "that example's, and not the least one.",
+                     examples);
+}
+
+std::string accuracy_chart(const io::OrderedJson& report, const Evaluation& evaluation) {
+  const auto& ball = evaluation.plan().threats.front().ball();
+  const double scale = ball.bounds_each_pixel() ? 255 : 1;
+  html::Series curve{"", {{0, 100 * report["clean_accuracy"].get<double>()}}};
+  if (evaluation.plan().minimises) {
+    constexpr size_t kMostPoints = 50;
+    const auto rising = eval::rising_distances(evaluation);
+    for (size_t i = 0; i < rising.size(); i += 1 + rising.size() / kMostPoints) {
+      const auto left =
+          static_cast<double>(rising.end() - std::ranges::upper_bound(rising, rising[i]));
+      if (rising[i] > 0 && std::isfinite(rising[i]))
+        curve.points.emplace_back(rising[i] * scale,
+                                  100 * left / static_cast<double>(rising.size()));
+    }
+  } else {
+    for (const auto& point : report["curve"])
+      curve.points.emplace_back(point["eps"].get<double>() * scale,
+                                100 * point["accuracy"].get<double>());
+  }
+  return html::line_chart(ball.name() + (scale > 1 ? " epsilon × 255" : " epsilon"), "accuracy, %",
+                          100, {curve});
 }
 
 }  // namespace
+
+std::string distance_text(const io::OrderedJson& distance) {
+  return distance.is_null() ? "infinite" : fmt::format("{:.4g}", distance.get<double>());
+}
 
 std::string heading(const io::OrderedJson& description, const eval::Plan& plan) {
   std::string text;
@@ -131,8 +186,14 @@ std::string heading(const io::OrderedJson& description, const eval::Plan& plan) 
 }
 
 std::string results_table(const io::OrderedJson& report) {
-  auto text = report["attack"].get<std::string>() + "\n" + text_table(figure_rows(report)) + "\n" +
-              text_table(class_rows(report));
+  auto text = report["attack"].get<std::string>() + "\n";
+  if (report.contains("corruptions")) {
+    text += text_table(corruption_rows(report)) +
+            "95% interval of the mean: " + interval_text(report["mean"]) + "\n";
+  } else {
+    text += text_table(figure_rows(report)) + median_lines(report) + "\n" +
+            text_table(class_rows(report));
+  }
   for (const auto& warning : report["warnings"])
     text += "warning: " + warning.get<std::string>() + "\n";
   return text;
@@ -142,23 +203,14 @@ std::string report_page(const io::OrderedJson& report, const Evaluation& evaluat
   std::string body = "<dl>";
   for (const auto& row : heading_rows(report, evaluation.plan()))
     body += "<dt>" + row[0] + "<dd>" + html::escape(row[1]);
-  body += "</dl>\n";
-  for (const auto& warning : report["warnings"]) {
-    body += "<p class=warning>Warning: " + html::escape(warning.get<std::string>()) + "</p>\n";
-  }
+  body += "</dl>\n" + html::warnings(report["warnings"]);
+  if (report.contains("corruptions"))
+    return html::page(percent(report["robust_accuracy"]) + " under common corruptions",
+                      body + html::table(corruption_rows(report)));
   body += html::table(figure_rows(report));
-
-  const auto& ball = evaluation.plan().stages.back().attack->threat().ball();
-  const bool in_levels = ball.bounds_each_pixel();
-  html::Series curve{"", {{0, 100 * report["clean_accuracy"].get<double>()}}};
-  for (const auto& point : report["curve"]) {
-    curve.points.emplace_back(point["eps"].get<double>() * (in_levels ? 255 : 1),
-                              100 * point["accuracy"].get<double>());
-  }
-  body += "<h2>Accuracy by epsilon</h2>" +
-          html::line_chart(ball.name() + (in_levels ? " epsilon × 255" : " epsilon"), "accuracy, %",
-                           100, {curve});
-
+  for (const auto& line : split(median_lines(report), '\n'))
+    body += line.empty() ? "" : "<p>" + html::escape(line) + "</p>\n";
+  body += "<h2>Accuracy by epsilon</h2>" + accuracy_chart(report, evaluation);
   std::vector<html::Bars> bars;
   for (const auto& each : report["classes"])
     bars.push_back({each["name"], {each["clean"]["accuracy"], each["robust"]["accuracy"]}});
@@ -174,25 +226,30 @@ std::string report_page(const io::OrderedJson& report, const Evaluation& evaluat
 std::string samples_csv(const Evaluation& evaluation,
                         const std::map<int64_t, int64_t>& png_predictions) {
   const auto& dataset = evaluation.job().dataset;
+  const auto& plan = evaluation.plan();
+  const auto labels = dataset.labels.accessor<int64_t, 1>();
   std::string text =
       "index,file,label,class,clean_prediction,robust,broken_by,eps,prediction,distance,stalled,"
       "png_prediction,distance_kind\n";
   for (int64_t i = 0; i < dataset.size(); ++i) {
     const SampleResult& entry = evaluation.results().entries()[i];
-    const auto label = dataset.labels[i].item<int64_t>();
-    std::string its_example = ",,,";
-    if (entry.broken != 0) {
-      const eval::Stage& stage = evaluation.plan().stages.at(static_cast<size_t>(entry.stage));
-      its_example =
-          fmt::format("{},{},{},{}", stage.name, stage.attack ? stage.attack->threat().eps() : 0,
-                      entry.prediction, entry.distance);
+    const auto verdict = evaluation.verdict(i);
+    std::string its_example = plan.minimises ? ",,,inf" : ",,,";
+    if (verdict.stage) {
+      const auto eps =
+          verdict.robust
+              ? ""
+              : fmt::to_string(verdict.is_correct() ? plan.threats[verdict.withstood].eps() : 0);
+      its_example = fmt::format("{},{},{},{}", plan.stages.at(*verdict.stage).name, eps,
+                                entry.prediction, entry.distance);
     }
-    text += fmt::format("{},{},{},{},{},{},{},{},{},{}\n", i,
-                        dataset.files.empty() ? "" : csv_text(dataset.files[i]), label,
-                        csv_text(dataset.class_names.at(label)), entry.clean_prediction,
-                        1 - entry.broken, its_example, entry.bad_gradient,
+    const auto file = dataset.file(i);
+    const char* kind = plan.minimises ? "least found" : "found (not the least)";
+    text += fmt::format("{},{},{},{},{},{:d},{},{},{},{}\n", i, file.empty() ? "" : csv_text(file),
+                        labels[i], csv_text(dataset.class_names.at(labels[i])),
+                        entry.clean_prediction, verdict.robust, its_example, entry.bad_gradient,
                         png_predictions.contains(i) ? std::to_string(png_predictions.at(i)) : "",
-                        entry.broken != 0 && entry.survived(0) ? "found (not the least)" : "");
+                        verdict.has_example() ? kind : "");
   }
   return text;
 }

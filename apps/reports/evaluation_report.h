@@ -10,6 +10,9 @@ using eval::Evaluation;
 /// Model, data, threat and attack, which are known before the figures are.
 std::string heading(const io::OrderedJson& description, const eval::Plan& plan);
 
+/// Of one that is null where it is infinite.
+std::string distance_text(const io::OrderedJson& distance);
+
 std::string results_table(const io::OrderedJson& report);
 
 std::string report_page(const io::OrderedJson& report, const Evaluation& evaluation);

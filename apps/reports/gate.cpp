@@ -7,8 +7,7 @@ namespace {
 
 /// A standard search is one setting, whichever device it ran on.
 io::OrderedJson on_any_device(io::OrderedJson settings) {
-  if (settings.contains("precision") &&
-      (settings["precision"] == "auto" || settings["precision"] == "tf32"))
+  if (settings.contains("precision") && eval::is_standard_precision(settings["precision"]))
     settings["precision"] = "fp32";
   return settings;
 }

@@ -24,7 +24,8 @@ img { width: 100%; image-rendering: pixelated } details { margin-top: 2rem }
 .s0 { color: #2563b8 } .s1 { color: #d0601a }
 )";
 
-/// 1, 2 or 5 times a power of ten, for at most six ticks.
+}  // namespace
+
 double tick_spacing(double span) {
   const double power = std::pow(10, std::floor(std::log10(span / 5)));
   for (const double factor : {1, 2, 5}) {
@@ -33,7 +34,11 @@ double tick_spacing(double span) {
   return 10 * power;
 }
 
-}  // namespace
+std::string warnings(const std::vector<std::string>& texts) {
+  std::string html;
+  for (const auto& text : texts) html += "<p class=warning>Warning: " + escape(text) + "</p>\n";
+  return html;
+}
 
 std::string escape(std::string_view text) {
   std::string safe;

@@ -10,8 +10,14 @@ std::string escape(std::string_view text);
 
 std::string page(const std::string& title, const std::string& html);
 
+/// A paragraph for each.
+std::string warnings(const std::vector<std::string>& texts);
+
 /// The first row is the heading.
 std::string table(const std::vector<std::vector<std::string>>& rows);
+
+/// 1, 2 or 5 times a power of ten, for at most six ticks.
+double tick_spacing(double span);
 
 struct Series {
   std::string name;

@@ -52,15 +52,15 @@ Rows cells_of(const Comparison& comparison,
 std::string paper_table(const Comparison& comparison, const std::string& format) {
   const auto caption = printable(comparison.caption);
   if (format == "text") return caption + "\n" + text_table(cells_of(comparison, printable, " ± "));
+  if (format == "markdown")
+    return markdown_text(caption) + "\n\n" +
+           markdown_table(cells_of(comparison, printable, " ± "), 2);
   std::string text;
   if (format == "csv") {
     for (const auto& row : cells_of(comparison, csv_text, "")) text += join(row, ",") + "\n";
     return text;
   }
-  for (const auto& row : cells_of(comparison, latex_text, " $\\pm$ "))
-    text += join(row, " & ") + (text.empty() ? " \\\\\n\\hline\n" : " \\\\\n");
-  return fmt::format("% {}\n\\begin{{tabular}}{{llr{}}}\n\\hline\n{}\\hline\n\\end{{tabular}}\n",
-                     caption, std::string(comparison.columns.size(), 'r'), text);
+  return "% " + caption + "\n" + latex_table(cells_of(comparison, latex_text, " $\\pm$ "), 2);
 }
 
 }  // namespace temper::apps

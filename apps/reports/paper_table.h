@@ -4,7 +4,7 @@
 
 namespace temper::apps {
 
-/// Means and sample deviations in percent, as "text", "csv" or "latex".
+/// Means and sample deviations in percent, as "text", "markdown", "csv" or "latex".
 std::string paper_table(const Comparison& comparison, const std::string& format);
 
 }  // namespace temper::apps

@@ -9,17 +9,13 @@
 namespace temper::apps {
 namespace {
 
-std::string attack_name(const Recipe& recipe) {
-  return fmt::format("PGD-{}", recipe.evaluation.steps);
-}
-
 std::string results_title(const Recipe& recipe, const History& history) {
   return fmt::format("Test set: {} images, {}", history.last_test.front().samples,
                      recipe.threat().text());
 }
 
 Rows result_rows(const Recipe& recipe, const History& history) {
-  Rows rows{{"weights", "epoch", "clean", attack_name(recipe)}};
+  Rows rows{{"weights", "epoch", "clean", recipe.validating_attack_name()}};
   const auto add = [&](const char* name, int64_t epoch, const eval::Accuracy& score) {
     rows.push_back(
         {name, std::to_string(epoch), percent(score.clean_share()), percent(score.robust_share())});
@@ -41,7 +37,7 @@ std::string epoch_line(const Recipe& recipe, const History& history, int64_t ima
   for (size_t rank = 0; rank < validation.size(); ++rank) {
     line += validation.size() > 1 ? fmt::format("\n  rank {}", rank) : "";
     line += fmt::format("  clean {}  {} {}", percent(validation[rank].clean_share()),
-                        attack_name(recipe), percent(validation[rank].robust_share()));
+                        recipe.validating_attack_name(), percent(validation[rank].robust_share()));
     if (rank == 0 && history.best_epoch == std::ssize(history.epochs)) line += "  best";
   }
   return line + "\n";
@@ -64,18 +60,19 @@ std::string report_page(const Recipe& recipe, const History& history, const std:
   if (!history.last_test.empty()) {
     body += "<h2>" + html::escape(results_title(recipe, history)) + "</h2>" +
             html::table(result_rows(recipe, history));
-    body += final_report.is_null()
-                ? "<p>PGD gives an upper bound on robust accuracy, not a figure to publish; "
-                  "eval-robust gives that.</p>\n"
-                : fmt::format(
-                      "<p><a href=evaluation/report.html>{}</a>: <b>{}</b> of {} images, with the "
-                      "best weights.</p>\n",
-                      html::escape(final_report["attack"].get<std::string>()),
-                      percent(final_report["robust_accuracy"]), final_report["samples"].dump());
+    body +=
+        final_report.is_null()
+            ? "<p>This attack gives an upper bound on robust accuracy, not a figure to publish; "
+              "eval-robust gives that.</p>\n"
+            : fmt::format(
+                  "<p><a href=evaluation/report.html>{}</a>: <b>{}</b> of {} images, with the "
+                  "best weights.</p>\n",
+                  html::escape(final_report["attack"].get<std::string>()),
+                  percent(final_report["robust_accuracy"]), final_report["samples"].dump());
   }
 
   html::Series clean{"clean", {}};
-  html::Series robust{attack_name(recipe), {}};
+  html::Series robust{recipe.validating_attack_name(), {}};
   html::Series losses{"", {}};
   double highest_loss = 0;
   for (size_t i = 0; i < history.epochs.size(); ++i) {

@@ -1,4 +1,5 @@
 #include <temper/apps/reports/tables.h>
+#include <temper/core/text.h>
 
 #include <fmt/format.h>
 
@@ -28,6 +29,36 @@ std::string text_table(const Rows& rows) {
     text += "\n";
   }
   return text;
+}
+
+std::string markdown_table(const Rows& rows, size_t labels) {
+  std::string text;
+  for (const auto& row : rows) {
+    for (const auto& cell : row) text += "| " + markdown_text(cell) + " ";
+    text += "|\n";
+    if (&row != &rows.front()) continue;
+    for (size_t i = 0; i < row.size(); ++i) text += i < labels ? "|---" : "|--:";
+    text += "|\n";
+  }
+  return text;
+}
+
+std::string latex_table(const Rows& rows, size_t labels) {
+  std::string text;
+  for (const auto& row : rows)
+    text += join(row, " & ") + (text.empty() ? " \\\\\n\\hline\n" : " \\\\\n");
+  return fmt::format("\\begin{{tabular}}{{{}{}}}\n\\hline\n{}\\hline\n\\end{{tabular}}\n",
+                     std::string(labels, 'l'), std::string(rows.front().size() - labels, 'r'),
+                     text);
+}
+
+std::string markdown_text(const std::string& text) {
+  std::string safe;
+  for (const char letter : printable(text)) {
+    if (std::string_view("\\`*_[]<>|&~#$").find(letter) != std::string_view::npos) safe += '\\';
+    safe += letter;
+  }
+  return safe;
 }
 
 std::string csv_text(const std::string& text) {

@@ -16,6 +16,12 @@ std::string printable(std::string text);
 /// In aligned columns.
 std::string text_table(const Rows& rows);
 
+/// The first `labels` columns stand to the left.
+std::string markdown_table(const Rows& rows, size_t labels);
+/// The same of cells that are LaTeX already.
+std::string latex_table(const Rows& rows, size_t labels);
+/// Text that Markdown shows as it is.
+std::string markdown_text(const std::string& text);
 /// A quoted cell that a spreadsheet will not take for a formula.
 std::string csv_text(const std::string& text);
 

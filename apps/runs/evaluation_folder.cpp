@@ -12,8 +12,6 @@
 namespace temper::apps {
 namespace {
 
-using attacks::SampleResult;
-
 constexpr int kProgressFormat = 1;
 constexpr const char* kIdentityFile = "evaluation.json";
 
@@ -30,7 +28,44 @@ std::vector<io::Path> files_named(const io::Path& folder, const char* pattern) {
   return files;
 }
 
+std::vector<io::Path> progress_files(const io::Path& folder) {
+  return files_named(folder, R"(progress-\d+\.safetensors)");
+}
+
 }  // namespace
+
+FolderClaim::FolderClaim(const io::Path& root, Existing existing, const io::OrderedJson& identity)
+    : resumes_(existing == Existing::resume && exists(root / kIdentityFile)) {
+  const bool begun = exists(root / kIdentityFile);
+  for (const char* file : kResultFiles) {
+    if (begun || !exists(root / file)) continue;
+    refuse((root / file).string(),
+           " was not written by an evaluation, which would replace it; choose another --output");
+  }
+  if (begun && existing == Existing::refuse) {
+    refuse(root.string(),
+           " holds an evaluation already; pass --resume to go on with it or --overwrite to "
+           "replace it, or choose another --output");
+  }
+  lock_.emplace(root);
+  if (resumes_) {
+    auto stored_as = OutputFolder::stored_identity(root);
+    if (identity.contains("draws") && !stored_as.contains("draws")) stored_as["draws"] = 1;
+    if (!stored_as.contains("attacks"))
+      stored_as["attacks"] = identity.value("attacks", io::OrderedJson());
+    if (const auto difference = eval::first_difference(identity, stored_as); !difference.empty()) {
+      refuse("cannot resume ", root.string(), ": ", difference,
+             " in that evaluation; undo the change, or choose another --output");
+    }
+    return;
+  }
+  for (const auto& file : progress_files(root)) remove(file);
+  if (begun) {
+    for (const auto& file : files_named(root / "adversarial", R"(\d{6,}\.png)")) remove(file);
+    for (const char* file : kResultFiles) remove(root / file);
+  }
+  io::write_atomically(root / kIdentityFile, eval::to_text(identity));
+}
 
 io::OrderedJson OutputFolder::stored_identity(const io::Path& root) {
   if (!exists(root / kIdentityFile)) return {};
@@ -43,50 +78,18 @@ io::OrderedJson OutputFolder::stored_identity(const io::Path& root) {
 OutputFolder::OutputFolder(io::Path root, Existing existing, const io::OrderedJson& identity,
                            SampleResults& results, std::shared_ptr<dist::Group> group)
     : root_(std::move(root)), results_(results), group_(std::move(group)) {
-  if (group_->leads()) open(existing, identity);
+  if (group_->leads() && claim_.emplace(root_, existing, identity).resumes()) read_progress();
   for (const auto& [name, tensor] : results_.tensors()) group_->broadcast(tensor);
   create_directories(root_);  // another host may not share rank 0's
 }
 
-std::vector<io::Path> OutputFolder::progress_files() const {
-  return files_named(root_, R"(progress-\d+\.safetensors)");
-}
-
-void OutputFolder::open(Existing existing, const io::OrderedJson& identity) {
-  const bool begun = exists(root_ / kIdentityFile);
-  for (const char* file : kResultFiles) {
-    if (begun || !exists(root_ / file)) continue;
-    refuse((root_ / file).string(),
-           " was not written by an evaluation, which would replace it; choose another --output");
+void OutputFolder::read_progress() {
+  for (const auto& file : progress_files(root_)) {
+    const auto stored = io::read_safetensors(file);
+    io::check_format(stored, kProgressFormat, file);
+    if (!results_.merge(stored.tensors))
+      refuse(file.string(), " does not belong to this evaluation; start again with --overwrite");
   }
-  if (begun && existing == Existing::refuse) {
-    refuse(root_.string(),
-           " holds an evaluation already; pass --resume to go on with it or --overwrite to "
-           "replace it, or choose another --output");
-  }
-  lock_.emplace(root_);
-  if (begun && existing == Existing::resume) {
-    auto stored_as = stored_identity(root_);
-    if (!stored_as.contains("draws")) stored_as["draws"] = 1;
-    if (!stored_as.contains("attacks")) stored_as["attacks"] = identity.at("attacks");
-    if (const auto difference = eval::first_difference(identity, stored_as); !difference.empty()) {
-      refuse("cannot resume ", root_.string(), ": ", difference,
-             " in that evaluation; undo the change, or choose another --output");
-    }
-    for (const auto& file : progress_files()) {
-      const auto stored = io::read_safetensors(file);
-      io::check_format(stored, kProgressFormat, file);
-      if (!results_.merge(stored.tensors))
-        refuse(file.string(), " does not belong to this evaluation; start again with --overwrite");
-    }
-    return;
-  }
-  for (const auto& file : progress_files()) remove(file);
-  if (begun) {
-    for (const auto& file : files_named(root_ / "adversarial", R"(\d{6,}\.png)")) remove(file);
-    for (const char* file : kResultFiles) remove(root_ / file);
-  }
-  io::write_atomically(root_ / kIdentityFile, eval::to_text(identity));
 }
 
 void OutputFolder::save_progress() {
@@ -106,10 +109,9 @@ std::map<int64_t, int64_t> OutputFolder::write_png_files(const Evaluation& evalu
   create_directories(root_ / "adversarial");
   std::map<int64_t, int64_t> predictions;
   for (int64_t i = 0; i < job.dataset.size(); ++i) {
-    const SampleResult& entry = results_.entries()[i];
-    if (entry.broken == 0 || !entry.survived(0)) continue;
-    const Threat& threat =
-        evaluation.plan().stages.at(static_cast<size_t>(entry.stage)).attack->threat();
+    const auto verdict = evaluation.verdict(i);
+    if (!verdict.has_example()) continue;
+    const Threat& threat = evaluation.plan().stages.at(verdict.stage.value()).attack->threat();
     const auto bytes =
         threat.to_bytes(job.dataset.fetch(i, i + 1) / 255, results_.images().narrow(0, i, 1));
     io::write_atomically(root_ / "adversarial" / fmt::format("{:06}.png", i),
@@ -124,11 +126,13 @@ void OutputFolder::write_results(const Evaluation& evaluation, const Saving& sav
                                  io::OrderedJson& report) {
   const auto& dataset = evaluation.job().dataset;
   save_progress();
-  for (const auto& file : progress_files()) {
+  for (const auto& file : progress_files(root_)) {
     if (file.stem() != "progress-0") remove(file);
   }
   if (saving.tensors) {
-    const auto broken = results_.column(&SampleResult::broken) != 0;
+    const auto broken = at::empty({dataset.size()}, at::kBool);
+    for (int64_t i = 0; i < dataset.size(); ++i)
+      broken.mutable_data_ptr<bool>()[i] = results_.found_by(i).has_value();
     const auto& found = results_.images();
     const auto images = at::where(by_sample(broken, found), found,
                                   dataset.fetch(0, dataset.size()).to(found.dtype()) / 255);

@@ -16,14 +16,26 @@ struct Saving {
   bool png = false;
 };
 
+/// Keeps a folder for one evaluation while it lives. It refuses to lose another unasked, or to
+/// resume one with another `identity`, and otherwise removes the results that are there.
+class FolderClaim {
+ public:
+  FolderClaim(const io::Path& root, Existing existing, const io::OrderedJson& identity);
+
+  bool resumes() const { return resumes_; }
+
+ private:
+  std::optional<io::FolderLock> lock_;
+  bool resumes_;
+};
+
 /// The files of one evaluation. Each rank stores its own progress, and rank 0 all else.
 class OutputFolder {
  public:
   /// What the evaluation in that folder is of; null if there is none.
   static io::OrderedJson stored_identity(const io::Path& root);
 
-  /// Refuses to lose an evaluation unasked, or to resume one with another `identity`, and fills the
-  /// results on every rank with what is stored.
+  /// Claims the folder, and fills the results on every rank with what is stored.
   OutputFolder(io::Path root, Existing existing, const io::OrderedJson& identity,
                SampleResults& results, std::shared_ptr<dist::Group> group);
 
@@ -37,15 +49,14 @@ class OutputFolder {
  private:
   using Clock = std::chrono::steady_clock;
 
-  std::vector<io::Path> progress_files() const;
-  void open(Existing existing, const io::OrderedJson& identity);
+  void read_progress();
   /// Returns the class that the model gives each file's bytes.
   std::map<int64_t, int64_t> write_png_files(const Evaluation& evaluation) const;
 
   io::Path root_;
   SampleResults& results_;
   std::shared_ptr<dist::Group> group_;
-  std::optional<io::FolderLock> lock_;
+  std::optional<FolderClaim> claim_;
   Clock::time_point save_due_ = Clock::now();
 };
 

@@ -3,6 +3,7 @@
 #include <temper/apps/reports/data_summary.h>
 #include <temper/apps/reports/evaluation_report.h>
 #include <temper/apps/runs/evaluation_run.h>
+#include <temper/eval/corruptions.h>
 
 #include <ATen/Parallel.h>
 
@@ -95,7 +96,8 @@ io::OrderedJson evaluate_into(const Output& output, eval::Job job,
     throw Stopped("Stopped, and saved; the same command with --resume goes on.");
   }
 
-  auto report = summarise(evaluation);
+  auto report =
+      evaluation.plan().threats.empty() ? summarise_corruptions(evaluation) : summarise(evaluation);
   report.update(description);
   report["run"] = {
       {"version", version()},

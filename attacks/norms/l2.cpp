@@ -18,6 +18,7 @@ struct L2Ball final : NormBall {
     return offsets * (radii / length(offsets).clamp_min(1e-30)).clamp_max(1);
   }
 
+  std::optional<double> order() const override { return 2; }
   std::optional<kernels::Norm> kernel() const override { return kernels::Norm::l2; }
 };
 

@@ -33,6 +33,7 @@ struct LinfBall final : NormBall {
   }
 
   bool bounds_each_pixel() const override { return true; }
+  std::optional<double> order() const override { return HUGE_VAL; }
   std::optional<kernels::Norm> kernel() const override { return kernels::Norm::linf; }
 };
 

@@ -4,6 +4,10 @@
 
 namespace temper {
 
+at::Tensor NormBall::dual_length(const at::Tensor& gradient) const {
+  return (gradient * steepest(gradient)).sum(1, true);
+}
+
 at::Tensor NormBall::project_in_box(const at::Tensor& clean, const at::Tensor& points,
                                     const at::Tensor& radii) const {
   return (clean + project(points - clean, radii)).clamp(0, 1);

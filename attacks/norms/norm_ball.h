@@ -23,6 +23,13 @@ class NormBall {
   /// The offsets of length 1 along which a loss with this gradient rises fastest. They must be
   /// finite whatever the gradient holds.
   virtual at::Tensor steepest(const at::Tensor& gradient) const = 0;
+  /// The direction of PGD's step from `points`. By default it is the steepest.
+  virtual at::Tensor ascent(const at::Tensor& gradient, const at::Tensor& /*points*/,
+                            const at::Tensor& /*radii*/) const {
+    return steepest(gradient);
+  }
+  /// A gradient's length in the dual norm: the loss's slope in the steepest direction.
+  at::Tensor dual_length(const at::Tensor& gradient) const;
   /// The nearest offsets within the radii.
   virtual at::Tensor project(const at::Tensor& offsets, const at::Tensor& radii) const = 0;
   /// Points in both the ball and [0, 1]. By default, they are projected and then clipped.
@@ -40,6 +47,10 @@ class NormBall {
 
   /// Whether epsilon bounds each pixel, so that people count it in 255ths.
   virtual bool bounds_each_pixel() const { return false; }
+  /// Its p, if it is an Lp norm. Some attacks are defined only for those.
+  virtual std::optional<double> order() const { return std::nullopt; }
+  /// True promises that none of the above waits for a GPU, so that a CUDA Graph can hold them.
+  virtual bool capturable() const { return kernel().has_value(); }
   /// The fused kernels that compute the same, if there are any.
   virtual std::optional<kernels::Norm> kernel() const { return std::nullopt; }
 
@@ -51,7 +62,7 @@ class NormBall {
   double usual_eps_;
 };
 
-/// "linf", "l2", and those that plugins add.
+/// "linf", "l2", "l1", "l0", and those that plugins add.
 Registry<NormBall>& norms();
 
 }  // namespace temper

@@ -11,6 +11,7 @@
 #include <temper/kernels/bodies/pointwise.h>
 #include <temper/kernels/bodies/square.h>
 #include <temper/kernels/bodies/step.h>
+#include <temper/kernels/bodies/threshold.h>
 
 #include <variant>
 
@@ -24,9 +25,10 @@ struct ForTypes {
                    Pointwise<Stored, true, false>..., Pointwise<Stored, false, true>...,
                    Pointwise<Stored, false, false>..., ApgdUpdate<float>, ApgdUpdate<double>,
                    FabUpdate<float>, FabUpdate<double>, SquareProposal<float>,
-                   SquareProposal<double>, ImageLayout<Narrow>..., PackWeights<Narrow>...,
-                   SlabSums<Narrow>..., NormalisedGradient<Narrow>..., BatchStatistics,
-                   GradientCoefficients, FoldedStatistics, UpdateWeights>;
+                   SquareProposal<double>, TopThreshold<float>, TopThreshold<double>, Shrinkage,
+                   ImageLayout<Narrow>..., PackWeights<Narrow>..., SlabSums<Narrow>...,
+                   NormalisedGradient<Narrow>..., BatchStatistics, GradientCoefficients,
+                   FoldedStatistics, UpdateWeights>;
 };
 
 /// A body that is listed here is compiled for every device.

@@ -5,28 +5,45 @@
 
 namespace temper::kernels::bodies {
 
-/// The shape that Square adds in L2: a positive and a negative mound, together of unit length.
+/// The queries in which AutoAttack's windows go through their sizes.
+inline constexpr int64_t kSquareSchedule = 10'000;
+
+/// A length in L1 or L2 is the root of a sum of powers.
+struct Powers {
+  bool l1;
+
+  C10_HOST_DEVICE double of(double value) const { return l1 ? magnitude(value) : value * value; }
+  C10_HOST_DEVICE double root(double sum) const { return l1 ? sum : ::sqrt(sum); }
+};
+
+/// The shape that Square adds in L1 and L2: a positive and a negative mound, together of unit
+/// length.
 struct SquarePattern {
+  Powers power;
   int side;
   double upper = 1;
   double lower = 1;
 
   template <class ThreadBlock>
-  C10_HOST_DEVICE SquarePattern(const ThreadBlock& threads, int size) : side(size) {
+  C10_HOST_DEVICE SquarePattern(const ThreadBlock& threads, int size, Powers powers)
+      : power(powers), side(size) {
     const auto squares =
         threads.template reduce<Sums<double, 2>>(int64_t{side} * side, [&](auto& sum, int64_t i) {
           const double value = at(static_cast<int>(i) / side, static_cast<int>(i) % side);
-          sum[0] += value > 0 ? value * value : 0;
-          sum[1] += value < 0 ? value * value : 0;
+          sum[0] += value > 0 ? power.of(value) : 0;
+          sum[1] += value < 0 ? power.of(value) : 0;
         });
-    if (side > 1) upper = 1 / ::sqrt(2 * squares[0]);
-    lower = 1 / ::sqrt(smaller(side, 2) * squares[1]);
+    if (side > 1) upper = 1 / power.root(2 * squares[0]);
+    lower = 1 / power.root(smaller(side, 2) * squares[1]);
   }
 
   C10_HOST_DEVICE double mound(int rows, int y, int x) const {
     double height = 0;
     const int ring = larger(magnitude(y - rows / 2), magnitude(x - side / 2));
-    for (int j = ring; j <= side / 2; ++j) height += 1.0 / ((j + 1) * (j + 1));
+    for (int j = ring; j <= side / 2; ++j) {
+      const double square = (j + 1) * (j + 1);
+      height += 1.0 / (power.l1 ? square * square : square);
+    }
     return height;
   }
 
@@ -54,7 +71,9 @@ struct SquareProposal {
   double eps;
   const double* radii = nullptr;
   /// The queries in which the windows go through their sizes.
-  int64_t schedule = 10'000;
+  int64_t schedule = kSquareSchedule;
+  /// Unless `linf`. In L1 a proposal has still to be projected.
+  Powers power = {};
 
   struct Sample {
     Real* proposal;
@@ -75,7 +94,7 @@ struct SquareProposal {
   C10_HOST_DEVICE int values() const { return channels * height * width; }
 
   C10_HOST_DEVICE int side(int64_t queries_so_far) const {
-    queries_so_far = queries_so_far * 10'000 / schedule;
+    queries_so_far = queries_so_far * kSquareSchedule / schedule;
     double share = 0.8;
     for (int64_t limit = 10; limit <= 8000 && queries_so_far > limit; share /= 2) {
       // 10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000
@@ -106,7 +125,12 @@ struct SquareProposal {
     }
     if (linf)
       return sample.iteration == 0 ? start_linf(threads, sample) : change_linf(threads, sample);
-    sample.iteration == 0 ? start_l2(threads, sample) : change_l2(threads, sample);
+    sample.iteration == 0 ? start_mounds(threads, sample) : move_mound(threads, sample);
+    if (power.l1) {
+      return threads.map(
+          values(), [](int64_t /*i*/, Real& to, Real centre) { to += centre; }, sample.proposal,
+          sample.clean);
+    }
     const auto squared = threads.template reduce<Sums<double, 1>>(
         values(), [](auto& sum, int64_t /*i*/, double offset) { sum[0] += offset * offset; },
         read_only(sample.proposal));
@@ -145,9 +169,9 @@ struct SquareProposal {
 
   /// Leaves the offset from the clean image, of any length: a grid of patterns.
   template <class ThreadBlock>
-  C10_HOST_DEVICE void start_l2(const ThreadBlock& threads, const Sample& sample) const {
+  C10_HOST_DEVICE void start_mounds(const ThreadBlock& threads, const Sample& sample) const {
     const int size = larger(smaller(height, width) / 5, 1);
-    const SquarePattern pattern(threads, size);
+    const SquarePattern pattern(threads, size, power);
     const int across = width / size;
     const int down = height / size;
     threads.map(values(), [&](int i) {
@@ -165,9 +189,9 @@ struct SquareProposal {
 
   /// Likewise: one window is emptied, and another gets the length of both and any that is spare.
   template <class ThreadBlock>
-  C10_HOST_DEVICE void change_l2(const ThreadBlock& threads, const Sample& sample) const {
+  C10_HOST_DEVICE void move_mound(const ThreadBlock& threads, const Sample& sample) const {
     const int size = side(sample.iteration - 1);
-    const SquarePattern pattern(threads, size);
+    const SquarePattern pattern(threads, size, power);
     const auto place = sample.draws(0);
     const int top = place.below(0, height - size + 1);
     const int left = place.below(1, width - size + 1);
@@ -176,9 +200,9 @@ struct SquareProposal {
     const bool turned = sample.draws(1).below(1, 2) == 1;
     const auto used = threads.template reduce<Sums<double, 1>>(
         values(),
-        [](auto& sum, int64_t /*i*/, Real& offset, Real from, Real centre) {
+        [power = power](auto& sum, int64_t /*i*/, Real& offset, Real from, Real centre) {
           offset = from - centre;
-          sum[0] += static_cast<double>(offset) * offset;
+          sum[0] += power.of(offset);
         },
         sample.proposal, sample.best, sample.clean);
 
@@ -191,9 +215,9 @@ struct SquareProposal {
             const int emptied = filled(cell) + down * width + right;
             const int y = cell / size + down;
             const int x = cell % size + right;
-            sum[0] += sample.offset(filled(cell)) * sample.offset(filled(cell));
+            sum[0] += power.of(sample.offset(filled(cell)));
             if (y < 0 || x < 0 || y >= size || x >= size)
-              sum[1] += sample.offset(emptied) * sample.offset(emptied);
+              sum[1] += power.of(sample.offset(emptied));
             sample.proposal[emptied] = 0;
           });
       const int sign = sample.sign(channel);
@@ -202,13 +226,14 @@ struct SquareProposal {
             const double shape = turned ? pattern.at(cell % size, cell / size)
                                         : pattern.at(cell / size, cell % size);
             const Real value =
-                Real(sign * shape + sample.offset(filled(cell)) / (1e-12 + ::sqrt(held[0])));
+                Real(sign * shape + sample.offset(filled(cell)) / (1e-12 + power.root(held[0])));
             sample.proposal[filled(cell)] = value;
-            sum[0] += static_cast<double>(value) * value;
+            sum[0] += power.of(value);
           });
       const double budget =
-          ::sqrt(larger(sample.eps * sample.eps - used[0], 0.0) / channels + held[0] + held[1]);
-      const Real stretch = Real(budget / (1e-12 + ::sqrt(squared[0])));
+          power.root(larger(power.of(sample.eps) - used[0], 0.0) / channels + held[0] + held[1]) *
+          (power.l1 ? channels : 1);
+      const Real stretch = Real(budget / (1e-12 + power.root(squared[0])));
       threads.map(size * size, [&](int cell) { sample.proposal[filled(cell)] *= stretch; });
     }
   }

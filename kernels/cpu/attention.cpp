@@ -4,14 +4,13 @@
 #include <temper/kernels/cpu/rows.h>
 
 #include <ATen/ATen.h>
+#include <ATen/ceil_div.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 namespace temper::kernels::cpu {
 namespace {
 
-int64_t whole_vectors(int64_t count) {
-  return (count + kWidestVector - 1) / kWidestVector * kWidestVector;
-}
+int64_t whole_vectors(int64_t count) { return at::round_up<int64_t>(count, kWidestVector); }
 
 struct Matrix {
   float* data;

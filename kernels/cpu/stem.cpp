@@ -3,6 +3,7 @@
 #include <temper/kernels/cpu/pointwise.h>
 
 #include <ATen/ATen.h>
+#include <ATen/ceil_div.h>
 
 namespace temper::kernels::cpu {
 namespace {
@@ -13,8 +14,8 @@ class StemConvolution final : public Convolution {
  public:
   StemConvolution(const ConvolutionShape& shape, Workspace& workspace)
       : shape_(shape),
-        window_((shape.kernel[0] * shape.kernel[1] * shape.input[0] + kWidestVector - 1) /
-                kWidestVector * kWidestVector),
+        window_(at::round_up<int64_t>(shape.kernel[0] * shape.kernel[1] * shape.input[0],
+                                      kWidestVector)),
         workspace_(workspace),
         direct_(direct_convolution(shape, workspace)),
         to_windows_(direct_convolution({shape.output, {window_, shape.output[1], shape.output[2]}},

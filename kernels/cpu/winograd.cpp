@@ -5,6 +5,7 @@
 #include <temper/kernels/cpu/winograd.h>
 
 #include <ATen/Parallel.h>
+#include <ATen/ceil_div.h>
 
 #include <map>
 #include <mutex>
@@ -32,7 +33,7 @@ class Direction {
     const int64_t tiles = tiling_.tiles(from.size(0));
     const auto [workers, rounds] = share_out(tiles);
     int64_t chunk = (tiles + workers * rounds - 1) / (workers * rounds);
-    if (own_gemm_) chunk = (chunk + kProductRows - 1) / kProductRows * kProductRows;
+    if (own_gemm_) chunk = at::round_up<int64_t>(chunk, kProductRows);
 
     std::unique_lock lock(mutex_);
     if (!std::exchange(current_, true)) pack(weights.folded(workspace_));

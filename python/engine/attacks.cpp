@@ -79,7 +79,9 @@ void bind_attacks(py::module_& module) {
   py::class_<Attack, std::shared_ptr<Attack>>(module, "Attack")
       .def(py::init([](const std::string& name, const std::string& norm, double eps,
                        const OptionTexts& options) {
-        return attacks::attacks().find(name, options).build(Threat::named(norm, eps));
+        return attacks::attacks()
+            .find(name, options)
+            .build(eps == HUGE_VAL ? Threat::unbounded(norm) : Threat::named(norm, eps));
       }))
       .def("perturb", perturb, WithoutGil())
       .def("search", search, WithoutGil());

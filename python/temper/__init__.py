@@ -7,7 +7,8 @@ from temper.evaluation import Report, ThresholdMissed, evaluate
 from temper.guard import BnStateGuard
 from temper.loading import load_model
 from temper.losses import mart_loss, trades_loss
-from temper.torchattacks import APGD, APGDT, FAB, FGSM, PGD, PGDL2, AutoAttack, Square
+from temper.minimum_norm import DDN, FMN, CarliniWagner, RayS, SigmaZero
+from temper.torchattacks import APGD, APGDT, CW, FAB, FGSM, MM3, PGD, PGDL2, AutoAttack, Square
 from temper.training import Run, train
 
 __version__ = _version.VERSION
@@ -15,15 +16,22 @@ __version__ = _version.VERSION
 __all__ = [
     "APGD",
     "APGDT",
+    "CW",
+    "DDN",
     "FAB",
     "FGSM",
+    "FMN",
+    "MM3",
     "PGD",
     "PGDL2",
     "AutoAttack",
     "BnStateGuard",
+    "CarliniWagner",
     "InputError",
+    "RayS",
     "Report",
     "Run",
+    "SigmaZero",
     "Square",
     "ThresholdMissed",
     "autoattack",

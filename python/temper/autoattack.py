@@ -59,7 +59,7 @@ class AutoAttack:
         device: torch.device | str | None = None,
         log_path: str | Path | None = None,
     ) -> None:
-        require("norm", norm, "Linf", "L2")
+        require("norm", norm, "Linf", "L2", "L1")
         require("version", version, "standard", "rand", "custom")
         require("is_tf_model", is_tf_model, False)
         if attacks_to_run and version != "custom":
@@ -71,6 +71,8 @@ class AutoAttack:
         restarts = 5 if version == "custom" else 1
         self.apgd = Apgd(restarts, eot_iter=20 if version == "rand" else 1)
         self.apgd_targeted, self.fab, self.square = Targeted(1), Targeted(restarts), Square()
+        if norm == "L1" and version == "standard":
+            self.apgd.n_restarts = self.apgd_targeted.n_target_classes = 5
 
     def run_standard_evaluation(
         self,

@@ -22,14 +22,17 @@ class Report:
     """An evaluation's folder. `report["KEY"]` reads report.json, and a notebook shows the page.
 
     `robust`, `labels`, `clean_predictions` and `distances` have an entry for each sample. A
-    distance is that of the adversarial example found, and not the least one; NaN without one.
+    distance is that of the adversarial example found, or NaN. After a minimum-norm attack it is the
+    least found, or infinity. An evaluation on corruptions has no `clean_accuracy`.
     """
 
     def __init__(self, folder: str | Path, table: str = "") -> None:
         self.folder = Path(folder)
         self._table = table
         self._json = json.loads((self.folder / "report.json").read_text("utf-8"))
-        self.clean_accuracy: float = self["clean_accuracy"]
+        self.clean_accuracy: float = (
+            np.nan if self["clean_accuracy"] is None else self["clean_accuracy"]
+        )
         self.robust_accuracy: float = self["robust_accuracy"]
         self.warnings: list[str] = self["warnings"]
         with open(
@@ -39,7 +42,7 @@ class Report:
         self.robust = np.array([row["robust"] == "1" for row in rows])
         self.labels = np.array([int(row["label"]) for row in rows])
         self.clean_predictions = np.array([int(row["clean_prediction"]) for row in rows])
-        self.distances = np.array([float(row["distance"] or "nan") for row in rows])
+        self.distances = np.array([float(row.get("distance") or "nan") for row in rows])
 
     def __getitem__(self, key: str) -> Any:
         return self._json[key]

@@ -1,4 +1,4 @@
-"""RobustBench's `load_model` and `benchmark`, for CIFAR-10 and CIFAR-100 in L∞ and L2."""
+"""RobustBench's `load_model` and `benchmark`, for CIFAR-10 and CIFAR-100."""
 
 import tempfile
 from pathlib import Path
@@ -18,7 +18,7 @@ def _setting(dataset: Any, threat_model: Any) -> tuple[str, str]:
     """From names, or from RobustBench's enums."""
     dataset, threat_model = (getattr(each, "value", each) for each in (dataset, threat_model))
     require("dataset", dataset, "cifar10", "cifar100")
-    require("threat_model", threat_model, "Linf", "L2")
+    require("threat_model", threat_model, "Linf", "L2", "corruptions")
     return dataset, threat_model
 
 
@@ -55,21 +55,28 @@ def benchmark(
     preprocessing: Any = None,
     aa_state_path: Path | None = None,
 ) -> tuple[float, float]:
-    """Clean and AutoAttack accuracy on the first test images in `data_dir`, as fractions."""
+    """Clean and robust accuracy on the first test images in `data_dir`, as fractions."""
     require("to_disk", to_disk, False)
-    require("corruptions_data_dir", corruptions_data_dir, None)
     require("preprocessing", preprocessing, None)
     require("aa_state_path", aa_state_path, None)
     dataset, threat = _setting(dataset, threat_model)
-    if eps is None:
+    if eps is None and threat != "corruptions":
         raise _engine.InputError("eps is required, as in RobustBench")
     if device is not None:
         model = model.to(device)
     data = _engine.obtain_dataset(dataset, str(data_dir))
     with tempfile.TemporaryDirectory() as output:
-        flags = {"norm": threat.lower(), "limit": n_examples, "batch_size": batch_size}
-        report = evaluate(model, data, eps=eps, output=output, **flags)  # type: ignore[arg-type]
-    clean, robust = report.clean_accuracy, report.robust_accuracy
+        flags: dict[str, Any] = {"limit": n_examples, "batch_size": batch_size}
+        if threat == "corruptions":
+            folder = Path(corruptions_data_dir or data_dir, f"CIFAR-{dataset[5:]}-C")
+            report = evaluate(model, corruptions=folder, output=f"{output}/corrupted", **flags)
+            clean = evaluate(
+                model, data, eps=0, attack="square", output=output, **flags
+            ).clean_accuracy
+        else:
+            report = evaluate(model, data, eps=eps, norm=threat.lower(), output=output, **flags)
+            clean = report.clean_accuracy
+    robust = report.robust_accuracy
     lines = f"Clean accuracy: {clean:.2%}\nrobust accuracy: {robust:.2%}"
     print(lines)
     if log_path:

@@ -5,8 +5,9 @@ from typing import Any
 from temper._attack import SearchAttack, StepAttack
 from temper._calls import make_attack, require
 from temper._live import Model
+from temper.minimum_norm import CarliniWagner
 
-__all__ = ["APGD", "APGDT", "FAB", "FGSM", "PGD", "PGDL2", "AutoAttack", "Square"]
+__all__ = ["APGD", "APGDT", "CW", "FAB", "FGSM", "MM3", "PGD", "PGDL2", "AutoAttack", "Square"]
 
 
 class FGSM(StepAttack):
@@ -64,11 +65,27 @@ class PGDL2(PGD):
         super().__init__(model, eps, alpha, steps, random_start, fast_path=fast_path)
 
 
+class CW(CarliniWagner):
+    """One round of Carlini and Wagner's attack at a fixed c, far weaker than their search."""
+
+    def __init__(
+        self,
+        model: Model,
+        c: float = 1,
+        kappa: float = 0,
+        steps: int = 50,
+        lr: float = 0.01,
+        *,
+        fast_path: bool = True,
+    ) -> None:
+        super().__init__(model, c, kappa, steps, lr, rounds=1, fast_path=fast_path)
+
+
 class _InAnyNorm(SearchAttack):
     def __init__(
         self, model: Model, norm: str, eps: float, seed: int | None, fast_path: bool
     ) -> None:
-        require("norm", norm, "Linf", "L2")
+        require("norm", norm, "Linf", "L2", "L1")
         super().__init__(model, fast_path)
         self.norm, self.eps, self.seed = norm, eps, seed
 
@@ -130,6 +147,27 @@ class APGDT(_InAnyNorm):
     def _attacks(self) -> list[Any]:
         options = {"steps": self.steps, "restarts": self.n_restarts, "eot": self.eot_iter}
         return [self._make("apgd-t", targets=self.n_target_classes, **options)]
+
+
+class MM3(_InAnyNorm):
+    """The minimum-margin attack (Gao et al., 2022): short runs of Auto-PGD towards runners-up."""
+
+    def __init__(
+        self,
+        model: Model,
+        norm: str = "Linf",
+        eps: float = 8 / 255,
+        steps: int = 20,
+        targets: int = 3,
+        seed: int | None = 0,
+        *,
+        fast_path: bool = True,
+    ) -> None:
+        super().__init__(model, norm, eps, seed, fast_path)
+        self.steps, self.targets = steps, targets
+
+    def _attacks(self) -> list[Any]:
+        return [self._make("mm3", steps=self.steps, targets=self.targets)]
 
 
 class FAB(_InAnyNorm):
@@ -221,5 +259,7 @@ class AutoAttack(_InAnyNorm):
     def _attacks(self) -> list[Any]:
         if self.version == "rand":
             return [self._make(name, eot=20) for name in ("apgd-ce", "apgd-dlr")]
-        targeted = [self._make(name, targets=self.n_classes - 1) for name in ("apgd-t", "fab-t")]
-        return [self._make("apgd-ce"), *targeted, self._make("square")]
+        others = self.n_classes - 1
+        restarts, targets = (5, min(5, others)) if self.norm == "L1" else (1, others)
+        apgds = [self._make("apgd-ce", restarts=restarts), self._make("apgd-t", targets=targets)]
+        return [*apgds, self._make("fab-t", targets=others), self._make("square")]

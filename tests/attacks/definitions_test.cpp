@@ -72,6 +72,22 @@ TEST_CASE("the kernels of APGD, FAB and Square equal their definitions", "[kerne
   }
 }
 
+TEST_CASE("Square's kernel equals its definition in L1", "[kernels]") {
+  const auto threat = Threat::l1(9);
+  auto slots = made_up_slots(threat, {6, 2, 11, 14});
+  const auto clean = slots.batch.images;
+  const auto samples = at::arange(6, slots.iteration.options());
+  attacks::SquareState square{clean.clone(), clean.clone(), {}, samples < 0, samples};
+  for (int64_t step = 0; step < 30; ++step) {
+    slots.iteration = step * (1 + samples.pow(3) * 3);
+    const kernels::RngKey rng(5);
+    square = checked_update(
+        square, [&](auto& own) { own.propose(slots, threat, rng); },
+        [&](auto& own) { own.propose_fused(slots, threat, rng); });
+    square.accepted = (samples + step) % 3 != 1;
+  }
+}
+
 TEST_CASE("the step's kernel equals what each norm defines", "[kernels]") {
   const Threat threat(GENERATE(Norm::linf, Norm::l2), 0.3);
   const auto clean = made_up_slots(threat, {4, 50}).batch.images;

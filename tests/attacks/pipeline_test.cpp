@@ -3,6 +3,7 @@
 #include <temper/attacks/inspection.h>
 #include <temper/attacks/pgd.h>
 #include <temper/attacks/square.h>
+#include <temper/tests/support/attacks.h>
 #include <temper/tests/support/files.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/testing.h>
@@ -15,10 +16,12 @@ namespace temper::test {
 namespace {
 
 std::shared_ptr<attacks::Attack> any_attack(const Threat& threat, int64_t steps) {
-  const std::string name = GENERATE(from_range(attacks::attacks().names()));
+  const std::string name = GENERATE_COPY(from_range(attacks_in(lower_case(threat.ball().name()))));
   UNSCOPED_INFO(name);
   const auto blueprint = attacks::attacks().find(name);
-  blueprint.fields.set("steps", name == "square" ? 20 * steps : steps);
+  blueprint.fields.set("steps", name == "square" || name == "rays" || name == "cw" || name == "ddn"
+                                    ? 20 * steps
+                                    : steps);
   return blueprint.build(threat);
 }
 

@@ -1,3 +1,4 @@
+#include <temper/attacks/pgd.h>
 #include <temper/nn/models/network_model.h>
 #include <temper/tests/support/in_process.h>
 

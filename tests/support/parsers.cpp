@@ -1,5 +1,6 @@
 #include <temper/data/sources/arrays.h>
 #include <temper/data/sources/cifar_batch.h>
+#include <temper/io/formats/mat.h>
 #include <temper/io/formats/npy.h>
 #include <temper/io/pytorch/archive.h>
 #include <temper/io/pytorch/checkpoint.h>
@@ -72,6 +73,8 @@ void parse_array(std::string_view bytes) {
   array.dim() > 2 ? data::pixels_of(array, {}, "input") : data::labels_of(array, "input");
 }
 
+void parse_matlab(std::string_view bytes) { io::parse_mat(bytes, "input"); }
+
 void parse_cifar(std::string_view bytes) {
   if (!bytes.starts_with('\x80')) {
     data::parse_binary_batch(as_tensor(bytes), 1, "input");
@@ -91,9 +94,9 @@ void parse_fraction(std::string_view bytes) {
 
 const std::map<std::string, std::function<void(std::string_view)>>& parsers() {
   static const std::map<std::string, std::function<void(std::string_view)>> all{
-      {"pickle", parse_pickle},    {"safetensors", parse_weights}, {"exported", parse_graph},
-      {"idx", parse_idx},          {"npy", parse_array},           {"cifar", parse_cifar},
-      {"fraction", parse_fraction}};
+      {"pickle", parse_pickle},     {"safetensors", parse_weights}, {"exported", parse_graph},
+      {"idx", parse_idx},           {"npy", parse_array},           {"cifar", parse_cifar},
+      {"fraction", parse_fraction}, {"mat", parse_matlab}};
   return all;
 }
 
