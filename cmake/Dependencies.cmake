@@ -27,6 +27,7 @@ if(TEMPER_BUILD_PROGRAMS)
   if(NOT SKBUILD)
     find_package(OpenCV QUIET COMPONENTS core imgcodecs)
   endif()
+  find_package(JPEG QUIET)
   find_package(LibArchive QUIET)
   find_package(CURL QUIET)
   find_package(Catch2 3 QUIET)
@@ -48,7 +49,7 @@ cmake_dependent_option(TEMPER_WITH_CUDA "Kernels for NVIDIA GPUs, and NCCL" ON "
 cmake_dependent_option(TEMPER_WITH_CUDNN_FRONTEND "Plans from cuDNN's graph API" ON
   "TEMPER_WITH_CUDA;TEMPER_CUDNN_FRONTEND;TEMPER_CUDNN_HEADERS;TEMPER_CUDNN_LIBRARY" OFF)
 cmake_dependent_option(TEMPER_WITH_ONEDNN "Tuned CPU back end" ON "dnnl_FOUND;hwy_FOUND" OFF)
-cmake_dependent_option(TEMPER_WITH_OPENCV "Read image files" ON OpenCV_FOUND OFF)
+cmake_dependent_option(TEMPER_WITH_OPENCV "Read image files" ON "OpenCV_FOUND;JPEG_FOUND" OFF)
 cmake_dependent_option(TEMPER_WITH_LIBARCHIVE "Read .tar.gz and .npz" ON LibArchive_FOUND OFF)
 cmake_dependent_option(TEMPER_WITH_CURL "Download datasets" ON "CURL_FOUND;TEMPER_WITH_LIBARCHIVE" OFF)
 cmake_dependent_option(TEMPER_BUILD_TESTS "Tests and benchmarks" ON

@@ -69,7 +69,7 @@ endif()
 
 function(temper_require_all_parts)
   set(parts ONEDNN OPENCV LIBARCHIVE CURL)
-  set(needs "onednn-devel-cpu-gomp from pip, and Highway" "OpenCV's imgcodecs" libarchive libcurl)
+  set(needs "onednn-devel-cpu-gomp from pip, and Highway" "OpenCV's imgcodecs, and libjpeg-turbo" libarchive libcurl)
   if(TEMPER_WITH_CUDA)
     list(APPEND parts CUDNN_FRONTEND)
     list(APPEND needs "nvidia-cudnn-frontend from pip")

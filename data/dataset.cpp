@@ -21,6 +21,11 @@ struct RepeatedChannels final : ImageSet {
   }
   void prefetch(const at::Tensor& indices) const override { grey->prefetch(indices); }
   std::string file(int64_t index) const override { return grey->file(index); }
+  std::string identity() const override { return grey->identity(); }
+  std::shared_ptr<const ImageSet> randomly_cropped(const RandomCrop& crop) const override {
+    const auto cropped = grey->randomly_cropped(crop);
+    return cropped ? std::make_shared<RepeatedChannels>(cropped, channels) : nullptr;
+  }
 
   std::shared_ptr<const ImageSet> grey;
   int64_t channels;
@@ -95,9 +100,17 @@ std::string Dataset::file(int64_t index) const {
 
 uint32_t Dataset::fingerprint() const {
   uLong crc = 0;
-  for_all_bytes([&](std::string_view part) {
+  const auto add = [&](std::string_view part) {
     crc = crc32_z(crc, reinterpret_cast<const Bytef*>(part.data()), part.size());
-  });
+  };
+  if (const auto identity = on_demand ? on_demand->identity() : ""; identity.empty()) {
+    for_all_bytes(add);
+  } else {
+    constexpr int64_t kProbed = 64;
+    add(identity);
+    Dataset{fetch(at::arange(0, size(), (size() + kProbed - 1) / kProbed)), labels}.for_all_bytes(
+        add);
+  }
   return crc;
 }
 

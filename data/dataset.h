@@ -4,6 +4,15 @@
 
 namespace temper::data {
 
+/// torchvision's RandomResizedCrop: a box of at least this share of the image's area, between 3:4
+/// and 4:3, is scaled to this size. Each sample draws its box from the key.
+struct RandomCrop {
+  int64_t height;
+  int64_t width;
+  double least_area;
+  uint64_t key;
+};
+
 /// Labelled images that are made or read on demand. Derive from it for a dataset of your own.
 class ImageSet {
  public:
@@ -17,6 +26,14 @@ class ImageSet {
   virtual at::Tensor fetch(const at::Tensor& indices) const = 0;
   /// Says that these will be fetched next. It should return at once.
   virtual void prefetch(const at::Tensor& /*indices*/) const {}
+  /// The same for images that will go to a GPU, which copies from pinned memory without waiting.
+  virtual void prefetch_pinned(const at::Tensor& indices) const { prefetch(indices); }
+  /// These images so cropped from larger originals. If it is null, the fetched ones are cropped.
+  virtual std::shared_ptr<const ImageSet> randomly_cropped(const RandomCrop& /*crop*/) const {
+    return nullptr;
+  }
+  /// A digest of what decides its images. With one, a fingerprint reads only a few of them.
+  virtual std::string identity() const { return {}; }
   /// Where an image comes from, for reports; it may be empty.
   virtual std::string file(int64_t /*index*/) const { return {}; }
 };
@@ -57,7 +74,8 @@ struct Dataset {
 
   /// On the device if it takes at most a quarter of the free memory there, and otherwise as it is.
   Dataset resident_on(at::Device device) const;
-  /// A CRC of the pixels and labels, to tell whether two runs or ranks have the same data.
+  /// A CRC of the pixels and labels, to tell whether two runs or ranks have the same data. Of
+  /// images with an `identity` it covers that, the labels, and 64 images spread over the dataset.
   uint32_t fingerprint() const;
 };
 

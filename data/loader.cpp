@@ -88,44 +88,45 @@ nn::Batch Loader::fetch(const at::Tensor& samples, const at::Tensor& epoch) cons
           .trusted = true};
 }
 
-kernels::TensorVector Loader::entries(const at::Tensor& order, int64_t index) const {
+at::Tensor Loader::entries(const at::Tensor& order, int64_t index) const {
   const auto part = shard(index);
   const auto whole = order.narrow(0, index * options_.batch_size, part.total);
+  if (!mixes()) return whole.narrow(0, part.begin, part.size);
   // A sample's partner is its neighbour in the whole batch, on whichever rank that is.
-  return {whole.narrow(0, part.begin, part.size),
-          options_.cutmix > 0 ? whole.roll(1).narrow(0, part.begin, part.size) : at::Tensor()};
+  return at::cat({whole.slice(0, -1), whole}).narrow(0, part.begin, part.size + 1);
 }
 
-nn::Batch Loader::make(const at::Tensor& samples, const at::Tensor& partners,
-                       const at::Tensor& epoch) const {
+nn::Batch Loader::make(const at::Tensor& samples, const at::Tensor& epoch) const {
   auto batch = fetch(samples, epoch);
-  if (partners.defined())
-    batch = cut_mix(batch, fetch(partners, epoch), options_.cutmix, dataset_.classes());
+  if (mixes()) {
+    const auto rows = at::arange(batch.size() - 1, batch.labels.options());
+    batch = mix(batch.select(rows + 1), batch.select(rows), options_.cutmix, options_.mixup,
+                dataset_.classes());
+  }
   return options_.cutout > 0 ? cut_out(batch, options_.cutout) : batch;
 }
 
 nn::Batch Loader::batch(int64_t index) const {
-  const auto chosen = entries(order_, index);
-  auto made = make(chosen[0], chosen[1], {});
+  auto made = make(entries(order_, index), {});
   if (dataset_.on_demand && index + 1 < batches()) {
-    const auto next = entries(order_, index + 1)[0];
-    dataset_.on_demand->prefetch(next.masked_select(next < dataset_.size()));
+    const auto next = entries(order_, index + 1).clamp_max(dataset_.size() - 1);
+    options_.device.is_cpu() ? dataset_.on_demand->prefetch(next)
+                             : dataset_.on_demand->prefetch_pinned(next);
   }
   return made;
 }
 
 nn::PendingBatch Loader::pending(int64_t index) const {
   if (!order_on_gpu_.defined()) return nn::PendingBatch::of(batch(index));
-  auto inputs = entries(order_on_gpu_, index);
-  inputs.push_back(epoch_on_gpu_);
+  const kernels::TensorVector inputs{entries(order_on_gpu_, index), epoch_on_gpu_};
   const auto& crop = options_.augmentation;
   return {inputs,
           [loader = *this](const kernels::TensorVector& given) {
-            return loader.make(given[0], given[1], given[2]);
+            return loader.make(given[0], given[1]);
           },
           c10::str(dataset_.pixels.const_data_ptr(), " ", dataset_.labels.const_data_ptr(),
                    " seed ", options_.seed, " ", crop.shift, " ", crop.reflect, crop.flip, " ",
-                   options_.cutout, " ", options_.cutmix)};
+                   options_.cutout, " ", options_.cutmix, " ", options_.mixup)};
 }
 
 }  // namespace temper::data

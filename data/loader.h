@@ -22,6 +22,8 @@ struct LoaderOptions {
   /// This share of each batch comes from `extra` instead, whose indices follow the dataset's.
   Dataset extra = {};
   double extra_share = 0;
+  /// Mixup's α; 0 for none.
+  double mixup = 0;
 };
 
 /// One pass over some of a dataset's samples. Which samples make up a batch, and how each is
@@ -42,12 +44,12 @@ class Loader {
 
  private:
   void mix_in_extra();
-  /// This rank's entries of `order`, and for CutMix their partners'.
-  kernels::TensorVector entries(const at::Tensor& order, int64_t index) const;
+  bool mixes() const { return options_.cutmix > 0 || options_.mixup > 0; }
+  /// This rank's entries of `order`. If it mixes, the first one's partner comes before them.
+  at::Tensor entries(const at::Tensor& order, int64_t index) const;
   /// Cropped and flipped. `epoch` is on the device, or undefined.
   nn::Batch fetch(const at::Tensor& samples, const at::Tensor& epoch) const;
-  nn::Batch make(const at::Tensor& samples, const at::Tensor& partners,
-                 const at::Tensor& epoch) const;
+  nn::Batch make(const at::Tensor& samples, const at::Tensor& epoch) const;
 
   Dataset dataset_;
   LoaderOptions options_;

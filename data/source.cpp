@@ -1,4 +1,5 @@
 #include <temper/data/source.h>
+#include <temper/data/sources/folder_layout.h>
 
 #include <ATen/ATen.h>
 
@@ -9,9 +10,11 @@ Registry<Source>& sources() {
   return registry;
 }
 
-std::optional<Dataset> Located::read(Split split) const {
+std::optional<Dataset> Located::read(Split split, std::optional<int64_t> limit) const {
   const bool named = !file.empty() && source->split_of(file.filename()) == split;
-  auto dataset = named ? source->read_named(folder, split, file) : source->read(folder, split);
+  auto dataset = named   ? source->read_named(folder, split, file)
+                 : limit ? source->read_first(folder, split, *limit)
+                         : source->read(folder, split);
   if (!dataset) return dataset;
   if (dataset->origins.empty()) dataset->origins = {folder};
   const char* which = split == Split::train ? "training" : "test";
@@ -61,6 +64,7 @@ Located locate(const std::string& name, const io::Path& path, const OptionTexts&
     if (const auto folder = place_of(*named))
       return {plain_name(name), named, *folder, blueprint.fields.texts(),
               is_file && folder != path ? path : io::Path()};
+    if (plain_name(name) == "folders" && holds_images(path)) refuse(how_to_label(path));
     if (exists(path))
       refuse(path.string(), " holds no ", name, " (", named->layout(),
              "); set data.name to \"\" to let what is there decide");
@@ -92,6 +96,7 @@ Located locate(const std::string& name, const io::Path& path, const OptionTexts&
     std::erase_if(found, [&](const Located& each) {
       return (each.name == "numpy") != (path.extension() == ".npy");
     });
+  if (found.empty() && holds_images(path)) return locate("folders", path, options);
   if (found.empty()) refuse(path.string(), " holds no dataset; looked for ", join(layouts, "; "));
   if (found.size() > 1) {
     std::vector<std::string> names;

@@ -33,6 +33,11 @@ class Source {
                                             const io::Path& /*file*/) const {
     return read(folder, split);
   }
+  /// The same where only the first `limit` images are wanted. It may give more.
+  virtual std::optional<Dataset> read_first(const io::Path& folder, Split split,
+                                            int64_t /*limit*/) const {
+    return read(folder, split);
+  }
   /// The split that a file of this name belongs to, if it is one of the dataset's.
   virtual std::optional<Split> split_of(const std::string& /*file*/) const { return std::nullopt; }
   /// If not, all of the folder reads as the training set.
@@ -58,8 +63,8 @@ struct Located {
   /// The file in the folder that the path has named, if it named one.
   io::Path file = {};
 
-  /// Refuses an empty split, and a label beyond the class count.
-  std::optional<Dataset> read(Split split) const;
+  /// Refuses an empty split, and a label beyond the class count. It may give more than the `limit`.
+  std::optional<Dataset> read(Split split, std::optional<int64_t> limit = {}) const;
 };
 
 /// Whether all are whole numbers, and sort otherwise as text, as 1, 2 and 10 do.

@@ -181,6 +181,7 @@ io::OrderedJson current_settings(io::OrderedJson stored) {
 
 io::OrderedJson as_json(const io::ZooEntry& published) {
   io::OrderedJson figures{{"name", published.name}, {"clean_accuracy", published.clean_accuracy}};
+  if (!published.preprocess.empty()) figures["samples"] = "its 5000";
   if (!published.robust_accuracy) return figures;
   figures["threat"] = Threat::named(published.threat, published.eps).text();
   figures["robust_accuracy"] = *published.robust_accuracy;

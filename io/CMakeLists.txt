@@ -4,14 +4,16 @@ temper_library(io
           pytorch/archive.cpp pytorch/checkpoint.cpp pytorch/exported.cpp pytorch/exported_graph.cpp
           pytorch/exported_modes.cpp pytorch/operations.cpp pytorch/pickle.cpp
           pytorch/program_checks.cpp pytorch/program_model.cpp
-          pytorch/script.cpp pytorch/state_dict.cpp zoo/zoo.cpp
+          pytorch/script.cpp pytorch/state_dict.cpp zoo/imagenet.cpp zoo/zoo.cpp
   USES Temper::nn $<TARGET_NAME_IF_EXISTS:fmt::fmt>
        $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
 target_link_libraries(temper_io PRIVATE ZLIB::ZLIB OpenSSL::Crypto)
 
 if(TEMPER_WITH_OPENCV)
-  target_sources(temper_io PRIVATE formats/image.cpp)
-  target_link_libraries(temper_io PRIVATE opencv_core opencv_imgcodecs)
+  target_sources(temper_io PRIVATE formats/image.cpp formats/jpeg.cpp)
+  target_link_libraries(temper_io PRIVATE opencv_core opencv_imgcodecs JPEG::JPEG)
+  # libjpeg's header defines short names, such as FAR and EXTERN.
+  set_source_files_properties(formats/jpeg.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 else()
   target_sources(temper_io PRIVATE formats/image_absent.cpp)
 endif()
@@ -23,7 +25,9 @@ else()
   target_sources(temper_io PRIVATE formats/members_absent.cpp)
 endif()
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS zoo/zoo.json)
-file(READ zoo/zoo.json zoo)
-file(CONFIGURE OUTPUT zoo.inc CONTENT "R\"zoo(@zoo@)zoo\"" @ONLY)
+foreach(table zoo imagenet)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS zoo/${table}.json)
+  file(READ zoo/${table}.json text)
+  file(CONFIGURE OUTPUT ${table}.inc CONTENT "R\"zoo(@text@)zoo\"" @ONLY)
+endforeach()
 target_include_directories(temper_io PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

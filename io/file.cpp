@@ -43,6 +43,15 @@ std::string read_file(const Path& path) {
   return bytes;
 }
 
+std::string read_part(const Path& path, int64_t start, int64_t size) {
+  check_fits_in_memory(path.string(), static_cast<double>(size));
+  std::string bytes(size, '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (!file.seekg(start).read(bytes.data(), size))
+    refuse(path.string(), file.eof() ? " is cut short" : c10::str(": ", std::strerror(errno)));
+  return bytes;
+}
+
 std::string read_maybe_gzipped(const Path& path, size_t most) {
   std::string bytes;
   bytes.reserve(std::min(most, size_of_readable(path)));

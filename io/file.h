@@ -12,7 +12,10 @@ using Path = std::filesystem::path;
 /// The whole file. Refuses one that cannot be read or is larger than memory.
 std::string read_file(const Path& path);
 
-/// The same, unpacked if it is gzipped, but no more than the first `most` bytes.
+/// So many of its bytes from `start`. Refuses a file that ends before them.
+std::string read_part(const Path& path, int64_t start, int64_t size);
+
+/// The whole file, unpacked if it is gzipped, but no more than the first `most` bytes.
 std::string read_maybe_gzipped(const Path& path, size_t most = SIZE_MAX);
 
 /// Replaces the file in one step, so that a crash or a full disk leaves the old one whole.

@@ -31,11 +31,34 @@ bool is_neutral(const nn::Normalisation& normalisation) {
          std::ranges::all_of(normalisation.std, [](double deviation) { return deviation == 1; });
 }
 
+/// Refuses to go on without the package, or with an option that such a network would ignore.
+void check_python_opens(const ModelRequest& request, const std::string& what, const char* package) {
+  if (!python_networks().from_hub) {
+    refuse(what, " is built by ", package,
+           ", so it needs Temper's Python package: run python -m temper eval-robust with the "
+           "same arguments");
+  }
+  if (request.built_in)
+    refuse(what,
+           " is a Python module; to train it, pass temper.load_model's result to temper.train");
+  if (!request.arch.empty() || request.normalisation || !request.arch_options.empty())
+    refuse(what, " brings its own architecture and normalisation, so leave those out");
+}
+
+OpenedModel open_from_hub(const ModelRequest& request, const at::Tensor& images) {
+  const std::string name = request.path;
+  check_python_opens(request, name, "timm");
+  if (!request.zoo.empty() || !request.pick.empty())
+    refuse(name, " is neither a zoo entry nor a file to pick from");
+  return python_networks().from_hub(name.substr(name.find(':') + 1), images);
+}
+
 class Opener {
  public:
   Opener(const ModelRequest& request, const at::Tensor& images)
       : request_(request),
         file_(request.path.string()),
+        images_(images),
         options_(images.options()),
         spec_{{}, 10, images.size(1), images.size(2), images.size(3)} {
     if (request.resize) std::tie(spec_.height, spec_.width) = std::tuple_cat(*request.resize);
@@ -191,7 +214,25 @@ class Opener {
     refuse(error.what(), "; torch.export brings in any other network");
   }
 
+  static OpenedModel as_published(OpenedModel opened, const ZooEntry& entry) {
+    opened.published = entry;
+    if (!entry.preprocess.empty()) opened.preprocessing = {{"preprocess", entry.preprocess}};
+    return opened;
+  }
+
+  OpenedModel by_robustbench(const Tensors& tensors) {
+    check_python_opens(request_, "RobustBench's " + request_.zoo, "the package robustbench");
+    const auto entries = zoo_entries(request_.zoo);
+    const auto [classifier, place] = python_networks().from_zoo(entries, tensors, images_);
+    spec_.arch = entries.at(place).arch;
+    spec_.classes = entries[place].classes;
+    spec_.channels = 3;
+    return as_published({classifier, nullptr, spec_}, entries[place]);
+  }
+
   OpenedModel from_state_dict(const Tensors& tensors) {
+    if (!request_.zoo.empty() && zoo_entries(request_.zoo).front().needs_python())
+      return by_robustbench(tensors);
     auto state = StateDict::tidy(tensors);
     if (!state.networks.empty()) {
       for (auto& prefix : state.networks) prefix = prefix.substr(0, prefix.size() - 1);
@@ -232,8 +273,7 @@ class Opener {
                      option("arch"), " cifar-resnet-pool",
                      spec_.arch.substr(spec_.family().size())));
     }
-    opened.published = entry;
-    return opened;
+    return entry ? as_published(opened, *entry) : opened;
   }
 
   at::Tensor made_up_images() const {
@@ -312,9 +352,17 @@ class Opener {
 
   const ModelRequest& request_;
   std::string file_;
+  at::Tensor images_;
   at::TensorOptions options_;
   nn::ModelSpec spec_;
 };
+
+OpenedModel open_file(const ModelRequest& request, const at::Tensor& images) {
+  const auto bytes = read_file(request.path);
+  auto opened = Opener(request, images).open(bytes);
+  opened.sha256 = sha256({bytes});
+  return opened;
+}
 
 }  // namespace
 
@@ -336,10 +384,14 @@ void check_same_normalisation(const nn::Normalisation& stored, const nn::Normali
          normalisation_text(stated));
 }
 
+PythonNetworks& python_networks() {
+  static PythonNetworks networks;
+  return networks;
+}
+
 OpenedModel open_model(const ModelRequest& request, const at::Tensor& images) {
-  const auto bytes = read_file(request.path);
-  auto opened = Opener(request, images).open(bytes);
-  opened.sha256 = sha256({bytes});
+  auto opened =
+      is_on_hub(request.path) ? open_from_hub(request, images) : open_file(request, images);
   if (!request.resize) return opened;
   opened.classifier = opened.classifier.after([size = *request.resize](const at::Tensor& small) {
     return at::upsample_bilinear2d(small, size, /*align_corners=*/false);

@@ -41,7 +41,25 @@ struct OpenedModel {
   std::vector<std::string> class_names = {};
   std::optional<ZooEntry> published = {};
   std::string sha256 = {};
+  /// The options of image files that it is to be evaluated with, if it comes with any.
+  OptionTexts preprocessing = {};
 };
+
+/// Networks that Python's packages define. Temper's own package fills these in.
+struct PythonNetworks {
+  /// For these weights, with the place among the `entries` of the one that they fit.
+  std::function<std::pair<nn::Classifier, size_t>(const std::vector<ZooEntry>& entries,
+                                                  const std::map<std::string, at::Tensor>& weights,
+                                                  const at::Tensor& images)>
+      from_zoo;
+  /// For "OWNER/NAME".
+  std::function<OpenedModel(const std::string& name, const at::Tensor& images)> from_hub;
+};
+
+PythonNetworks& python_networks();
+
+/// Whether it is "hf:OWNER/NAME", a model of timm's on the Hugging Face hub.
+inline bool is_on_hub(const Path& path) { return path.native().starts_with("hf:"); }
 
 /// Opens Temper's own weights, safetensors, a `torch.save` or `torch.export` file, or TorchScript.
 /// `images` is a batch of the data, on the device and in the type that the model is to take.

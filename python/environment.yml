@@ -17,3 +17,5 @@ dependencies:
   - pip
   - pip:
       - torchattacks==3.5.1
+      - robustbench==1.1.1
+      - huggingface_hub<1 # for the timm that robustbench pins

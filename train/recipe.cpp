@@ -30,6 +30,11 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
     field("cutmix", data.cutmix, "the chance to take a box from another image")
         .at_least(0)
         .at_most(1);
+    field("mixup", data.mixup, "Mixup's alpha; 0 for none").at_least(0).at_most(2);
+    field("resized_crop", data.resized_crop,
+          "the least share of the area that a random resized crop keeps; 0 for none")
+        .at_least(0)
+        .at_most(1);
     field("label_smoothing", data.label_smoothing, "the share spread over all classes")
         .at_least(0)
         .at_most(1);
@@ -37,6 +42,7 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
     field("extra_share", data.extra_share, "their share of each batch").at_least(0).at_most(1);
     field.append(source.fields);
   });
+  table("phases", [&](Fields& field) { phases.visit(field); });
   table("model", [&](Fields& field) {
     field("arch", arch, "the architecture");
     field("mean", normalisation.mean, "subtracted from each channel").at_least(0).at_most(1);

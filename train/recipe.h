@@ -9,6 +9,7 @@
 #include <temper/nn/batch_norm.h>
 #include <temper/nn/models/model.h>
 #include <temper/train/optimizer.h>
+#include <temper/train/phases.h>
 #include <temper/train/schedule.h>
 
 namespace temper::train {
@@ -62,7 +63,10 @@ struct Recipe {
     double label_smoothing = 0;
     std::string extra;
     double extra_share = 0;
+    double resized_crop = 0;
+    double mixup = 0;
   } data;
+  Phases phases;
 
   /// Empty until the weights to start from, or the default, have decided it.
   std::string arch;
@@ -127,6 +131,10 @@ struct Recipe {
   /// Each table's name and fields, which point into this recipe. The top level's name is empty.
   std::vector<std::pair<std::string, Fields>> tables();
 
+  /// Over all ranks, in an epoch counted from 1.
+  int64_t batch_size(int64_t epoch) const {
+    return phases.in_epoch(epoch, phases.batch_size, data.batch_size);
+  }
   Threat threat() const;
   std::shared_ptr<defenses::Defense> build_defense() const;
   /// For validation and the test set.

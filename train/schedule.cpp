@@ -8,11 +8,16 @@ namespace temper::train {
 
 void Schedule::visit(Fields& field) {
   field("epochs", epochs, "passes over the training set").at_least(1).at_most(1e6);
-  field("schedule", shape, {"constant", "step", "cosine", "one-cycle", "one-cycle-cosine"},
+  field("schedule", shape,
+        {"constant", "step", "cosine", "one-cycle", "one-cycle-cosine", "piecewise"},
         "how the rate moves");
-  field("milestones", milestones, "step: the rate falls after this many whole epochs").at_least(1);
+  field("milestones", milestones, "step, piecewise: the rate turns after this many whole epochs")
+      .at_least(1);
   field("decay", decay, "step: what the rate is multiplied by").above(0).at_most(1);
   field("peak", peak, "one-cycle: the share of training spent rising").at_least(0).at_most(1);
+  field("shares", shares, "piecewise: of the rate at the start and at each milestone")
+      .at_least(0)
+      .at_most(1);
 }
 
 double Schedule::done(int64_t epoch, int64_t step, int64_t steps) const {
@@ -38,6 +43,15 @@ double Schedule::factor(int64_t epoch, int64_t step, int64_t steps) const {
       return height(epoch, step, steps);
     case Shape::one_cycle_cosine:  // its ends are those of PyTorch's OneCycleLR
       return std::lerp(share < peak ? 1.0 / 25 : 1.0 / 250'000, 1.0, height(epoch, step, steps));
+    case Shape::piecewise: {
+      const size_t passed =
+          std::ranges::count_if(milestones, [&](int64_t after) { return after < epoch; });
+      if (passed == milestones.size()) return shares.back();
+      const int64_t first = passed == 0 ? 0 : milestones[passed - 1];
+      return std::lerp(shares[passed], shares[passed + 1],
+                       static_cast<double>((epoch - 1 - first) * steps + step) /
+                           static_cast<double>((milestones[passed] - first) * steps));
+    }
     default:
       return 1;
   }

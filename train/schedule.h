@@ -6,13 +6,15 @@ namespace temper::train {
 
 /// How long training lasts, and how the learning rate moves meanwhile.
 struct Schedule {
-  enum class Shape : uint8_t { constant, step, cosine, one_cycle, one_cycle_cosine };
+  enum class Shape : uint8_t { constant, step, cosine, one_cycle, one_cycle_cosine, piecewise };
 
   int64_t epochs = 10;
   Shape shape = Shape::constant;
   std::vector<int64_t> milestones = {};
   double decay = 0.1;
   double peak = 0.5;
+  /// Of the rate: at the start, and at each milestone.
+  std::vector<double> shares = {};
 
   void visit(Fields& field);
 

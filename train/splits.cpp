@@ -30,6 +30,9 @@ Splits Splits::of(Recipe& recipe, const data::Dataset& whole, std::optional<data
       refuse(options.path, ": the test images are ", shape_text(test->image_sizes()),
              ", but the training images are ", shape_text(sizes));
     }
+    if (const auto label = test->labels.max().item<int64_t>(); label >= whole.classes())
+      refuse(options.path, ": the test set has the label ", label, ", but the training set has ",
+             whole.classes(), " classes");
     test = test->first(recipe.evaluation.limit.value_or(test->size()));
   }
   Splits splits{whole.first(options.limit.value_or(whole.size())), {}, test};
@@ -42,7 +45,8 @@ Splits Splits::of(Recipe& recipe, const data::Dataset& whole, std::optional<data
                    " classes have no training image: ", some_of(absent),
                    absent == std::vector<std::string>{"0"} ? "; labels count from 0" : ""));
   options.flip = options.flip.value_or(photographs);
-  options.crop = options.crop.value_or(photographs ? std::min(sizes[1], sizes[2]) / 8 : 0);
+  options.crop = options.crop.value_or(
+      photographs && options.resized_crop == 0 ? std::min(sizes[1], sizes[2]) / 8 : 0);
   options.validation = options.validation.value_or(usual_validation(splits.train));
   splits.holdout = data::hold_out(splits.train, *options.validation);
   return splits;

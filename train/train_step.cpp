@@ -47,10 +47,12 @@ TrainStep::TrainStep(const Recipe& recipe, std::shared_ptr<nn::Model> model,
   configure_batch_norm();
   if (recipe.averaging.decay > 0) average_.emplace(model_);
   const auto& spec = model_->spec();
+  const auto& sizes = recipe.phases.batch_size;
+  const int64_t largest_batch = sizes.empty() ? recipe.data.batch_size : std::ranges::max(sizes);
   defense_->prepare({samples,
                      spec.classes,
                      recipe.schedule.epochs,
-                     {recipe.data.batch_size, spec.channels, spec.height, spec.width},
+                     {largest_batch, spec.channels, spec.height, spec.width},
                      parameters_.front().options()});
 }
 

@@ -1,4 +1,5 @@
 #include <temper/core/notice.h>
+#include <temper/data/transforms/random_crop.h>
 #include <temper/io/weights.h>
 #include <temper/train/alarms.h>
 #include <temper/train/trainer.h>
@@ -28,7 +29,7 @@ Trainer::Trainer(Recipe recipe, const std::shared_ptr<nn::Model>& model, Splits 
       state_(std::move(start)) {
   recipe_.settle_precision(device_);
   recipe_.threat().check_fits(c10::multiply_integers(splits_.train.image_sizes()));
-  splits_.train = splits_.train.resident_on(device_);
+  if (recipe_.data.resized_crop == 0) splits_.train = splits_.train.resident_on(device_);
   loader(1).batch(0);  // refuses a crop that is too large
 
   const auto& history = state_.history;
@@ -56,17 +57,26 @@ data::Loader Trainer::loader(int64_t batch_size) const {
   const kernels::CropAndFlip augmentation{options.crop.value_or(0),
                                           options.padding == Recipe::Padding::reflect,
                                           options.flip.value_or(false)};
-  return {splits_.train,
+  auto images = splits_.train;
+  if (options.resized_crop > 0) {
+    const auto sizes = images.image_sizes();
+    const auto side = [&](int axis) {
+      return recipe_.phases.in_epoch(epoch(), recipe_.phases.size, sizes[axis]);
+    };
+    const auto rng = kernels::RngKey(recipe_.seed) / kernels::Purpose::resized_crop / epoch();
+    images = data::randomly_cropped(images, {side(1), side(2), options.resized_crop, rng.key()});
+  }
+  return {images,
           splits_.holdout.kept,
           {batch_size, /*shuffle=*/true, augmentation, static_cast<uint64_t>(recipe_.seed), device_,
            group_->rank(), group_->size(), options.cutout, options.cutmix, splits_.extra,
-           options.extra_share},
+           options.extra_share, options.mixup},
           epoch()};
 }
 
 void Trainer::rehearse() {
-  const auto batches =
-      loader(std::min(recipe_.data.batch_size, 2 * group_->size() * recipe_.gradients.accumulate));
+  const auto batches = loader(
+      std::min(recipe_.batch_size(epoch()), 2 * group_->size() * recipe_.gradients.accumulate));
   train_step_->step(batches.batch(0), batches.shard(0), {recipe_, recipe_.schedule.epochs, 0, 1});
 }
 
@@ -114,14 +124,15 @@ void Trainer::choose_plans() {
   state_.plans = settle_plans(state_.plans, device_, *group_, [&] {
     const auto twin = train_step_->model().twin();
     twin->to(device_);
-    const auto batches = loader(recipe_.data.batch_size);
+    const auto batches = loader(recipe_.batch_size(epoch()));
     TrainStep(recipe_, twin, dist::solo(), splits_.samples())
         .step(batches.pending(0), batches.shard(0), {recipe_, epoch(), 0, batches.batches()});
   });
 }
 
 void Trainer::train_epoch() {
-  const auto batches = loader(recipe_.data.batch_size);
+  const int64_t batch_size = recipe_.batch_size(epoch());
+  const auto batches = loader(batch_size);
   const int64_t replays = train_step_->defense().replays();
   const int64_t steps = batches.batches() * replays;
   const int64_t images = batches.samples() * replays;
@@ -130,8 +141,7 @@ void Trainer::train_epoch() {
     state_.losses = at::zeros({steps}, at::TensorOptions(device_).dtype(at::kDouble));
   monitor_->begin(fmt::format("epoch {}/{}{}", epoch(), recipe_.schedule.epochs,
                               frozen ? " (BatchNorm frozen)" : ""),
-                  state_.steps * recipe_.data.batch_size, images,
-                  (recipe_.schedule.epochs - epoch()) * images);
+                  state_.steps * batch_size, images, (recipe_.schedule.epochs - epoch()) * images);
 
   train_step_->replays().doubt();  // a defense that reads the epoch on the host shows now
   while (state_.steps < steps) {
@@ -147,7 +157,7 @@ void Trainer::train_epoch() {
     state_.losses[step].copy_(loss);
     state_.metrics.add(train_step_->terms(), step, steps);
     ++state_.steps;
-    monitor_->advance(std::min(images, state_.steps * recipe_.data.batch_size), [&] {
+    monitor_->advance(std::min(images, state_.steps * batch_size), [&] {
       return fmt::format("loss {:.3f}", loss.item<double>() / static_cast<double>(shard.size));
     });
     constexpr int64_t kStepsBetweenWaitsForGpu = 50;

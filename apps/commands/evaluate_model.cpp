@@ -7,6 +7,19 @@
 namespace temper::apps {
 namespace {
 
+/// A model that says how its images are to be read, and so is opened before them.
+std::optional<Subject> with_own_preprocessing(const io::ModelRequest& request,
+                                              const at::TensorOptions& options) {
+  const auto entries =
+      request.zoo.empty() ? std::vector<io::ZooEntry>() : io::zoo_entries(request.zoo);
+  if (!io::is_on_hub(request.path) &&
+      std::ranges::all_of(entries, &std::string::empty, &io::ZooEntry::preprocess))
+    return std::nullopt;
+  auto subject = Subject::load(request, at::zeros({1, 3, 224, 224}, options));
+  // A name may stand for a CIFAR model too.
+  return subject.preprocessing.empty() ? std::nullopt : std::optional(std::move(subject));
+}
+
 /// Loads the models and the data, and says in `description` which they are.
 eval::Job prepare(const Command& command, const Arguments& arguments, at::Device device,
                   io::OrderedJson& description) {
@@ -20,23 +33,33 @@ eval::Job prepare(const Command& command, const Arguments& arguments, at::Device
 
   auto wanted = arguments.data;
   wanted.options = arguments.options_of("data");
-  auto samples = Samples::read(wanted, run);
   const auto type = arguments.precision == "fp64" ? at::kDouble : at::kFloat;
+  auto subject = with_own_preprocessing(request, at::TensorOptions(device).dtype(type));
+  if (subject) wanted.models_own = subject->preprocessing;
+  auto samples = Samples::read(wanted, run);
   const auto sample = samples.dataset.fetch(0, 1).to(device, type);
-  const auto subject = command.open_model ? Subject::described(command.open_model(sample), request)
-                                          : Subject::load(request, sample);
-  samples.fit_to(subject);
-  if (subject.published && norms().contains(subject.published->threat))
-    settings = arguments.settings(subject.published->threat, subject.published->eps);
-  eval::Job job{subject.classifier,  samples.dataset, settings, {}, device, type,
-                arguments.batch_size};
+  if (!subject)
+    subject = command.open_model ? Subject::described(command.open_model(sample), request)
+                                 : Subject::load(request, sample);
+  samples.fit_to(*subject);
+  if (subject->published && norms().contains(subject->published->threat))
+    settings = arguments.settings(subject->published->threat, subject->published->eps);
+  constexpr int64_t kLargeImage = 16'384;
+  eval::Job job{
+      subject->classifier,
+      samples.dataset,
+      settings,
+      {},
+      device,
+      type,
+      arguments.batch_size.value_or(sample.size(2) * sample.size(3) > kLargeImage ? 32 : 250)};
   description =
-      describe(subject, samples, settings, arguments.precision, !arguments.surrogate.path.empty());
+      describe(*subject, samples, settings, arguments.precision, !arguments.surrogate.path.empty());
   if (arguments.surrogate.path.empty()) return job;
 
   const auto other = Subject::load(arguments.request(arguments.surrogate), sample);
-  if (!other.class_names.empty() && !subject.class_names.empty() &&
-      other.class_names != subject.class_names) {
+  if (!other.class_names.empty() && !subject->class_names.empty() &&
+      other.class_names != subject->class_names) {
     refuse(arguments.surrogate.path, " has other classes than ", arguments.model.path);
   }
   job.surrogate = other.classifier;

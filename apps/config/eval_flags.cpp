@@ -122,7 +122,8 @@ io::ModelRequest Arguments::request(const ModelFlags& flags) const {
   wanted.norm = plain_name(norm);
   wanted.trust = trust;
   if (&flags == &model) wanted.arch_options = options_of("model");
-  if (!exists(wanted.path)) refuse(flags.path, ": no such file or folder");
+  if (!io::is_on_hub(wanted.path) && !exists(wanted.path))
+    refuse(flags.path, ": no such file or folder");
   if (flags.unnormalised) wanted.normalisation.emplace();
   if (!flags.mean.empty()) {
     wanted.normalisation = {channel_values(wanted.options + "mean", flags.mean, false),
@@ -142,7 +143,8 @@ io::ModelRequest Arguments::request(const ModelFlags& flags) const {
 void Arguments::declare(CLI::App& app) {
   const auto positive = CLI::Range(int64_t{1}, int64_t{1'000'000'000});
   auto* first_model = app.add_option(
-      "MODEL", model.path, "A run folder, a checkpoint, a torch.export archive or TorchScript");
+      "MODEL", model.path,
+      "A run folder, a checkpoint, a torch.export archive, TorchScript or hf:OWNER/NAME");
   model.declare(app, first_model, "--");
   app.add_option("MODELS", more_models, "The other models of a --transfer-matrix");
   app.add_flag("--trust,--transfer-trust", trust,
@@ -197,7 +199,9 @@ void Arguments::declare(CLI::App& app) {
       ->transform(one_of({"auto", "fp32", "tf32", "fp64", "bf16", "fp16"}));
   app.add_option("--device", device, "Where to compute; auto takes a GPU if there is one")
       ->transform(one_of(train::kDeviceNames));
-  app.add_option("--batch-size", batch_size, "Batch size of each process")->check(positive);
+  app.add_option("--batch-size", batch_size,
+                 "Batch size of each process; 250, or 32 above 128×128 pixels")
+      ->check(positive);
   add_nproc(app, ranks);
 
   app.add_option("--output", output,

@@ -33,7 +33,7 @@ struct Arguments {
   std::string step_size;
   std::string precision = "auto";
   std::string device = "auto";
-  int64_t batch_size = 250;
+  std::optional<int64_t> batch_size;
   int ranks = 1;
   std::string output;
   Existing existing = Existing::refuse;

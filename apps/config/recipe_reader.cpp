@@ -5,6 +5,8 @@
 #include <temper/core/notice.h>
 #include <temper/core/plugin.h>
 #include <temper/data/sources/download.h>
+#include <temper/data/sources/folder_layout.h>
+#include <temper/data/transforms/preprocessing.h>
 
 namespace temper::apps {
 namespace {
@@ -40,6 +42,10 @@ class RecipeReader {
     for (const Given& given : given_) apply(given);
     resolve_path("model.weights", recipe_.start.weights);
     resolve_path("data.extra", recipe_.data.extra);
+    if (data::is_of_image_files(recipe_.data.name)) {
+      auto& list = *std::get<std::string*>(recipe_.source.fields.find("list")->target);
+      if (list != "robustbench") resolve_path("data.list", list);
+    }
     check_together(recipe_,
                    [&](const std::string& start) { return last(start) ? last(start)->where : ""; });
     recipe_.norm = plain_name(recipe_.norm);
@@ -181,7 +187,9 @@ class RecipeReader {
           stray->key.substr(stray->key.find('.') + 1));
     };
     if (std::ranges::none_of(data::sources().names(), has_it)) return;
-    wanted.name = data::locate("", wanted.path).name;
+    wanted.name = data::holds_images(wanted.path) && last("data.list")
+                      ? "folders"
+                      : data::locate("", wanted.path).name;
     recipe_.source = data::sources().find(wanted.name);
   }
 
@@ -211,6 +219,8 @@ Recipe parse_resolved_recipe(std::string_view text, const io::Path& file) {
   const RecipeFiles files(text, file, {});
   auto recipe = RecipeReader(files.keys()).read(file, /*as_typed=*/false);
   recipe.autotune = recipe.autotune.value_or(false);  // runs from before the key timed nothing
+  if (data::is_of_image_files(recipe.data.name) && !recipe.source.fields.texts().contains("stream"))
+    recipe.source.fields.set("stream", false);
   return recipe;
 }
 

@@ -2,7 +2,10 @@
 #include <temper/apps/process/terminal.h>
 #include <temper/core/notice.h>
 #include <temper/data/sources/corruptions.h>
+#include <temper/data/sources/folder_layout.h>
+#include <temper/data/transforms/preprocessing.h>
 #include <temper/io/digest.h>
+#include <temper/io/zoo/imagenet.h>
 
 #include <ATen/ATen.h>
 
@@ -12,10 +15,13 @@ namespace {
 using data::Split;
 using Names = std::vector<std::string>;
 
-data::Located find_data(const std::string& given, const std::optional<Recipe>& run) {
+data::Located find_data(const DataRequest& request, const std::optional<Recipe>& run) {
+  const auto& given = request.data;
   if (given.empty() && !run) refuse("--data is missing; only a run folder knows its own data");
   const auto path = io::expand_home(given);
   if (!given.empty() && exists(path)) {
+    if (request.options.contains("list") && data::holds_images(path))
+      return data::locate("folders", path, request.options);
     const auto located = data::locate("", path);
     // The files alone do not tell Fashion-MNIST from MNIST, but the run does.
     std::error_code gone;
@@ -23,7 +29,7 @@ data::Located find_data(const std::string& given, const std::optional<Recipe>& r
     return runs_own ? data::locate(run->data.name, path) : located;
   }
   if (run && (given.empty() || given == run->data.name))
-    return data::locate(run->data.name, run->data.path);
+    return data::locate(run->data.name, run->data.path, run->source.fields.texts());
   if (std::ranges::count(data::sources().names(), lower_case(given)) == 0) {
     refuse("--data ", given, " is neither a file, a folder, nor one of ",
            join(data::sources().names()));
@@ -31,9 +37,24 @@ data::Located find_data(const std::string& given, const std::optional<Recipe>& r
   return data::obtain(given, data::usual_folder(), {}, download_bars());
 }
 
-data::Located with_options(const data::Located& located, OptionTexts options,
+data::Located with_options(const data::Located& located, const DataRequest& request,
                            const std::optional<Recipe>& run) {
-  if (run && run->data.name == located.name) options.merge(run->source.fields.texts());
+  auto options = request.options;
+  auto usual = run && run->data.name == located.name ? run->source.fields.texts() : OptionTexts();
+  if (data::is_of_image_files(located.name)) {
+    if (!request.models_own.empty()) usual = request.models_own;
+    // The keys make one preprocessing, and a run's list is of its own images.
+    constexpr auto kKeys = data::PreprocessingOptions::kKeys;
+    if (std::ranges::any_of(kKeys, [&](const char* key) { return options.contains(key); })) {
+      for (const char* key : kKeys) usual.erase(key);
+      const auto own = data::preprocessing_in(request.models_own).text();
+      if (!own.empty() && own != data::preprocessing_in(options).text())
+        doubt("the preprocessing is not the model's own, which is: " + own);
+    }
+    if (!request.data.empty()) usual.erase("list");
+    usual.erase("stream");
+  }
+  options.merge(usual);
   return data::locate(located.name, located.file.empty() ? located.folder : located.file, options);
 }
 
@@ -67,8 +88,14 @@ std::string as_stored(const std::string& name) {
   return io::Json::parse(io::Json(name).dump(-1, ' ', false, io::Json::error_handler_t::replace));
 }
 
-/// The model's classes by label. Where it has no names they are numbers, in the order asked for.
-Names classes_of(const Subject& model, bool in_text_order) {
+/// The model's classes by label. Where it has no names they are numbers, in the order asked for, or
+/// ImageNet's WordNet ids if the data's are among those.
+Names classes_of(const Subject& model, const Names& of_data, bool in_text_order) {
+  const auto& ids = io::imagenet_classes();
+  if (model.class_names.empty() && model.spec.classes == std::ssize(ids) &&
+      std::ranges::all_of(
+          of_data, [&](const std::string& name) { return std::ranges::binary_search(ids, name); }))
+    return ids;
   Names known = model.class_names;
   while (std::ssize(known) < model.spec.classes) known.push_back(std::to_string(known.size()));
   if (model.class_names.empty() && in_text_order) std::ranges::sort(known);
@@ -103,13 +130,20 @@ Samples Samples::read(const DataRequest& request, const std::optional<Recipe>& r
             Split::test,
             data::open_corruptions(folder, request.limit)};
   }
-  const auto located = with_options(find_data(request.data, run), request.options, run);
+  const auto located = with_options(find_data(request, run), request, run);
   const auto split = choose_split(request, located);
-  const auto whole = located.read(split);
+  const auto whole = located.read(split, request.limit);
+  if (const auto unsorted = whole ? std::nullopt : data::unsorted_test_folder(located.folder);
+      unsorted && split == Split::test)
+    refuse(data::how_to_label(*unsorted));
   if (!whole) {
     refuse(located.folder.string(), " has no ", split == Split::test ? "test" : "training",
            " set; give other --data or the other --split");
   }
+  if (const auto list = request.options.find("list");
+      list != request.options.end() && !list->second.empty() &&
+      data::is_of_image_files(located.name) && whole->origins.back() != list->second)
+    refuse(list->second, " lists images of the other split");
   return {located, split, whole->first(request.limit.value_or(whole->size()))};
 }
 
@@ -119,10 +153,10 @@ void Samples::fit_to(const Subject& model) {
     refuse(located.folder.string(), " has ", dataset.classes(), " classes, but the model has ",
            model.spec.classes);
   }
-  const bool folders = located.source && !dataset.file(0).empty();
+  const bool folders = located.source && located.name != "webdataset" && !dataset.file(0).empty();
   const auto order =
       located.options.contains("class_order") ? located.options.at("class_order") : "auto";
-  const auto known = classes_of(model, order == "text");
+  const auto known = classes_of(model, dataset.class_names, order == "text");
   const auto sizes = dataset.labels.bincount({}, dataset.classes());
   std::vector<int64_t> numbers;
   std::string unknown;
@@ -169,7 +203,7 @@ void Samples::fit_to(const Subject& model) {
 }
 
 io::OrderedJson Samples::description() const {
-  return {
+  io::OrderedJson about{
       {"path", located.folder.string()},
       {"name", located.name},
       {"split", located.source && !located.source->has_splits(located.folder) ? "whole"
@@ -177,6 +211,12 @@ io::OrderedJson Samples::description() const {
                                                                               : "training"},
       {"samples", dataset.size()},
       {"sha256", io::sha256_of([&](const io::PartTaker& take) { dataset.for_all_bytes(take); })}};
+  if (!data::is_of_image_files(located.name)) return about;
+  // Stored evaluations do not state the other kinds, which their hashes cover.
+  if (const auto preprocessing = data::preprocessing_in(located.options);
+      preprocessing.follows_pillow())
+    about["preprocessing"] = preprocessing.text();
+  return about;
 }
 
 }  // namespace temper::apps

@@ -14,6 +14,9 @@ struct DataRequest {
   OptionTexts options = {};
   /// The folder of CIFAR-10-C or CIFAR-100-C, which takes the place of `data`.
   std::string corruptions = {};
+  /// The preprocessing that the model comes with. It is for image files, unless `options` give
+  /// another.
+  OptionTexts models_own = {};
 };
 
 /// The images that a model is judged on.

@@ -14,8 +14,8 @@ namespace {
 
 /// Keys that do not make another recipe.
 const std::vector<std::string> kIncidental{
-    "seed",      "output",     "device",      "autotune",    "plugins",
-    "data.path", "data.extra", "evaluation.", "checkpoint.", "distributed."};
+    "seed",       "output",    "device",       "autotune",    "plugins",     "data.path",
+    "data.extra", "data.list", "data.workers", "evaluation.", "checkpoint.", "distributed."};
 
 struct FinishedRun {
   std::string path;

@@ -6,7 +6,7 @@
 namespace temper::apps {
 
 io::OrderedJson data_summary(const data::Dataset& dataset) {
-  constexpr int64_t kMostOnDemand = 1000;
+  constexpr int64_t kMostOnDemand = 64;
   const auto [low, high] =
       dataset.fetch(0, dataset.on_demand ? kMostOnDemand : dataset.size()).aminmax();
   return {{"files", dataset.origins},

@@ -35,7 +35,8 @@ Rows figure_rows(const io::OrderedJson& report) {
   }
   if (!report.contains("published")) return rows;
   const auto& published = report["published"];
-  rows.push_back({"RobustBench, all 10000: clean", "", percent(published["clean_accuracy"]), ""});
+  rows.push_back({"RobustBench, " + published.value("samples", "all 10000") + ": clean", "",
+                  percent(published["clean_accuracy"]), ""});
   if (published.contains("threat")) {
     rows.push_back({"  AutoAttack at " + published["threat"].get<std::string>(), "",
                     percent(published["robust_accuracy"]), ""});
@@ -91,6 +92,7 @@ Rows heading_rows(const io::OrderedJson& description, const eval::Plan& plan) {
   };
   const auto read = data_rows(description["read"]);
   rows.insert(rows.end(), read.begin(), read.end());
+  if (data.contains("preprocessing")) rows.push_back({"sizing", data["preprocessing"]});
   if (plan.threats.empty()) return rows;
   rows.push_back({"threat", plan.threats.front().ball().name() + " " + join(radii)});
   rows.push_back({"attack", plan.title});
@@ -191,8 +193,10 @@ std::string results_table(const io::OrderedJson& report) {
     text += text_table(corruption_rows(report)) +
             "95% interval of the mean: " + interval_text(report["mean"]) + "\n";
   } else {
-    text += text_table(figure_rows(report)) + median_lines(report) + "\n" +
-            text_table(class_rows(report));
+    text += text_table(figure_rows(report)) + median_lines(report) + "\n";
+    constexpr size_t kMostClasses = 100;
+    text += report["classes"].size() <= kMostClasses ? text_table(class_rows(report))
+                                                     : "The report has each class's figures.\n";
   }
   for (const auto& warning : report["warnings"])
     text += "warning: " + warning.get<std::string>() + "\n";

@@ -37,6 +37,7 @@ Conditions conditions_of(const StoredEvaluation& evaluation) {
   }
   for (const char* key : {"split", "samples"}) all[key] = word_of(data.at(key));
   all["data"] = word_of(data.at("name"));
+  all["preprocessing"] = word_of(data.value("preprocessing", io::OrderedJson()));
   all[kImagesKey] = short_hash(data);
   all["seed"] = word_of(settings.at("seed"));
   all["precision"] = word_of(settings.at("precision"));

@@ -9,6 +9,7 @@
 #include <temper/apps/runs/evaluation_run.h>
 #include <temper/apps/runs/training_run.h>
 #include <temper/core/notice.h>
+#include <temper/data/transforms/preprocessing.h>
 #include <temper/io/digest.h>
 #include <temper/io/weights.h>
 
@@ -52,6 +53,11 @@ TrainingRun::TrainingRun(Recipe recipe, at::Device device, std::shared_ptr<dist:
 
   Doubts doubts;
   located_ = find_dataset(recipe_, *group_, may_download);
+  if (resumes && data::is_of_image_files(located_.name) && !located_.options.contains("stream")) {
+    const auto stored = parse_resolved_recipe(state.recipe, folder_.state());
+    if (stored.data.name == located_.name)
+      settle_streaming(stored.source.fields.texts().at("stream"));
+  }
   const auto as_given = recipe_;
   auto splits = read_splits();
   // A stored run may have read all of the split that its file belongs to.
@@ -89,11 +95,18 @@ Checkpoint TrainingRun::stored_state() {
   return bytes.empty() || group_->leads() ? state : Checkpoint::parse(bytes, folder_.state());
 }
 
+void TrainingRun::settle_streaming(const std::string& streams) {
+  located_.options["stream"] = streams;
+  recipe_.source = data::sources().find(located_.name, located_.options);
+  located_.source = recipe_.source.build();
+}
+
 train::Splits TrainingRun::read_splits() {
   recipe_.data.name = located_.name;
   recipe_.source = data::sources().find(located_.name, located_.options);
-  const auto whole = located_.read(data::Split::train);
+  const auto whole = located_.read(data::Split::train, recipe_.data.limit);
   if (!whole) refuse(recipe_.data.path, " has no training set");
+  if (data::is_of_image_files(located_.name)) settle_streaming(whole->on_demand ? "true" : "false");
   if (!located_.file.empty() && !located_.source->split_of(located_.file.filename()))
     doubt(c10::str(located_.file.string(), " is not one of the files of ", located_.name,
                    ", so its whole folder is read"));

@@ -25,6 +25,8 @@ class TrainingRun : private train::Storage {
 
  private:
   Checkpoint stored_state();
+  /// Of image files. It decides their fingerprint, so the resolved recipe states it.
+  void settle_streaming(const std::string& streams);
   train::Splits read_splits();
   /// Runs `evaluation.final` on the best weights, or goes on with it, and returns its report.
   io::OrderedJson evaluate_best() const;

@@ -1,5 +1,6 @@
 #include <temper/data/sources/folder_layout.h>
 
+#include <ranges>
 #include <set>
 
 namespace temper::data {
@@ -13,26 +14,21 @@ bool is_hidden(const io::Path& path) {
   return name.starts_with('.') || name == "__MACOSX";
 }
 
-bool is_image(const io::Path& path) {
-  static const std::set<std::string> endings{".bmp", ".jpeg", ".jpg",  ".pgm", ".png",
-                                             ".ppm", ".tif",  ".tiff", ".webp"};
-  return endings.contains(lower_case(path.extension().string()));
-}
-
 /// The visible entries that pass `wanted`, sorted by name as torchvision sorts them.
 template <class Wanted>
 std::vector<io::Path> entries(const io::Path& folder, Wanted wanted) {
   std::vector<io::Path> found;
   std::error_code unreadable;
   for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
-    if (!is_hidden(entry) && wanted(entry.path())) found.push_back(entry);
+    if (!is_hidden(entry) && wanted(entry)) found.push_back(entry);
   }
   std::ranges::sort(found);
   return found;
 }
 
 void add_files(const io::Path& folder, int levels, FolderContent& content) {
-  for (const auto& file : entries(folder, [](const io::Path& path) { return !is_directory(path); }))
+  content.folders.push_back(folder);
+  for (const auto& file : entries(folder, [](const auto& entry) { return !entry.is_directory(); }))
     (is_image(file) ? content.images : content.others).push_back(file);
   if (levels == 0) return;
   for (const auto& inner : subfolders(folder)) {
@@ -51,7 +47,7 @@ std::vector<io::Path> splits_named(const io::Path& root, const std::vector<std::
     std::ranges::copy_if(folders, std::back_inserter(found), [&](const io::Path& folder) {
       // A class may be called "train" too, but then it holds its images itself.
       return lower_case(folder.filename().string()) == name &&
-             (files_in(folder, false).images.empty() ||
+             (!holds_images(folder) ||
               (!subfolders(folder).empty() && std::ranges::count_if(folders, is_named_as_split) >=
                                                   std::min<int64_t>(2, std::ssize(folders))));
     });
@@ -62,7 +58,21 @@ std::vector<io::Path> splits_named(const io::Path& root, const std::vector<std::
 }  // namespace
 
 std::vector<io::Path> subfolders(const io::Path& folder) {
-  return entries(folder, [](const io::Path& path) { return is_directory(path); });
+  return entries(folder, [](const auto& entry) { return entry.is_directory(); });
+}
+
+bool is_image(const io::Path& file) {
+  static const std::set<std::string> endings{".bmp", ".jpeg", ".jpg",  ".pgm", ".png",
+                                             ".ppm", ".tif",  ".tiff", ".webp"};
+  return endings.contains(lower_case(file.extension().string()));
+}
+
+bool holds_images(const io::Path& folder) {
+  std::error_code unreadable;
+  return std::ranges::any_of(std::filesystem::directory_iterator(folder, unreadable),
+                             [](const auto& entry) {
+                               return !is_hidden(entry) && is_image(entry) && !entry.is_directory();
+                             });
 }
 
 FolderContent files_in(const io::Path& folder, bool deep) {
@@ -90,6 +100,26 @@ std::optional<io::Path> split_folder(const io::Path& root, Split split) {
   });
   if (tests.empty()) return std::nullopt;
   return labelled == tests.end() ? tests.front() : *labelled;
+}
+
+std::optional<io::Path> unsorted_test_folder(const io::Path& root) {
+  const auto folders = subfolders(root);
+  if (!std::ranges::all_of(folders, is_named_as_split)) return std::nullopt;
+  // Kaggle's copy has a test folder too, for which no one has labels.
+  for (const auto& name : kTestNames | std::views::reverse) {
+    for (const auto& folder : folders) {
+      if (lower_case(folder.filename().string()) == name && holds_images(folder)) return folder;
+    }
+  }
+  return std::nullopt;
+}
+
+std::string how_to_label(const io::Path& unsorted) {
+  return unsorted.string() +
+         " holds images without class folders; move each into a folder named for its class, or "
+         "give "
+         "their labels with data.list, in lines of CLASS/FILE or FILE LABEL (\"robustbench\" lists "
+         "its 5000)";
 }
 
 }  // namespace temper::data

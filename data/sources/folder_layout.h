@@ -11,14 +11,27 @@ std::vector<io::Path> subfolders(const io::Path& folder);
 struct FolderContent {
   std::vector<io::Path> images;
   std::vector<io::Path> others;
+  /// Those that were looked into.
+  std::vector<io::Path> folders;
 };
 /// The files in a folder, and if `deep`, in all below it.
 FolderContent files_in(const io::Path& folder, bool deep);
+
+bool is_image(const io::Path& file);
+
+/// Whether any lies directly in it.
+bool holds_images(const io::Path& folder);
 
 /// Whether a folder has a name such as "train" or "val".
 bool is_named_as_split(const io::Path& folder);
 /// The folder of that split's classes, which is `root` itself for the training set if there are no
 /// splits. Of several for the test set, it is the first that is sorted into classes.
 std::optional<io::Path> split_folder(const io::Path& root, Split split);
+
+/// A folder such as "val" in `root` that holds its images itself, as ImageNet's comes.
+std::optional<io::Path> unsorted_test_folder(const io::Path& root);
+
+/// What to do about such a folder, for a message.
+std::string how_to_label(const io::Path& unsorted);
 
 }  // namespace temper::data

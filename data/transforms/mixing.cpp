@@ -25,6 +25,18 @@ at::Tensor box(const at::Tensor& images, const std::vector<at::Tensor>& draws,
   return (inside(0, height).unsqueeze(2) & inside(1, width).unsqueeze(1)).unsqueeze(1);
 }
 
+/// N×1, by Jöhnk's method: the first pair of uniform numbers whose powers sum to at most 1.
+at::Tensor beta_draws(const nn::Batch& batch, double alpha) {
+  constexpr int64_t kPairs = 128;  // at α = 2, all of them fail once in 10¹⁰
+  const auto& key = batch.key.value();
+  const auto uniform =
+      keyed_noise(kernels::Distribution::uniform, key.rng_key(kernels::Purpose::mixup), key.samples,
+                  {batch.size(), 2, kPairs}, batch.images.options());
+  const auto logs = ((1 - uniform).log() / alpha).unbind(1);
+  const auto first = (at::logaddexp(logs[0], logs[1]) <= 0).to(at::kByte).argmax(1, true);
+  return (logs[0] - logs[1]).gather(1, first).sigmoid();
+}
+
 }  // namespace
 
 nn::Batch cut_out(nn::Batch batch, int64_t side) {
@@ -34,14 +46,20 @@ nn::Batch cut_out(nn::Batch batch, int64_t side) {
   return batch;
 }
 
-nn::Batch cut_mix(nn::Batch batch, const nn::Batch& partners, double probability, int64_t classes) {
+nn::Batch mix(nn::Batch batch, const nn::Batch& partners, double probability, double alpha,
+              int64_t classes) {
   const auto draws = draws_for(batch, kernels::Purpose::cutmix);
   const auto side = draws[2].sqrt() * (draws[3] < probability);
   const auto taken = box(batch.images, draws, (side * batch.images.size(2)).floor(),
                          (side * batch.images.size(3)).floor());
-  const auto share = taken.flatten(1).to(batch.images.dtype()).mean(1, /*keepdim=*/true);
+  auto share = taken.flatten(1).to(batch.images.dtype()).mean(1, /*keepdim=*/true);
   const auto each_class = at::arange(classes, batch.labels.options());
   batch.images = at::where(taken, partners.images, batch.images);
+  if (alpha > 0) {
+    const auto blended = beta_draws(batch, alpha) * (draws[3] >= probability);
+    batch.images = batch.images.lerp(partners.images, blended.view({-1, 1, 1, 1}));
+    share += blended;
+  }
   batch.mixture = (1 - share) * (each_class == batch.labels.unsqueeze(1)) +
                   share * (each_class == partners.labels.unsqueeze(1));
   batch.labels = at::where(share.squeeze(1) > 0.5, partners.labels, batch.labels);

@@ -1,5 +1,6 @@
 #include <temper/core/error.h>
 #include <temper/io/formats/image.h>
+#include <temper/io/formats/jpeg.h>
 
 #include <ATen/ATen.h>
 #include <opencv2/imgcodecs.hpp>
@@ -7,15 +8,6 @@
 namespace temper::io {
 
 namespace {
-
-/// Passes over the segments before the first scan, which may hold a whole thumbnail.
-bool lacks_end_marker(std::string_view jpeg) {
-  const auto byte = [&](size_t i) { return static_cast<size_t>(static_cast<uint8_t>(jpeg[i])); };
-  size_t at = 2;
-  while (at + 3 < jpeg.size() && byte(at) == 0xFF && byte(at + 1) != 0xDA)
-    at += byte(at + 1) == 0xFF ? 1 : 2 + (byte(at + 2) << 8 | byte(at + 3));
-  return jpeg.find("\xFF\xD9", at) == std::string_view::npos;
-}
 
 /// libtiff multiplies colours by their alpha, unless the tag ExtraSamples says that they have been.
 void keep_colours_under_alpha(std::string& tiff) {
@@ -27,32 +19,62 @@ void keep_colours_under_alpha(std::string& tiff) {
     tiff[at + (little_endian ? 8 : 9)] = 1;
 }
 
+/// Blue comes first.
+cv::Mat decoded_by_opencv(std::string& bytes, const std::string& where, int flags) {
+  if (bytes.size() > INT_MAX) refuse(where, " is beyond an image's limit of 2 GB");
+  keep_colours_under_alpha(bytes);
+  cv::Mat image;
+  try {
+    image = cv::imdecode(cv::Mat(1, static_cast<int>(bytes.size()), CV_8U, bytes.data()), flags);
+  } catch (const cv::Exception& error) {
+    refuse(where, ": not an image that can be read: ", error.err);
+  }
+  if (image.empty()) refuse(where, ": not an image that can be read; it may be cut short");
+  return image;
+}
+
+// Orientation tags are ignored, as torchvision's loaders ignore them.
+constexpr int kAsBytes = cv::IMREAD_ANYCOLOR | cv::IMREAD_IGNORE_ORIENTATION;
+
 }  // namespace
 
 bool reads_images() { return true; }
 
-at::Tensor read_image(const Path& path, bool* is_dim) {
-  std::string bytes = read_file(path);
-  // OpenCV would fill the rest of such a file with grey.
-  if (bytes.starts_with("\xFF\xD8") && lacks_end_marker(bytes))
-    refuse(path.string(), ": this JPEG image is cut short");
-  if (bytes.size() > INT_MAX) refuse(path.string(), " is beyond an image's limit of 2 GB");
-  keep_colours_under_alpha(bytes);
-  const cv::Mat encoded(1, static_cast<int>(bytes.size()), CV_8U, bytes.data());
-  cv::Mat image;
-  try {
-    // Orientation tags are ignored, as torchvision's loaders ignore them.
-    image = cv::imdecode(encoded, cv::IMREAD_ANYCOLOR | cv::IMREAD_IGNORE_ORIENTATION);
-  } catch (const cv::Exception& error) {
-    refuse(path.string(), ": not an image that can be read: ", error.err);
+at::Tensor decode_image(std::string bytes, const std::string& where, bool as_pillow, bool* is_dim) {
+  if (is_dim) *is_dim = false;
+  if (is_jpeg(bytes, where) && as_pillow) {
+    const auto whole = decode_jpeg(
+        bytes, where, [](int64_t height, int64_t width) { return Box{0, 0, height, width}; });
+    return at::from_blob(whole.pixel(0, 0),
+                         {whole.box.height, whole.box.width, Picture::kPixelBytes}, at::kByte)
+        .permute({2, 0, 1})
+        .slice(0, 0, whole.is_grey ? 1 : 3)
+        .clone(at::MemoryFormat::Contiguous);
   }
-  if (image.empty()) refuse(path.string(), ": not an image that can be read; it may be cut short");
+  const auto image = decoded_by_opencv(bytes, where, kAsBytes);
   const auto blue_first =
       at::from_blob(image.data, {image.rows, image.cols, image.channels()}, at::kByte);
   if (is_dim)
     *is_dim = blue_first.max().item<int>() < 64 &&
-              cv::imdecode(encoded, cv::IMREAD_UNCHANGED).depth() != CV_8U;
+              decoded_by_opencv(bytes, where, cv::IMREAD_UNCHANGED).depth() != CV_8U;
   return blue_first.permute({2, 0, 1}).flip(0);
+}
+
+Picture decode_picture(std::string bytes, const std::string& where, const NeededPart& needed) {
+  if (is_jpeg(bytes, where)) return decode_jpeg(bytes, where, needed);
+  const auto image = decoded_by_opencv(bytes, where, kAsBytes);
+  Picture picture(needed(image.rows, image.cols));
+  picture.is_grey = image.channels() == 1;
+  const auto& [top, left, height, width] = picture.box;
+  for (int64_t y = top; y < top + height; ++y) {
+    for (int64_t x = left; x < left + width; ++x) {
+      const uint8_t* from = image.ptr(static_cast<int>(y), static_cast<int>(x));
+      for (int channel = 0; channel < 3; ++channel)
+        picture.pixel(y, x)[channel] = from[picture.is_grey ? 0 : 2 - channel];
+      picture.pixel(y, x)[3] = 0;
+    }
+  }
+  return picture;
 }
 
 std::string encode_png(const at::Tensor& pixels) {

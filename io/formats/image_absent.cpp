@@ -6,8 +6,14 @@ namespace temper::io {
 
 bool reads_images() { return false; }
 
-at::Tensor read_image(const Path& path, bool* /*is_dim*/) {
-  refuse(path.string(), ": this build of Temper has no OpenCV, which image files need");
+at::Tensor decode_image(std::string /*bytes*/, const std::string& where, bool /*as_pillow*/,
+                        bool* /*is_dim*/) {
+  refuse(where, ": this build of Temper has no OpenCV, which image files need");
+}
+
+Picture decode_picture(std::string /*bytes*/, const std::string& where,
+                       const NeededPart& /*needed*/) {
+  refuse(where, ": this build of Temper has no OpenCV, which image files need");
 }
 
 std::string encode_png(const at::Tensor& /*pixels*/) {

@@ -10,12 +10,12 @@ namespace {
 
 class MemberReader {
  public:
-  explicit MemberReader(Path path)
+  explicit MemberReader(Path path, size_t block = size_t{1} << 16)
       : path_(std::move(path)), reader_(archive_read_new(), archive_read_free) {
     archive_read_support_filter_gzip(reader_.get());
     archive_read_support_format_tar(reader_.get());
     archive_read_support_format_zip(reader_.get());
-    check(archive_read_open_filename(reader_.get(), path_.c_str(), size_t{1} << 16));
+    check(archive_read_open_filename(reader_.get(), path_.c_str(), block));
   }
 
   /// Goes to the next wanted file, and returns its name; nothing at the end.
@@ -32,6 +32,21 @@ class MemberReader {
       if (archive_entry_filetype(entry_) == AE_IFREG && wanted(name)) return name;
     }
     return std::nullopt;
+  }
+
+  void list_tar(const std::function<void(const TarMember&)>& take) {
+    for (int status = 0;
+         (status = archive_read_next_header(reader_.get(), &entry_)) != ARCHIVE_EOF;) {
+      check(status);
+      if (archive_filter_count(reader_.get()) > 1 ||
+          (archive_format(reader_.get()) & ARCHIVE_FORMAT_BASE_MASK) != ARCHIVE_FORMAT_TAR)
+        refuse(path_.string(),
+               " is compressed, so its images cannot be read in any order; unpack it to a .tar");
+      const char* name = archive_entry_pathname(entry_);
+      if (archive_entry_filetype(entry_) == AE_IFREG)
+        take({name ? name : "", archive_filter_bytes(reader_.get(), -1),
+              archive_entry_size(entry_)});
+    }
   }
 
   at::Tensor read(const std::string& name, bool mapped) {
@@ -99,6 +114,11 @@ bool has_member(const Path& archive, const Wanted& wanted) {
   } catch (const InputError&) {
     return false;
   }
+}
+
+void list_tar(const Path& archive, const std::function<void(const TarMember&)>& take) {
+  constexpr size_t kFewHeaders = 4096;
+  MemberReader(archive, kFewHeaders).list_tar(take);
 }
 
 Tensors read_members(const Path& archive, const Wanted& wanted, bool mapped) {

@@ -22,4 +22,15 @@ bool has_member(const Path& archive, const Wanted& wanted);
 /// as `map_file` gives them, and their checksums go unread.
 Tensors read_members(const Path& archive, const Wanted& wanted, bool mapped = false);
 
+/// Where a file lies in a tar that is not compressed.
+struct TarMember {
+  /// With its folders.
+  std::string name;
+  int64_t start;
+  int64_t size;
+};
+
+/// Calls `take` for each of its files, however many there are, without reading them.
+void list_tar(const Path& archive, const std::function<void(const TarMember&)>& take);
+
 }  // namespace temper::io

@@ -12,4 +12,8 @@ Tensors read_members(const Path& archive, const Wanted& /*wanted*/, bool /*mappe
   refuse(archive.string(), ": this build of Temper has no libarchive, which archives need");
 }
 
+void list_tar(const Path& archive, const std::function<void(const TarMember&)>& /*take*/) {
+  read_members(archive, {});
+}
+
 }  // namespace temper::io

@@ -186,7 +186,10 @@ std::vector<std::string> StateDict::architectures() const {
   const auto numbers = keys.resnet_numbers("layer", 1, "conv1", "conv1");
   if (keys.has("bn1") && !keys.has("fc"))
     return {(keys.has("layer2.0.shortcut.0") ? "resnet" : "padded-resnet") + numbers};
-  if (keys.has("bn1") && keys.size("conv1", 2) == 7) return {"torchvision-resnet" + numbers};
+  if (keys.has("bn1") && keys.size("conv1", 2) == 7) {
+    const bool wide = keys.outputs("layer1.0.conv3") == 2 * keys.outputs("layer1.0.conv2");
+    return {(wide ? "torchvision-wide-resnet" : "torchvision-resnet") + numbers};
+  }
   if (keys.has("bn1"))
     return {(keys.has("layer2.0.downsample.0") ? "cifar-resnet" : "padded-resnet") + numbers};
   // No key shows whether a shortcut takes the activated input or the raw one.

@@ -1,6 +1,6 @@
-"""Write zoo.json from a checkout of RobustBench, which must be importable.
+"""Write zoo.json and imagenet.json from a checkout of RobustBench, which must be importable.
 
-Usage: make_zoo.py CHECKOUT. It builds each CIFAR model without weights, and reads off its sizes and
+Usage: make_zoo.py CHECKOUT. It builds each ResNet without weights, and reads off its sizes and
 its normalisation. The published figures are those in the checkout's model_info.
 """
 
@@ -8,14 +8,35 @@ import json
 import re
 import sys
 from pathlib import Path
+from textwrap import wrap
 from typing import Any
 
 import torch
 from robustbench.model_zoo import model_dicts
 from robustbench.model_zoo.architectures import dm_wide_resnet, resnet, wide_resnet
+from robustbench.model_zoo.enums import BenchmarkDataset, ThreatModel
+from torchvision.models import ResNet
+
+# By a part of the name: entries whose classes the Python package builds, and what the others need.
+IN_PYTHON = "XCiT|ResNeXt|Huang2021Exploring|WRN-A4|Peng2023Robust|ConvNeXt|ViT|Swin"
+NEEDS = {
+    "MeanSparse": "a gate with stored statistics, which hides gradients",
+    "Bai202": "two networks from several files, and their mixer",
+    "CARD_Deck": "an ensemble of pruned networks from several files",
+    "Diffenderfer": "pruned or binary layers",
+    "Chen2020Adversarial": "an ensemble from three files",
+    "Pang2020Boosting": "a normalised last layer",
+    "Kang2021Stable": "SODEF's differential equation",
+    "Dai2021Parameterizing": "the activation PSSiLU",
+    "ResNest": "ResNeSt's split attention",
+}
 
 
 def architecture(model: Any) -> str | None:
+    if isinstance(inner := getattr(model, "model", model), ResNet):
+        last = getattr(inner.layer1[0], "conv3", None)
+        wide = "-wide" if last and last.out_channels == 2 * last.in_channels else ""
+        return f"torchvision{wide}-resnet-{50 if last else 18}"
     if isinstance(model, wide_resnet.WideResNet) and "Boosting" not in type(model).__name__:
         assert model.fc.bias is not None
         return f"wrn-{6 * len(model.block1.layer) + 4}-{model.fc.in_features // 64}"
@@ -37,6 +58,7 @@ def architecture(model: Any) -> str | None:
 
 def normalisation(model: Any) -> list[Any]:
     """The mean, the deviation, and whether each image is standardised by its own."""
+    model = getattr(model, "normalize", model) if isinstance(model, torch.nn.Sequential) else model
     if "Hendrycks2019Using" in type(model).__name__:
         return [[0.5], [0.5], False]
     for names in (("mu", "sigma"), ("mean", "std")):
@@ -65,33 +87,83 @@ def build(make: Any) -> Any:
         torch.nn.Conv2d.__init__ = plain
 
 
-def main() -> None:
-    normalisations: list[list[Any]] = []
-    rows = []
-    for dataset, threats in model_dicts.items():
-        for threat, entries in threats.items() if dataset.value.startswith("cifar") else []:
-            for name, entry in entries.items():
-                model = build(entry["model"])
-                if not (arch := architecture(model)):
-                    continue
-                if (its_own := normalisation(model)) not in normalisations:
-                    normalisations.append(its_own)
-                info = Path(sys.argv[1], "model_info", dataset.value, threat.value, f"{name}.json")
-                published = json.loads(info.read_text())
-                robust = None if threat.value == "corruptions" else published["autoattack_acc"]
-                pick = "last" if name.startswith(("Kireev2021", "Andriushchenko2020")) else ""
-                row = [name, int(dataset.value[5:]), threat.value.lower(), arch]
-                row += [normalisations.index(its_own), pick, float(published["clean_acc"])]
-                rows.append(
-                    [*row, robust and float(robust), *(unusual_eps(published) if robust else [])]
-                )
-    lines = [",\n".join(json.dumps(row) for row in table) for table in (normalisations, rows)]
-    source = "RobustBench (Croce et al., 2021), by make_zoo.py"
-    text = (
-        f'{{"source": "{source}",\n"normalisations": [\n{lines[0]}],\n"models": [\n{lines[1]}]}}\n'
+def row_of(
+    dataset: str, threat: str, name: str, entry: dict[str, Any], known: list[Any]
+) -> list[Any]:
+    """`known` gathers the normalisations."""
+    in_python = re.search(IN_PYTHON, name)
+    standard = name == "Standard_R50"  # its entry would download torchvision's weights
+    model = (
+        None
+        if in_python
+        else build(
+            model_dicts_of(dataset, threat)["Salman2020Do_R50"]["model"]
+            if standard
+            else entry["model"]
+        )
     )
-    Path(__file__).with_name("zoo.json").write_text(text)
+    arch = "robustbench" if in_python else architecture(model)
+    assert arch, name
+    if (its_own := normalisation(model)) not in known:
+        known.append(its_own)
+    published = json.loads(
+        Path(sys.argv[1], "model_info", dataset, threat, f"{name}.json").read_text()
+    )
+    robust = None if threat == "corruptions" else float(published["autoattack_acc"])
+    pick = "last" if name.startswith(("Kireev2021", "Andriushchenko2020")) else ""
+    row = [name, 1000 if dataset == "imagenet" else int(dataset[5:]), threat.lower(), arch]
+    row += [known.index(its_own), pick, float(published["clean_acc"]), robust]
+    if dataset == "imagenet":
+        return [*row, 4 / 255, entry.get("preprocessing", "BicubicRes224Crop224")]
+    return row + (unusual_eps(published) if robust is not None else [])
+
+
+def model_dicts_of(dataset: str, threat: str) -> dict[str, Any]:
+    return model_dicts[BenchmarkDataset(dataset)][ThreatModel(threat)]
+
+
+def write_table(name: str, parts: dict[str, str]) -> None:
+    parts = {"source": '"RobustBench (Croce et al., 2021; MIT licence), by make_zoo.py"'} | parts
+    text = ",\n".join(f'"{key}": {value}' for key, value in parts.items())
+    Path(__file__).with_name(name).write_text(f"{{{text}}}\n")
+
+
+def write_zoo() -> None:
+    normalisations: list[Any] = []
+    rows, remaining = [], {}
+    for dataset, threats in model_dicts.items():
+        for threat, entries in threats.items():
+            for name, entry in entries.items():
+                need = next((NEEDS[part] for part in NEEDS if part in name), None)
+                if dataset.value == "imagenet" and threat.value == "corruptions":
+                    need = "ImageNet-C"
+                if need:
+                    remaining.setdefault(name, need)
+                else:
+                    rows.append(row_of(dataset.value, threat.value, name, entry, normalisations))
+    for row in rows:
+        remaining.pop(row[0], None)
+    tables = {"normalisations": normalisations, "models": rows}
+    parts = {key: "[\n" + ",\n".join(map(json.dumps, table)) + "]" for key, table in tables.items()}
+    write_table("zoo.json", parts | {"remaining": json.dumps(remaining, indent=0)})
+
+
+def write_imagenet() -> None:
+    helpers = Path(sys.argv[1], "robustbench/helper_files")
+    labels = json.loads((helpers / "imagenet_class_to_id_map.json").read_text())
+    assert list(labels.values()) == list(range(1000)) and list(labels) == sorted(labels)
+    lines = (helpers / "imagenet_test_image_ids.txt").read_text().split()
+    columns = {
+        "classes": list(labels),
+        "labels": [labels[line[:9]] for line in lines],
+        "numbers": [int(line[-13:-5]) for line in lines],
+    }
+    write_table(
+        "imagenet.json",
+        {key: "\n".join(wrap(json.dumps(each), 200)) for key, each in columns.items()},
+    )
 
 
 if __name__ == "__main__":
-    main()
+    write_zoo()
+    write_imagenet()

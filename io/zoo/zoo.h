@@ -4,7 +4,7 @@
 
 namespace temper::io {
 
-/// What RobustBench (Croce et al., 2021) knows of one of its CIFAR models, and its file does not.
+/// What RobustBench (Croce et al., 2021) knows of one of its models, and its file does not.
 struct ZooEntry {
   std::string name;
   int64_t classes;
@@ -14,16 +14,23 @@ struct ZooEntry {
   nn::Normalisation normalisation;
   /// The set of weights that RobustBench takes from a file with several; may be empty.
   std::string pick;
-  /// Published, on the whole test set. The second is standard AutoAttack's at `eps`.
+  /// Published, on the whole test set or on 5,000 of ImageNet's. The second is standard
+  /// AutoAttack's at `eps`.
   double clean_accuracy;
   std::optional<double> robust_accuracy;
   /// If it is not the usual one for its norm.
   std::optional<double> eps = {};
+  /// For ImageNet, its name for `data.preprocess`.
+  std::string preprocess = {};
+
+  /// Whether its network is RobustBench's own class, which only the Python package can build.
+  bool needs_python() const { return arch == "robustbench"; }
 };
 
 const std::vector<ZooEntry>& zoo();
 
-/// A name may stand for one model in each dataset and threat. Refuses an unknown one.
+/// A name may stand for one model in each dataset and threat. Refuses an unknown one, and says what
+/// one that Temper cannot open would need.
 std::vector<ZooEntry> zoo_entries(const std::string& name);
 
 }  // namespace temper::io

@@ -12,6 +12,8 @@ struct ResNetVariant {
   /// Option A of the paper: a shortcut takes every second pixel, and is padded with channels of
   /// zeros.
   bool padded_shortcuts = false;
+  /// Bottlenecks of twice the inner width, as in WideResNet-50-2.
+  bool wide = false;
 };
 
 class PostActBlock : public torch::nn::Module {
@@ -67,7 +69,12 @@ class ResNet : public BuiltInModel {
   using Options = NoOptions;
 
   ResNet(const ModelSpec& spec, Options /*options*/) : BuiltInModel(spec) {
-    const auto stages = Stages::of_resnet(spec);
+    auto stages = Stages::of_resnet(spec);
+    if (kVariant.wide && !stages.bottleneck)
+      refuse("'", spec.arch, "': the depth must be 50, 101 or 152");
+    if (kVariant.wide && stages.width == 2)
+      refuse("'", spec.arch, "' would be 2 channels wide; leave out the -2");
+    stages.widening = kVariant.wide ? 2 : 1;
     stem_ = register_module("conv1",
                             convolution(spec.channels, stages.stem, kVariant.large_stem ? 7 : 3,
                                         kVariant.large_stem ? 2 : 1));
@@ -94,15 +101,18 @@ class ResNet : public BuiltInModel {
   torch::nn::Linear head_ = nullptr;
 };
 
-const bool kResNetAdded = models().add<ResNet<ResNetVariant{}>>("resnet", "resnet-DEPTH[-WIDTH]") &&
-                          models().add<ResNet<ResNetVariant{true, true, true}>>(
-                              "torchvision-resnet", "the same for large images") &&
-                          models().add<ResNet<ResNetVariant{true}>>(
-                              "cifar-resnet", "torchvision's keys with a 3×3 stem") &&
-                          models().add<ResNet<ResNetVariant{true, false, true}>>(
-                              "cifar-resnet-pool", "the same with max pooling") &&
-                          models().add<ResNet<ResNetVariant{.padded_shortcuts = true}>>(
-                              "padded-resnet", "shortcuts without weights");
+const bool kResNetAdded =
+    models().add<ResNet<ResNetVariant{}>>("resnet", "resnet-DEPTH[-WIDTH]") &&
+    models().add<ResNet<ResNetVariant{true, true, true}>>("torchvision-resnet",
+                                                          "the same for large images") &&
+    models().add<ResNet<ResNetVariant{true, true, true, false, true}>>(
+        "torchvision-wide-resnet", "the same with bottlenecks twice as wide") &&
+    models().add<ResNet<ResNetVariant{true}>>("cifar-resnet",
+                                              "torchvision's keys with a 3×3 stem") &&
+    models().add<ResNet<ResNetVariant{true, false, true}>>("cifar-resnet-pool",
+                                                           "the same with max pooling") &&
+    models().add<ResNet<ResNetVariant{.padded_shortcuts = true}>>("padded-resnet",
+                                                                  "shortcuts without weights");
 
 }  // namespace
 }  // namespace temper::nn

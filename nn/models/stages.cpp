@@ -54,7 +54,7 @@ at::Tensor through_stages(std::vector<Chain>& stages, at::Tensor maps) {
 std::vector<Convolution> BlockShape::convolutions() const {
   if (!bottleneck)
     return {convolution(inputs, outputs, 3, stride), convolution(outputs, outputs, 3)};
-  const int64_t inner = outputs / 4;
+  const int64_t inner = outputs / 4 * widening;
   return {convolution(inputs, inner, 1), convolution(inner, inner, 3, stride),
           convolution(inner, outputs, 1)};
 }

@@ -45,6 +45,8 @@ struct BlockShape {
   int64_t outputs;
   int64_t stride;
   bool bottleneck;
+  /// What a bottleneck's inner width is multiplied by.
+  int64_t widening = 1;
 
   bool changes_shape() const { return stride != 1 || inputs != outputs; }
   /// Those of its main branch.
@@ -57,6 +59,7 @@ struct Stages {
   int64_t width = 0;
   std::vector<int64_t> blocks = {};
   bool bottleneck = false;
+  int64_t widening = 1;
 
   /// From "resnet-D" or "resnet-D-W", and from "wrn-D-K".
   static Stages of_resnet(const ModelSpec& spec);
@@ -69,7 +72,7 @@ struct Stages {
   Chain build(size_t stage, const Extra&... extra) const {
     Chain chain;
     BlockShape shape{stage == 0 ? stem : outputs(stage - 1), outputs(stage), stage == 0 ? 1 : 2,
-                     bottleneck};
+                     bottleneck, widening};
     for (int64_t i = 0; i < blocks[stage]; ++i) {
       chain->push_back(std::make_shared<Block>(shape, extra...));
       shape.inputs = shape.outputs;

@@ -88,6 +88,8 @@ void bind_models(py::module_& module) {
   module.def("name_feature", nn::name_feature);
   module.def("open_model", open_file);
   module.def("image_sizes", image_sizes);
+  module.def("zoo_preprocessing",
+             [](const std::string& name) { return io::zoo_entries(name).back().preprocess; });
 }
 
 }  // namespace temper::python

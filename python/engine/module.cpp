@@ -28,6 +28,7 @@ PYBIND11_MODULE(_engine, module) {  // NOLINT: pybind11's expansion
   bind_models(module);
   bind_attacks(module);
   bind_components(module);
+  provide_pretrained();
   bind_commands(module);
 }
 

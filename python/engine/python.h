@@ -43,6 +43,7 @@ using WithoutGil = py::call_guard<Interruption, py::gil_scoped_release>;
 void bind_models(py::module_& module);
 void bind_attacks(py::module_& module);
 void bind_components(py::module_& module);
+void provide_pretrained();
 void bind_commands(py::module_& module);
 
 }  // namespace temper::python

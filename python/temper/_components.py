@@ -46,6 +46,10 @@ def providing(given: Given) -> Iterator[Given]:
         _given = outer
 
 
+def note_made(module: nn.Module) -> None:
+    _given.made = module
+
+
 def _imported(code: str, key: str) -> Any:
     if not code:
         raise _engine.InputError(
@@ -80,7 +84,7 @@ def make_model(code: str, classes: int) -> Live:
     # Layers that were frozen by hand, and those that the module's own train() freezes.
     frozen = in_eval_mode() if module.training else set()
     module.train()
-    _given.made = module
+    note_made(module)
     return Live(lambda: module, frozenset(frozen | in_eval_mode()))
 
 

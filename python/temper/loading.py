@@ -89,19 +89,21 @@ def load_model(
     pick: str = "",
     trust: bool = False,
 ) -> nn.Module:
-    """Opens a run folder or a model's file as a module in eval mode that takes images in [0, 1].
+    """Opens a run, a file or "hf:OWNER/NAME" as a module in eval mode for images in [0, 1].
 
     `model` is the module that a run was trained from, if `temper.train` was given one. `size` is
     the images' C×H×W where the file does not say, by default 3×32×32. The others are eval-robust's
     flags.
     """
-    file = Path(path).expanduser().resolve()
-    if not file.exists():
+    on_hub = str(path).startswith("hf:")
+    file = Path(path) if on_hub else Path(path).expanduser().resolve()
+    if not on_hub and not file.exists():
         raise _engine.InputError(f"{path}: no such file or folder")
     if (mean is None) != (std is None):
         raise _engine.InputError("mean and std need each other")
     weights = file / "best.safetensors" if file.is_dir() else file
-    images = torch.zeros(1, *(size or _engine.image_sizes(str(weights))), device=device)
+    size = size or ((3, 224, 224) if on_hub else _engine.image_sizes(str(weights)))
+    images = torch.zeros(1, *size, device=device)
     stated = None if mean is None or std is None else (list(mean), list(std))
     request = (str(file), images, arch, stated, zoo, norm, pick, trust)
     with providing(Given(model, trusted=trust)) as given:

@@ -1,4 +1,4 @@
-"""RobustBench's `load_model` and `benchmark`, for CIFAR-10 and CIFAR-100."""
+"""RobustBench's `load_model` and `benchmark`."""
 
 import tempfile
 from pathlib import Path
@@ -17,8 +17,10 @@ __all__ = ["benchmark", "load_model"]
 def _setting(dataset: Any, threat_model: Any) -> tuple[str, str]:
     """From names, or from RobustBench's enums."""
     dataset, threat_model = (getattr(each, "value", each) for each in (dataset, threat_model))
-    require("dataset", dataset, "cifar10", "cifar100")
+    require("dataset", dataset, "cifar10", "cifar100", "imagenet")
     require("threat_model", threat_model, "Linf", "L2", "corruptions")
+    if dataset == "imagenet":
+        require("threat_model", threat_model, "Linf", "L2")
     return dataset, threat_model
 
 
@@ -57,16 +59,23 @@ def benchmark(
 ) -> tuple[float, float]:
     """Clean and robust accuracy on the first test images in `data_dir`, as fractions."""
     require("to_disk", to_disk, False)
-    require("preprocessing", preprocessing, None)
     require("aa_state_path", aa_state_path, None)
     dataset, threat = _setting(dataset, threat_model)
     if eps is None and threat != "corruptions":
         raise _engine.InputError("eps is required, as in RobustBench")
     if device is not None:
         model = model.to(device)
-    data = _engine.obtain_dataset(dataset, str(data_dir))
+    flags: dict[str, Any] = {"limit": n_examples, "batch_size": batch_size}
+    if dataset == "imagenet":
+        data = str(Path(data_dir, "val"))
+        named = preprocessing or (model_name and _engine.zoo_preprocessing(model_name))
+        if not named or not isinstance(named, str):
+            raise _engine.InputError("ImageNet needs a preprocessing's name, or a zoo's model_name")
+        flags["settings"] = {"data.preprocess": named, "data.list": "robustbench"}
+    else:
+        require("preprocessing", preprocessing, None)
+        data = _engine.obtain_dataset(dataset, str(data_dir))
     with tempfile.TemporaryDirectory() as output:
-        flags: dict[str, Any] = {"limit": n_examples, "batch_size": batch_size}
         if threat == "corruptions":
             folder = Path(corruptions_data_dir or data_dir, f"CIFAR-{dataset[5:]}-C")
             report = evaluate(model, corruptions=folder, output=f"{output}/corrupted", **flags)

@@ -101,10 +101,19 @@ TEST_CASE("the authors' own classes give the same logits and gradients") {
   }
 }
 
-TEST_CASE("the zoo has RobustBench's 130 entries of the five families, and refuses a wrong file") {
-  CHECK(io::zoo().size() == 130);
-  for (const auto& entry : io::zoo())
-    CHECK_NOTHROW(nn::models().find(nn::ModelSpec{entry.arch}.family()));
+TEST_CASE("the zoo has RobustBench's entries, and refuses a wrong file") {
+  CHECK(io::zoo().size() == 169);
+  for (const auto& entry : io::zoo()) {
+    if (!entry.needs_python()) CHECK_NOTHROW(nn::models().find(nn::ModelSpec{entry.arch}.family()));
+    // A name's entries are all opened in one way.
+    CHECK(entry.needs_python() == io::zoo_entries(entry.name).front().needs_python());
+    CHECK(entry.preprocess.empty() == (entry.classes < 1000));
+  }
+  CHECK_THAT(fault_in({.path = checkpoint("bare.pt"), .zoo = "Liu2023Comprehensive_Swin-B"}),
+             has("python -m temper"));
+  CHECK_THAT(fault_in({.path = "hf:timm/resnet18"}), has("python -m temper"));
+  CHECK_THAT(fault_in({.path = checkpoint("bare.pt"), .zoo = "Bai2024MixedNUTS"}),
+             has("needs two networks"));
   CHECK_THAT(fault_in({.path = checkpoint("bare.pt"), .zoo = "Wong2020Fast"}),
              has("not RobustBench's Wong2020Fast"));
   CHECK_THAT(fault_in({.path = checkpoint("bare.pt"), .zoo = "Wong2020"}),

@@ -20,6 +20,8 @@ TEST_CASE("every recipe passes a dry run with its own model, and takes real step
     CAPTURE(file);
     const auto text = io::read_file(file);
     CHECK_THAT(text, has("from no paper") || (has("Published") && has("reproduced")));
+    if (file.stem().string().starts_with("imagenet"))
+      continue;  // streamed_run_test.cpp has their data
     const Words command{program("train-robust"), file, "--set=data.validation=10",
                         "--set=data.limit=26"};
     const auto dry =

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <temper/data/dataset.h>
+#include <temper/data/sources/name_list.h>
+#include <temper/data/transforms/preprocessing.h>
+#include <temper/io/file.h>
+
+namespace temper::data {
+
+/// Images that are still encoded, with their labels.
+struct EncodedImages {
+  /// Each one's path below `place`, or its name in a shard.
+  NameList names = {};
+  std::vector<int64_t> labels = {};
+  std::vector<std::string> class_names = {};
+  io::Path place = {};
+  /// For images inside shards: each one's shard, and its start and size there.
+  std::vector<io::Path> shards = {};
+  std::vector<std::array<int64_t, 3>> spans = {};
+
+  std::string where(int64_t index) const;
+  std::string bytes(int64_t index) const;
+};
+
+/// What class folders and shards have in common.
+struct ImageFileOptions {
+  PreprocessingOptions preprocessing;
+  std::string list;
+  std::optional<bool> stream;
+  std::optional<int64_t> workers;
+
+  void visit(Fields& field);
+};
+
+/// Decodes them now, or on demand if the options say so, or else if they are preprocessed as by
+/// Pillow or would take much memory.
+Dataset open_images(EncodedImages encoded, const ImageFileOptions& options);
+
+}  // namespace temper::data

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <string>
+#include <vector>
+
+namespace temper::data {
+
+/// Millions of names in little more memory than their letters.
+class NameList {
+ public:
+  NameList() = default;
+  /// From what `tensor` has given.
+  explicit NameList(const at::Tensor& stored)
+      : letters_(static_cast<const char*>(stored.const_data_ptr()), stored.nbytes()) {
+    for (size_t start = 0; start < letters_.size(); start += (*this)[size() - 1].size() + 1)
+      starts_.push_back(start);
+  }
+
+  void add(std::string_view name) {
+    starts_.push_back(letters_.size());
+    letters_.append(name).push_back('\0');
+  }
+
+  int64_t size() const { return std::ssize(starts_); }
+  std::string_view operator[](int64_t index) const { return letters_.c_str() + starts_.at(index); }
+
+  /// All names, each with a zero after it.
+  const std::string& letters() const { return letters_; }
+  at::Tensor tensor() const {
+    return at::tensor(
+        at::ArrayRef(reinterpret_cast<const uint8_t*>(letters_.data()), letters_.size()));
+  }
+
+ private:
+  std::string letters_;
+  std::vector<size_t> starts_;
+};
+
+}  // namespace temper::data

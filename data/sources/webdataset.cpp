@@ -1,0 +1,220 @@
+// WebDataset's shards: tar files in which KEY.jpg is an image, and KEY.cls its label.
+
+#include <temper/core/notice.h>
+#include <temper/data/sources/array_index.h>
+#include <temper/data/sources/folder_layout.h>
+#include <temper/data/sources/image_files.h>
+#include <temper/data/sources/image_list.h>
+#include <temper/data/sources/listing_cache.h>
+#include <temper/io/formats/members.h>
+
+namespace temper::data {
+namespace {
+
+using Shards = std::vector<io::Path>;
+
+/// As WebDataset has it: the path up to the first dot of the file's name.
+std::string_view key_of_member(std::string_view name) {
+  return name.substr(0, name.find('.', name.rfind('/') + 1));
+}
+
+bool is_shard(const io::Path& file) {
+  return file.extension() == ".tar" &&
+         io::has_member(file, [](const std::string& name) { return name.ends_with(".cls"); });
+}
+
+/// By "train", "test", "val" or "", which the name of a shard or of its folder says.
+std::map<std::string, Shards> shards_by_part(const io::Path& place) {
+  if (!is_directory(place)) return {{part_named_in(place.filename()), {place}}};
+  std::map<std::string, Shards> parts;
+  auto folders = subfolders(place);
+  std::erase_if(folders, std::not_fn(is_named_as_split));
+  folders.push_back(place);
+  for (const auto& folder : folders) {
+    std::error_code unreadable;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
+      const auto& file = entry.path();
+      if (file.extension() == ".tar" && !file.filename().string().starts_with('.'))
+        parts[part_named_in((folder == place ? file : folder).filename())].push_back(file);
+    }
+  }
+  for (auto& part : parts) std::ranges::sort(part.second);
+  return parts;
+}
+
+Shards shards_of(const io::Path& place, Split split) {
+  auto parts = shards_by_part(place);
+  const bool is_split = parts.contains("train") || parts.contains("test") || parts.contains("val");
+  if (is_split && parts.contains(""))
+    doubt(c10::str("skipping ", parts[""].size(), " shards whose names give no split, such as ",
+                   parts[""].front().string()));
+  if (split == Split::train) return parts[is_split ? "train" : ""];
+  return parts[parts.contains("test") && is_shard(parts["test"].front()) ? "test" : "val"];
+}
+
+/// Gathers the members that follow each other under one key.
+class ShardLister {
+ public:
+  void add_shard(const io::Path& shard) {
+    shards_.push_back(shard);
+    io::list_tar(shard, [&](const io::TarMember& member) { add(member); });
+    end_sample();
+  }
+
+  /// "rows" has each image's shard, start, size and label.
+  Listing listing() const {
+    return {{{"names", names_.tensor()}, {"rows", at::tensor(rows_, at::kLong).view({-1, 4})}},
+            names_.size(),
+            shards_};
+  }
+
+ private:
+  void add(const io::TarMember& member) {
+    if (io::Path(member.name).filename().string().starts_with('.')) return;
+    if (key_of_member(member.name) != key_) end_sample();
+    key_ = key_of_member(member.name);
+    if (is_image(member.name)) {
+      if (image_) refuse(shards_.back().string(), ": ", key_, " has two images");
+      image_ = member;
+    }
+    if (!member.name.ends_with(".cls")) return;
+    auto text = io::read_part(shards_.back(), member.start, std::min<int64_t>(member.size, 32));
+    text.erase(text.find_last_not_of("\r\n") + 1);
+    const double label = parse_number(text).value_or(-1);
+    if (label < 0 || label >= 1e5 || label != std::floor(label))
+      refuse(shards_.back().string(), ": ", member.name,
+             " must hold a whole number from 0 to 99999");
+    label_ = static_cast<int64_t>(label);
+  }
+
+  void end_sample() {
+    if (image_.has_value() != label_.has_value())
+      refuse(shards_.back().string(), ": ", key_, image_ ? " has no .cls" : " has no image",
+             " beside it; tar --sort=name keeps a sample's files together");
+    if (!image_) return;
+    names_.add(image_->name);
+    rows_.insert(rows_.end(), {std::ssize(shards_) - 1, image_->start, image_->size, *label_});
+    image_.reset();
+    label_.reset();
+  }
+
+  Shards shards_;
+  NameList names_;
+  std::vector<int64_t> rows_;
+  std::string key_;
+  std::optional<io::TarMember> image_;
+  std::optional<int64_t> label_;
+};
+
+io::Tensors index_of(const Shards& shards) {
+  std::string key = "shards";
+  for (const auto& shard : shards) key += "\n" + canonical(shard).string();
+  return cached_listing(key, [&] {
+    ShardLister lister;
+    for (const auto& shard : shards) lister.add_shard(shard);
+    auto listing = lister.listing();
+    if (listing.images == 0) refuse(shards.front().string(), " holds no images");
+    return listing;
+  });
+}
+
+/// The rows of the listed images, which are found by their files' names less the endings. Empty if
+/// the first is not there.
+std::vector<int64_t> rows_listed(const std::vector<ListedImage>& list, const NameList& names) {
+  const auto stem = [](std::string_view name) {
+    return key_of_member(name.substr(name.rfind('/') + 1));
+  };
+  constexpr int64_t kAmbiguous = -1;
+  std::unordered_map<std::string_view, int64_t> rows;
+  for (int64_t i = 0; i < names.size(); ++i) {
+    if (!rows.emplace(stem(names[i]), i).second) rows[stem(names[i])] = kAmbiguous;
+  }
+  std::vector<int64_t> chosen;
+  for (const auto& [line, where] : list) {
+    const auto found = rows.find(stem(line));
+    if (found == rows.end() && chosen.empty()) return {};
+    if (found == rows.end()) refuse(where, ": the shards have no image ", line);
+    if (found->second == kAmbiguous)
+      refuse(where, ": ", line, " is in the list or in the shards twice");
+    chosen.push_back(std::exchange(found->second, kAmbiguous));
+  }
+  return chosen;
+}
+
+class WebDataset : public Source {
+ public:
+  using Options = ImageFileOptions;
+  explicit WebDataset(Options options) : options_(std::move(options)) {
+    [[maybe_unused]] const Preprocessing refuses_early(options_.preprocessing);
+  }
+
+  std::optional<io::Path> locate(const io::Path& path) const override {
+    if (!is_directory(path)) return std::nullopt;
+    const bool found = std::ranges::any_of(
+        shards_by_part(path), [](const auto& part) { return is_shard(part.second.front()); });
+    return found ? std::optional(path) : std::nullopt;
+  }
+
+  bool is_whole_dataset(const io::Path& file) const override { return is_shard(file); }
+  std::string layout() const override {
+    return "WebDataset's .tar shards, with a .cls for each image";
+  }
+
+  bool has_splits(const io::Path& place) const override {
+    const auto parts = shards_by_part(place);
+    return parts.size() > parts.count("");
+  }
+
+  std::optional<Split> split_of(const std::string& file) const override {
+    const auto part = part_named_in(file);
+    return part == "test" || part == "val" ? Split::test : Split::train;
+  }
+
+  std::optional<Dataset> read(const io::Path& place, Split split) const override {
+    return read_first(place, split, INT64_MAX);
+  }
+
+  std::optional<Dataset> read_first(const io::Path& place, Split split,
+                                    int64_t limit) const override {
+    EncodedImages found{.shards = shards_of(place, split)};
+    if (found.shards.empty()) return std::nullopt;
+    const auto index = index_of(found.shards);
+    const NameList names(index.at("names"));
+    const auto rows = index.at("rows").accessor<int64_t, 2>();
+    const auto listed =
+        options_.list.empty() ? std::vector<int64_t>() : listed_in(place, split, names);
+    for (int64_t i = 0; i < std::min(limit, listed.empty() ? names.size() : std::ssize(listed));
+         ++i) {
+      const int64_t row = listed.empty() ? i : listed[i];
+      found.names.add(names[row]);
+      found.spans.push_back({rows[row][0], rows[row][1], rows[row][2]});
+      found.labels.push_back(rows[row][3]);
+    }
+    for (int64_t label = 0, last = index.at("rows").select(1, 3).max().item<int64_t>();
+         label <= last; ++label)
+      found.class_names.push_back(std::to_string(label));
+    auto dataset = open_images(std::move(found), options_);
+    dataset.origins = {place};
+    if (!listed.empty()) dataset.origins.push_back(options_.list);
+    return dataset;
+  }
+
+ private:
+  /// A list is for the split that has its images.
+  std::vector<int64_t> listed_in(const io::Path& place, Split split, const NameList& names) const {
+    const auto list = read_image_list(options_.list);
+    auto rows = rows_listed(list, names);
+    if (!rows.empty()) return rows;
+    const auto others = shards_of(place, split == Split::train ? Split::test : Split::train);
+    if (others.empty() || rows_listed(list, NameList(index_of(others).at("names"))).empty())
+      refuse(list.front().where, ": the shards have no image ", list.front().line);
+    return rows;
+  }
+
+  Options options_;
+};
+
+const bool kWebDatasetAdded = sources().add<WebDataset>("webdataset", "image files in tar shards");
+
+}  // namespace
+}  // namespace temper::data

@@ -1,0 +1,142 @@
+#include <temper/core/error.h>
+#include <temper/core/text.h>
+#include <temper/data/transforms/preprocessing.h>
+#include <temper/io/formats/image.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::data {
+namespace {
+
+using FilterChoice = PreprocessingOptions::Filter;
+
+/// RobustBench's, and that of its XCiTs.
+const std::vector<PreprocessingOptions> kNamedPreprocessings{
+    {"Res256Crop224", {256}, {224}, FilterChoice::bilinear},
+    {"BicubicRes256Crop224", {256}, {224}, FilterChoice::bicubic},
+    {"BicubicRes224Crop224", {224}, {224}, FilterChoice::bicubic},
+    {"Crop288", {}, {288}, FilterChoice::automatic},
+    {"Res224", {224, 224}, {}, FilterChoice::bilinear}};
+
+std::vector<std::string> preprocessing_names() {
+  std::vector<std::string> names;
+  std::ranges::transform(kNamedPreprocessings, std::back_inserter(names),
+                         &PreprocessingOptions::preprocess);
+  return names;
+}
+
+/// Scaled until it covers `size`, with antialiasing, and cut to that around its centre.
+at::Tensor resized(const at::Tensor& image, const std::vector<int64_t>& size) {
+  const std::array wanted{size.front(), size.back()};
+  if (image.sizes().slice(1).equals(wanted)) return image;
+  const auto ratio = [&](int axis) {
+    return static_cast<double>(wanted[axis]) / static_cast<double>(image.size(axis + 1));
+  };
+  auto middle = image;
+  for (const int axis : {0, 1}) {
+    const auto kept = std::clamp<int64_t>(
+        std::llround(static_cast<double>(wanted[axis]) / std::max(ratio(0), ratio(1))), 1,
+        image.size(axis + 1));
+    middle = middle.narrow(axis + 1, (image.size(axis + 1) - kept) / 2, kept);
+  }
+  return at::_upsample_bilinear2d_aa(middle.unsqueeze(0).to(at::kFloat), wanted, false)[0]
+      .round()
+      .to(at::kByte);
+}
+
+/// torchvision pads a small image, with the odd pixel after it, and rounds half a surplus to even.
+int64_t centre_offset(int64_t size, int64_t kept) {
+  return size < kept ? -((kept - size) / 2) : std::llrint(static_cast<double>(size - kept) / 2);
+}
+
+}  // namespace
+
+void PreprocessingOptions::visit(Fields& field) {
+  field("preprocess", preprocess, join(preprocessing_names()));
+  field("resize", resize, "the short side, or height and width, to scale to")
+      .at_least(1)
+      .at_most(1e4);
+  field("center_crop", center_crop, "a side, or height and width, to cut from the middle")
+      .at_least(1)
+      .at_most(1e4);
+  field("interpolation", interpolation, {"auto", "bilinear", "bicubic"},
+        "Pillow's filter for resize");
+}
+
+Preprocessing::Preprocessing(const PreprocessingOptions& options) : parts_(options) {
+  if (options.resize.size() > 2) refuse("'data.resize' is a side, or [height, width]");
+  if (options.center_crop.size() > 2) refuse("'data.center_crop' is a side, or [height, width]");
+  if (options.preprocess.empty()) {
+    if (options.resize.empty() && options.interpolation != FilterChoice::automatic)
+      refuse("'data.interpolation' needs 'data.resize'");
+    return;
+  }
+  if (!options.resize.empty() || follows_pillow())
+    refuse(
+        "'data.preprocess' takes the place of 'data.resize', 'data.center_crop' and "
+        "'data.interpolation'");
+  const auto named =
+      std::ranges::find_if(kNamedPreprocessings, [&](const PreprocessingOptions& each) {
+        return lower_case(each.preprocess) == lower_case(options.preprocess);
+      });
+  if (named == kNamedPreprocessings.end())
+    refuse("'data.preprocess' cannot be \"", options.preprocess, "\"; the choices are ",
+           join(preprocessing_names()));
+  parts_ = *named;
+}
+
+Interpolation Preprocessing::interpolation() const {
+  return parts_.interpolation == FilterChoice::bicubic ? Interpolation::bicubic
+                                                       : Interpolation::bilinear;
+}
+
+Framing Preprocessing::framing(int64_t height, int64_t width) const {
+  const auto& [name, resize, crop, filter] = parts_;
+  auto [down, across] = std::pair(height, width);
+  if (resize.size() == 2) std::tie(down, across) = std::pair(resize[0], resize[1]);
+  if (resize.size() == 1) {
+    const int64_t shorter = std::min(height, width);
+    std::tie(down, across) = std::pair(resize[0] * height / shorter, resize[0] * width / shorter);
+  }
+  const auto [kept_down, kept_across] =
+      crop.empty() ? std::pair(down, across) : std::pair(crop.front(), crop.back());
+  return {
+      {0, 0, height, width},
+      down,
+      across,
+      {centre_offset(down, kept_down), centre_offset(across, kept_across), kept_down, kept_across},
+      interpolation()};
+}
+
+at::Tensor Preprocessing::decoded(std::string bytes, const std::string& where, bool* is_dim) const {
+  // Stored runs with `resize` have OpenCV's colours in their fingerprints.
+  const auto whole =
+      io::decode_image(std::move(bytes), where, /*as_pillow=*/parts_.resize.empty(), is_dim);
+  return parts_.resize.empty() ? whole : resized(whole, parts_.resize);
+}
+
+std::string Preprocessing::text() const {
+  const auto& [name, resize, crop, filter] = parts_;
+  if (!follows_pillow())
+    return resize.empty() ? ""
+                          : "cropped and scaled to " + shape_text({resize.front(), resize.back()});
+  std::vector<std::string> steps;
+  if (!resize.empty())
+    steps.push_back(
+        c10::str(resize.size() == 1 ? "short side to " : "scaled to ", shape_text(resize),
+                 interpolation() == Interpolation::bicubic ? ", bicubic" : ", bilinear"));
+  if (!crop.empty()) steps.push_back("centre crop of " + shape_text({crop.front(), crop.back()}));
+  return join(steps, "; ");
+}
+
+Preprocessing preprocessing_in(const OptionTexts& options) {
+  PreprocessingOptions parts;
+  Fields fields;
+  parts.visit(fields);
+  auto own = options;
+  std::erase_if(own, [&](const auto& option) { return !fields.contains(option.first); });
+  fields.parse(own, "data");
+  return Preprocessing(parts);
+}
+
+}  // namespace temper::data

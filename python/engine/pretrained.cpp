@@ -1,0 +1,45 @@
+// Networks that timm and RobustBench define, for `io::open_model`.
+
+#include <temper/io/open_model.h>
+#include <temper/python/engine/python.h>
+
+namespace temper::python {
+namespace {
+
+/// A function of `temper._pretrained`. The caller holds the GIL.
+template <class... Arguments>
+py::object pretrained(const char* name, const Arguments&... arguments) try {
+  return py::module_::import("temper._pretrained").attr(name)(arguments...);
+} catch (const py::error_already_set& error) {
+  throw_on(error);
+}
+
+std::pair<nn::Classifier, size_t> from_zoo(const std::vector<io::ZooEntry>& entries,
+                                           const std::map<std::string, at::Tensor>& weights,
+                                           const at::Tensor& images) {
+  std::vector<std::pair<int64_t, std::string>> settings;
+  settings.reserve(entries.size());
+  for (const auto& entry : entries) settings.emplace_back(entry.classes, entry.threat);
+  const py::gil_scoped_acquire gil;
+  const auto [live, place] = pretrained("from_zoo", entries.front().name, settings, weights, images)
+                                 .cast<std::pair<py::object, size_t>>();
+  return {nn::Classifier(live_network(live)), place};
+}
+
+io::OpenedModel from_hub(const std::string& name, const at::Tensor& images) {
+  const py::gil_scoped_acquire gil;
+  const auto [live, arch, classes, preprocessing, sha256] =
+      pretrained("from_hub", name, images)
+          .cast<std::tuple<py::object, std::string, int64_t, OptionTexts, std::string>>();
+  return {.classifier = nn::Classifier(live_network(live)),
+          .model = nullptr,
+          .spec = {arch, classes, 3, images.size(2), images.size(3)},
+          .sha256 = sha256,
+          .preprocessing = preprocessing};
+}
+
+}  // namespace
+
+void provide_pretrained() { io::python_networks() = {from_zoo, from_hub}; }
+
+}  // namespace temper::python
