@@ -8,6 +8,35 @@
 
 namespace temper::kernels {
 
+namespace {
+
+/// What the body does, line by line. It is soon done on one thread, and libtorch's others would
+/// then spin on the cores that decode the next batch.
+void augment_on_cpu(const bodies::Augment& body, int64_t rows) {
+  const int width = body.width;
+  std::array<float, 256> shares{};
+  for (size_t level = 0; level < shares.size(); ++level)
+    shares[level] = static_cast<float>(level) / 255.0F;
+  std::vector<int> columns(width);
+  float* to = body.images;
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto move = body.move_of(row);
+    for (int x = 0; x < width; ++x) columns[x] = body.source_column(move, x);
+    for (int line = 0; line < body.channels * body.height; ++line, to += width) {
+      const int y = body.source(line % body.height + move.down, body.height);
+      if (y < 0) {
+        std::fill_n(to, width, 0);
+        continue;
+      }
+      const uint8_t* from =
+          body.pixels + ((row * body.channels + line / body.height) * body.height + y) * width;
+      for (int x = 0; x < width; ++x) to[x] = columns[x] < 0 ? 0 : shares[from[columns[x]]];
+    }
+  }
+}
+
+}  // namespace
+
 at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& samples,
                          const CropAndFlip& rule, RngKey rng) {
   TORCH_CHECK(pixels.dim() == 4 && pixels.scalar_type() == at::kByte && pixels.is_contiguous());
@@ -19,11 +48,18 @@ at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& samples,
   const auto size = [&](int axis) { return c10::checked_convert<int>(pixels.size(axis), "int"); };
   const auto augment = [&](const TensorVector& given) {
     const auto images = at::empty_like(given[0], at::kFloat);
-    launch(bodies::Augment{elements<float>(images), elements<uint8_t>(given[0]),
-                           elements<int64_t>(given[1]), size(1), size(2), size(3),
-                           rng.key_on(images.device()), static_cast<int>(rule.shift), rule.reflect,
-                           rule.flip},
-           images.device(), size(0), c10::multiply_integers(pixels.sizes().slice(1)));
+    const bodies::Augment body{elements<float>(images),
+                               elements<uint8_t>(given[0]),
+                               elements<int64_t>(given[1]),
+                               size(1),
+                               size(2),
+                               size(3),
+                               rng.key_on(images.device()),
+                               static_cast<int>(rule.shift),
+                               rule.reflect,
+                               rule.flip};
+    works_as_gpu(images.device()) ? launch(body, images.device(), size(0), row_width(images))
+                                  : augment_on_cpu(body, size(0));
     return TensorVector{images};
   };
   return run_verified("augmentation", {pixels, samples.to(pixels.device()).contiguous()},

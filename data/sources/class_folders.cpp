@@ -49,6 +49,7 @@ Listing list_class_folders(const io::Path& folder) {
   std::vector<NameList> classes;
   NameList others;
   int64_t longest = 0;
+  size_t letters = 0;
   const size_t start = (folder / "").native().size();
   for (const auto& of_class : subfolders(folder)) {
     const auto content = files_in(of_class, /*deep=*/true);
@@ -60,16 +61,19 @@ Listing list_class_folders(const io::Path& folder) {
       others.add(std::string_view(file.native()).substr(start));
     std::ranges::copy(content.folders, std::back_inserter(listing.watched));
     longest = std::max(longest, names.size());
+    letters += names.letters().size();
+    listing.images += names.size();
   }
   if (classes.empty()) refuse(folder.string(), " has no class folders");
   NameList images;
+  images.reserve(listing.images, letters);
   for (int64_t turn = 0; turn < longest; ++turn) {
     for (const auto& names : classes) {
       if (turn < names.size()) images.add(names[turn]);
     }
   }
+  classes.clear();
   listing.tensors = {{"images", images.tensor()}, {"others", others.tensor()}};
-  listing.images = images.size();
   return listing;
 }
 
@@ -88,12 +92,12 @@ EncodedImages files_by_class(const io::Path& root, const io::Path& folder,
   for (int64_t i = 0; i < others.size(); ++i) skipped[i] = folder / others[i];
   name_what_is_skipped(root, folder, skipped);
 
-  const NameList all(listing.at("images"));
-  EncodedImages found{.class_names = class_names, .place = folder};
-  for (int64_t i = 0; i < std::min(limit, all.size()); ++i) {
-    found.names.add(all[i]);
-    found.labels.push_back(labels.at(all[i].substr(0, all[i].find('/'))));
-  }
+  EncodedImages found{
+      .names = NameList(listing.at("images")), .class_names = class_names, .place = folder};
+  found.names.keep_first(limit);
+  found.labels.resize(found.names.size());
+  for (int64_t i = 0; i < found.names.size(); ++i)
+    found.labels[i] = labels.at(found.names[i].substr(0, found.names[i].find('/')));
   return found;
 }
 

@@ -14,13 +14,25 @@ class NameList {
   /// From what `tensor` has given.
   explicit NameList(const at::Tensor& stored)
       : letters_(static_cast<const char*>(stored.const_data_ptr()), stored.nbytes()) {
+    starts_.reserve(std::ranges::count(letters_, '\0'));
     for (size_t start = 0; start < letters_.size(); start += (*this)[size() - 1].size() + 1)
       starts_.push_back(start);
+  }
+
+  void reserve(size_t names, size_t letters) {
+    starts_.reserve(names);
+    letters_.reserve(letters);
   }
 
   void add(std::string_view name) {
     starts_.push_back(letters_.size());
     letters_.append(name).push_back('\0');
+  }
+
+  void keep_first(int64_t count) {
+    if (count >= size()) return;
+    letters_ = letters_.substr(0, starts_[count]);
+    starts_ = {starts_.begin(), starts_.begin() + count};
   }
 
   int64_t size() const { return std::ssize(starts_); }

@@ -23,21 +23,33 @@ struct Augment {
     return position < 0 ? -position : 2 * (size - 1) - position;
   }
 
+  struct Move {
+    int down;
+    int right;
+    bool mirrored;
+  };
+
+  C10_HOST_DEVICE Move move_of(int64_t row) const {
+    const Draws<double> draws(key.value(), samples[row], 0);
+    return {draws.below(0, 2 * shift + 1) - shift, draws.below(1, 2 * shift + 1) - shift,
+            flip && draws.below(2, 2) == 1};
+  }
+
+  C10_HOST_DEVICE int source_column(const Move& move, int column) const {
+    return source((move.mirrored ? width - 1 - column : column) + move.right, width);
+  }
+
   template <class ThreadBlock>
   C10_HOST_DEVICE void operator()(int64_t row, const ThreadBlock& threads) const {
-    const Draws<double> draws(key.value(), samples[row], 0);
-    const int down = draws.below(0, 2 * shift + 1) - shift;
-    const int right = draws.below(1, 2 * shift + 1) - shift;
-    const bool mirrored = flip && draws.below(2, 2) == 1;
+    const Move move = move_of(row);
     const int64_t values = int64_t{channels} * height * width;
     const uint8_t* image = pixels + row * values;
     threads.map(
         values,
         [&](int64_t i, float& to) {
           const int line = static_cast<int>(i) / width;
-          const int column = static_cast<int>(i) % width;
-          const int y = source(line % height + down, height);
-          const int x = source((mirrored ? width - 1 - column : column) + right, width);
+          const int y = source(line % height + move.down, height);
+          const int x = source_column(move, static_cast<int>(i) % width);
           const int from = (line - line % height + y) * width + x;
           to = y < 0 || x < 0 ? 0 : image[from] / 255.0F;
         },

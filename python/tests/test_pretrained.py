@@ -80,8 +80,8 @@ def test_a_hub_model_comes_with_its_own_preprocessing(tmp_path, photograph, monk
     config = {"architecture": "resnet10t", "num_classes": 1000, "pretrained_cfg": own}
     (tmp_path / "config.json").write_text(json.dumps(config))
 
-    def from_this_folder(name, filename, **_):
-        if name != "someone/net":
+    def from_this_folder(repo_id, filename, **_):
+        if repo_id != "someone/net":
             raise FileNotFoundError("no such repository")
         return str(tmp_path / filename)
 

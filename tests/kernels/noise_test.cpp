@@ -69,4 +69,14 @@ TEST_CASE("every augmented image is a crop of the padded one or of its mirror, a
   CHECK(explained == 300);
 }
 
+TEST_CASE("a CPU crops and flips as a GPU's kernel does", "[kernels]") {
+  const kernels::CropAndFlip rule{3, GENERATE(false, true), true};
+  const auto pixels = (at::arange(2800) * 37 % 251).to(at::kByte).view({40, 2, 5, 7});
+  const auto on_cpu = kernels::crop_and_flip(pixels, at::arange(40), rule, kernels::RngKey(2));
+  const kernels::GpuEmulation emulation;
+  const Notices notices;
+  CHECK(kernels::crop_and_flip(pixels, at::arange(40), rule, kernels::RngKey(2)).equal(on_cpu));
+  CHECK(notices.text().empty());
+}
+
 }  // namespace temper::test
