@@ -34,7 +34,7 @@ struct StagePlace {
 
 }  // namespace
 
-// Algorithm 1 and section 3.3 of the paper. `progress` begins with the step size, the best loss,
+// `progress` begins with the step size, the best loss,
 // and how many values the best point had changed at the last check.
 void ApgdState::update_in_l1(const AttackedModel::LossAndGrad& here, const Slots& slots,
                              const Threat& threat, const std::vector<int64_t>& stages) {

@@ -45,7 +45,6 @@ CarliniWagnerState CarliniWagner::begin(const Slots& slots, const Run& /*run*/,
           each(HUGE_VAL)};
 }
 
-// Section VI-A of the paper.
 CarliniWagner::Trial CarliniWagner::iterate(CarliniWagnerState& state, const Slots& slots,
                                             const Search& search) const {
   const auto clean = slots.batch.images.flatten(1);

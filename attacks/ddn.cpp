@@ -27,7 +27,6 @@ DdnState Ddn::begin(const Slots& slots, const Run& /*run*/, const Search& /*sear
   return {NearestExample::none(clean), clean, at::ones({clean.size(0), 1}, clean.options())};
 }
 
-// Algorithm 1 of the paper.
 Ddn::Trial Ddn::iterate(DdnState& state, const Slots& slots, const Search& search) const {
   constexpr double kGamma = 0.05;
   const auto& ball = threat().ball();

@@ -25,7 +25,6 @@ FmnState Fmn::begin(const Slots& slots, const Run& /*run*/, const Search& /*sear
   return {NearestExample::none(clean), clean, at::zeros({clean.size(0), 1}, clean.options())};
 }
 
-// Algorithm 1 of the paper.
 Fmn::Trial Fmn::iterate(FmnState& state, const Slots& slots, const Search& search) const {
   const auto& ball = threat().ball();
   const auto clean = slots.batch.images.flatten(1);

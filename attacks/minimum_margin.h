@@ -11,7 +11,7 @@ struct MinimumMarginOptions : TargetedApgdOptions {
   }
 };
 
-/// The minimum-margin attack (Gao et al., 2022; arXiv:2206.07314): APGD on each runner-up's lead
+/// The minimum-margin attack (Gao et al., 2022): APGD on each runner-up's lead
 /// over the label. The defaults are MM3's, which takes a sixteenth of the gradients of AutoAttack's
 /// two APGDs.
 class MinimumMargin : public Apgd {

@@ -22,7 +22,7 @@ RaysState Rays::begin(const Slots& slots, const Run& /*run*/, const Search& /*se
       zero.to(at::kLong) + clean.size(1),       zero.to(at::kBool),   zero,     zero};
 }
 
-// Algorithms 1 and 3 of the paper, with one query in each iteration.
+// One query in each iteration, so that samples can be at different points of their searches.
 Rays::Trial Rays::iterate(RaysState& state, const Slots& slots, const Search& search) const {
   const auto clean = slots.batch.images.flatten(1);
   const int64_t values = clean.size(1);

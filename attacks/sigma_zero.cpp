@@ -22,7 +22,6 @@ SigmaZeroState SigmaZero::begin(const Slots& slots, const Run& /*run*/,
           zeros, zeros};
 }
 
-// Algorithm 1 of the paper.
 SigmaZero::Trial SigmaZero::iterate(SigmaZeroState& state, const Slots& slots,
                                     const Search& search) const {
   constexpr double kSigma = 0.001;

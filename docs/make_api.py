@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 HEADERS = {
     "attacks": "attack threat objective pgd fgsm apgd fab square autoattack attacked_model"
+    " minimum_margin training_apgd minimum_norm fmn ddn sigma_zero carlini_wagner rays"
     " inspection opencv norms/norm_ball",
     "defenses": "defense pgd_at trades mart awp fast_fgsm n_fgsm free_at nuat standard",
     "nn": "classifier batch guard batch_norm losses precision network models/model"

@@ -30,7 +30,7 @@ struct Reader : TempFolder {
                           std::regex("(?:\\./run )?((?:train|eval)-robust) ([^#]*).*")))
       return;
     std::string flags = parts[2];
-    if (parts[1] == "eval-robust") {
+    if (parts[1] == "eval-robust" && !flags.starts_with("--table")) {
       flags = std::regex_replace(flags, std::regex("--limit \\d+"), "") + " --limit 2";
     } else if (!flags.starts_with("--table")) {
       flags +=

@@ -165,7 +165,7 @@ class SmallCnn(nn.Module):
 
 
 def image_shape(arch: str) -> tuple[int, int, int]:
-    return (3, 224, 224) if arch.startswith("timm/") else (3, 32, 32)
+    return (3, 224, 224) if arch.startswith(("timm/", "torchvision-")) else (3, 32, 32)
 
 
 def by_name(arch: str) -> nn.Module:
@@ -174,6 +174,10 @@ def by_name(arch: str) -> nn.Module:
         import timm  # noqa: PLC0415 - it adds to a worker's memory
 
         return timm.create_model(arch.removeprefix("timm/"), num_classes=10)
+    if arch == "torchvision-resnet-50":
+        from torchvision.models import resnet50  # noqa: PLC0415
+
+        return resnet50(num_classes=10)
     if arch == "preact-resnet-18":
         return PreActResNet18()
     family, depth, widen = arch.rsplit("-", 2)
