@@ -19,7 +19,7 @@ sys.path.append(str(BENCH.parent / "build/python"))
 import temper
 
 # Each with a radius that leaves about half of the images standing.
-MODELS = {"resnet50.a1_in1k": 0.1 / 255, "vit_small_patch16_224.augreg_in21k_ft_in1k": 0.1 / 255}
+MODELS = {"resnet50.a1_in1k": 0.3 / 255, "vit_small_patch16_224.augreg_in21k_ft_in1k": 0.35 / 255}
 STEPS = 5
 
 

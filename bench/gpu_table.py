@@ -11,13 +11,33 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from contest import BENCH, PROGRAMS, Contestant, Workers, machine, race, write_inputs
+from contest import (
+    BENCH,
+    PROGRAMS,
+    Contestant,
+    Task,
+    Workers,
+    compete_on_random_inputs,
+    machine,
+    race,
+    write_inputs,
+)
 from gpu_profile import busy_share_of_epoch
 from gpu_recipes import autoattack_rows, other_norm_rows, recipe_rows
 
 Row = tuple[str, float, float]
 Race = tuple[str, str, list[Contestant], Workers]
-PARTS = ["tests", "python", "sanitizer", "speed", "epoch", "recipes", "autoattack", "norms"]
+PARTS = [
+    "tests",
+    "python",
+    "sanitizer",
+    "speed",
+    "epoch",
+    "recipes",
+    "autoattack",
+    "norms",
+    "imagenet",
+]
 OVER_SHIPPED = {"preact-resnet-18": 4, "wrn-34-10": 2.5}
 FALLBACKS = ["using the plain version", "not using the plan", "not as a CUDA Graph"]
 
@@ -122,6 +142,10 @@ def all_rows(args: argparse.Namespace, folder: Path) -> Iterator[Row]:
     yield from speed_rows(races)
     if "epoch" in args.parts:
         yield "share of an epoch that the GPU is busy", busy_share_of_epoch(), 0.95
+    if "imagenet" in args.parts:
+        field = [Contestant("torchattacks"), Contestant("temper")]
+        compete_on_random_inputs(field, Task("pgd", "torchvision-resnet-50", 64, args.device), 1, 3)
+        yield "pgd, ResNet-50 at 224 pixels: speed", field[0].typical / field[1].typical, 1.8
     on_cifar = {
         "recipes": recipe_rows(args.cifar, folder, args.attack),
         "autoattack": autoattack_rows(args.cifar, folder, args.rounds),

@@ -49,7 +49,8 @@ cmake_dependent_option(TEMPER_WITH_CUDA "Kernels for NVIDIA GPUs, and NCCL" ON "
 cmake_dependent_option(TEMPER_WITH_CUDNN_FRONTEND "Plans from cuDNN's graph API" ON
   "TEMPER_WITH_CUDA;TEMPER_CUDNN_FRONTEND;TEMPER_CUDNN_HEADERS;TEMPER_CUDNN_LIBRARY" OFF)
 cmake_dependent_option(TEMPER_WITH_ONEDNN "Tuned CPU back end" ON "dnnl_FOUND;hwy_FOUND" OFF)
-cmake_dependent_option(TEMPER_WITH_OPENCV "Read image files" ON "OpenCV_FOUND;JPEG_FOUND" OFF)
+cmake_dependent_option(TEMPER_WITH_JPEG "Read JPEG files, with libjpeg-turbo" ON JPEG_FOUND OFF)
+cmake_dependent_option(TEMPER_WITH_OPENCV "Read other image files" ON OpenCV_FOUND OFF)
 cmake_dependent_option(TEMPER_WITH_LIBARCHIVE "Read .tar.gz and .npz" ON LibArchive_FOUND OFF)
 cmake_dependent_option(TEMPER_WITH_CURL "Download datasets" ON "CURL_FOUND;TEMPER_WITH_LIBARCHIVE" OFF)
 cmake_dependent_option(TEMPER_BUILD_TESTS "Tests and benchmarks" ON

@@ -1,6 +1,6 @@
 temper_library(io
   SOURCES digest.cpp file.cpp folder_lock.cpp map_file.cpp model_kind.cpp open_model.cpp weights.cpp
-          formats/event_file.cpp formats/mat.cpp formats/npy.cpp formats/safetensors.cpp
+          formats/event_file.cpp formats/image.cpp formats/mat.cpp formats/npy.cpp formats/safetensors.cpp
           pytorch/archive.cpp pytorch/checkpoint.cpp pytorch/exported.cpp pytorch/exported_graph.cpp
           pytorch/exported_modes.cpp pytorch/operations.cpp pytorch/pickle.cpp
           pytorch/program_checks.cpp pytorch/program_model.cpp
@@ -9,15 +9,20 @@ temper_library(io
        $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
 target_link_libraries(temper_io PRIVATE ZLIB::ZLIB OpenSSL::Crypto)
 
-if(TEMPER_WITH_OPENCV)
-  target_sources(temper_io PRIVATE formats/image.cpp formats/jpeg.cpp)
-  target_link_libraries(temper_io PRIVATE opencv_core opencv_imgcodecs JPEG::JPEG)
+if(TEMPER_WITH_JPEG)
+  target_sources(temper_io PRIVATE formats/jpeg.cpp)
+  target_link_libraries(temper_io PRIVATE JPEG::JPEG)
   # libjpeg's header defines short names, such as FAR and EXTERN.
   set_source_files_properties(formats/jpeg.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 else()
-  target_sources(temper_io PRIVATE formats/image_absent.cpp)
+  target_sources(temper_io PRIVATE formats/jpeg_absent.cpp)
 endif()
-
+if(TEMPER_WITH_OPENCV)
+  target_sources(temper_io PRIVATE formats/opencv.cpp)
+  target_link_libraries(temper_io PRIVATE opencv_core opencv_imgcodecs)
+else()
+  target_sources(temper_io PRIVATE formats/opencv_absent.cpp)
+endif()
 if(TEMPER_WITH_LIBARCHIVE)
   target_sources(temper_io PRIVATE formats/members.cpp)
   target_link_libraries(temper_io PRIVATE LibArchive::LibArchive)

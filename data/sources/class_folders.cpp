@@ -10,12 +10,11 @@ namespace {
 
 /// Names the folders beside a split that could have been meant, and the files that are not read.
 void name_what_is_skipped(const io::Path& root, const io::Path& folder,
-                          std::vector<io::Path> files) {
+                          const std::optional<io::Path>& test, std::vector<io::Path> files) {
   std::ranges::copy(files_in(folder, false).images, std::back_inserter(files));
   if (folder != root) {
     std::ranges::copy(files_in(root, false).images, std::back_inserter(files));
-    const auto [train, test] =
-        std::pair(split_folder(root, Split::train), split_folder(root, Split::test));
+    const auto train = split_folder(root, Split::train);
     const auto unsorted = unsorted_test_folder(root);
     std::vector<std::string> unused;
     for (const auto& other : subfolders(root)) {
@@ -78,6 +77,7 @@ Listing list_class_folders(const io::Path& folder) {
 }
 
 EncodedImages files_by_class(const io::Path& root, const io::Path& folder,
+                             const std::optional<io::Path>& test,
                              const std::vector<std::string>& class_names, int64_t limit) {
   std::map<std::string_view, int64_t> labels;
   for (int64_t label = 0; const auto& name : class_names) labels[name] = label++;
@@ -90,7 +90,7 @@ EncodedImages files_by_class(const io::Path& root, const io::Path& folder,
   const NameList others(listing.at("others"));
   std::vector<io::Path> skipped(others.size());
   for (int64_t i = 0; i < others.size(); ++i) skipped[i] = folder / others[i];
-  name_what_is_skipped(root, folder, skipped);
+  name_what_is_skipped(root, folder, test, skipped);
 
   EncodedImages found{
       .names = NameList(listing.at("images")), .class_names = class_names, .place = folder};
@@ -158,9 +158,10 @@ class ClassFolders : public Source {
     const auto other = folder_of(root, split == Split::train ? Split::test : Split::train);
     const bool listed = !list.empty() && (lists_images_in(list, *folder) || !other ||
                                           !lists_images_in(list, *other));
-    auto dataset = open_images(listed ? listed_files(list, *folder, classes, limit)
-                                      : files_by_class(root, *folder, classes, limit),
-                               options_);
+    auto dataset = open_images(
+        listed ? listed_files(list, *folder, classes, limit)
+               : files_by_class(root, *folder, folder_of(root, Split::test), classes, limit),
+        options_);
     dataset.origins = {*folder};
     if (listed) dataset.origins.push_back(options_.list);
     return dataset;

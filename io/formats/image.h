@@ -7,7 +7,7 @@
 
 namespace temper::io {
 
-/// Whether this build can read and write image files.
+/// Whether this build can read and write image files other than JPEG.
 bool reads_images();
 
 /// An image file's pixels as bytes, C×H×W: one channel if it is grey, and otherwise red, green and

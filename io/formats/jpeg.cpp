@@ -1,5 +1,5 @@
 #include <temper/core/error.h>
-#include <temper/io/formats/jpeg.h>
+#include <temper/io/formats/decoders.h>
 
 #include <algorithm>
 #include <array>
@@ -10,16 +10,6 @@
 
 namespace temper::io {
 namespace {
-
-/// Passes over the segments before the first scan, which may hold a whole thumbnail.
-bool lacks_end_marker(std::string_view jpeg) {
-  const auto byte = [&](size_t i) { return static_cast<size_t>(static_cast<uint8_t>(jpeg[i])); };
-  size_t at = 2;
-  while (at + 3 < jpeg.size() && byte(at) == 0xFF && byte(at + 1) != 0xDA)
-    at += byte(at + 1) == 0xFF ? 1 : 2 + (byte(at + 2) << 8 | byte(at + 3));
-  const size_t end = jpeg.rfind("\xFF\xD9");
-  return end == std::string_view::npos || end < at;
-}
 
 struct Decompressor : jpeg_decompress_struct {
   explicit Decompressor(const std::string& file) : jpeg_decompress_struct{}, where(file) {
@@ -54,13 +44,6 @@ void inks_to_colours(const Picture& picture) {
 }
 
 }  // namespace
-
-bool is_jpeg(std::string_view bytes, const std::string& where) {
-  if (!bytes.starts_with("\xFF\xD8")) return false;
-  // The decoder would fill the rest of such a file with grey.
-  if (lacks_end_marker(bytes)) refuse(where, ": this JPEG image is cut short");
-  return true;
-}
 
 Picture decode_jpeg(std::string_view bytes, const std::string& where, const NeededPart& needed) {
   Decompressor jpeg(where);

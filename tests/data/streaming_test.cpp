@@ -55,6 +55,21 @@ TEST_CASE("streamed batches depend on the seed and the epoch, and not on ranks o
   CHECK(largest_difference(all_of(1, "1", 5), all_of(1, "1", 6)) > 0.1);
 }
 
+TEST_CASE("JPEG files reach the device as they reach the CPU, and a GPU through pinned memory") {
+  const TempFolder folder;
+  for (int i = 0; i < 9; ++i)
+    folder.write(c10::str(i % 2, "/", i, ".jpg"),
+                 io::read_file(source("tests/fixtures/datasets/noise.jpg")));
+  const auto cropped = data::randomly_cropped(pictures_in(folder, {}), {6, 6, 0.08, 1});
+  const data::Loader loader(cropped, at::arange(9), {.batch_size = 3, .device = device()});
+  const auto all =
+      at::cat({loader.batch(0).images, loader.batch(1).images, loader.batch(2).images});
+  CHECK(largest_difference(all.cpu(), cropped.fetch(0, 9) / 255) < 1e-6);
+  if (device().is_cpu()) return;
+  cropped.on_demand->prefetch_pinned(at::arange(2));
+  CHECK(cropped.fetch(0, 2).is_pinned());
+}
+
 TEST_CASE("a streamed dataset's fingerprint covers names, labels, preprocessing and some pixels") {
   if (!io::reads_images()) SKIP("no OpenCV");
   const TempFolder folder;

@@ -1,18 +1,17 @@
-// Linked in place of image.cpp when OpenCV is missing.
+// Linked in place of opencv.cpp when OpenCV is missing.
 #include <temper/core/error.h>
-#include <temper/io/formats/image.h>
+#include <temper/io/formats/decoders.h>
 
 namespace temper::io {
 
 bool reads_images() { return false; }
 
-at::Tensor decode_image(std::string /*bytes*/, const std::string& where, bool /*as_pillow*/,
-                        bool* /*is_dim*/) {
+at::Tensor image_by_opencv(std::string /*bytes*/, const std::string& where, bool* /*is_dim*/) {
   refuse(where, ": this build of Temper has no OpenCV, which image files need");
 }
 
-Picture decode_picture(std::string /*bytes*/, const std::string& where,
-                       const NeededPart& /*needed*/) {
+Picture picture_by_opencv(std::string /*bytes*/, const std::string& where,
+                          const NeededPart& /*needed*/) {
   refuse(where, ": this build of Temper has no OpenCV, which image files need");
 }
 
