@@ -38,7 +38,7 @@ class Found:
 
 def peer_of(case: str, steps: int) -> Callable[..., Tensor]:
     sys.modules["visdom"] = MagicMock()  # adv-lib imports it, for plots that are not drawn here
-    from adv_lib import attacks
+    from adv_lib import attacks  # noqa: PLC0415
 
     name, norm, *flags = CASES[case]
     return {

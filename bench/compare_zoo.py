@@ -22,9 +22,9 @@ def by_robustbench(name: str, dataset: str, threat: str, folder: Path) -> tuple[
     """The model as its loader gives it from a file of random weights, and that file."""
     for absent in ("autoattack", "autoattack.state"):  # its package imports them, for other uses
         sys.modules.setdefault(absent, MagicMock())
-    import robustbench
-    import timm
-    from robustbench.model_zoo import enums, model_dicts
+    import robustbench  # noqa: PLC0415
+    import timm  # noqa: PLC0415
+    from robustbench.model_zoo import enums, model_dicts  # noqa: PLC0415
 
     file = folder / dataset / threat / f"{name}.pt"
     file.parent.mkdir(parents=True)

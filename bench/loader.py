@@ -34,7 +34,8 @@ def main() -> None:
     cores = torch.get_num_threads()
     print(f"images per second; {machine('cpu', cores)}\n")
     print(
-        "| | DataLoader | the same in bytes | Temper | speed | over bytes |\n|---|---|---|---|---|---|"
+        "| | DataLoader | the same in bytes | Temper | speed | over bytes |\n"
+        "|---|---|---|---|---|---|"
     )
     for name, steps in STEPS.items():
         peers = [

@@ -130,7 +130,8 @@ def write_table(name: str, parts: dict[str, str]) -> None:
 
 def write_zoo() -> None:
     normalisations: list[Any] = []
-    rows, remaining = [], {}
+    rows = []
+    remaining: dict[str, str] = {}
     for dataset, threats in model_dicts.items():
         for threat, entries in threats.items():
             for name, entry in entries.items():

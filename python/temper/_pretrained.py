@@ -25,7 +25,7 @@ def _package(name: str, user: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        package = name.split(".")[0]
+        package = name.split(".", maxsplit=1)[0]
         raise _engine.InputError(f"{user} needs pip install {package}: {error}") from error
 
 
@@ -54,7 +54,8 @@ def from_hub(name: str, images: Tensor) -> tuple[Live, str, int, dict[str, str],
     try:
         network = timm.create_model(f"hf-hub:{name}", pretrained=True)
     except Exception as error:
-        cause = f"{type(error).__name__}: {str(error).strip().splitlines()[0] if str(error).strip() else ''}"
+        first_line = str(error).strip().partition("\n")[0]
+        cause = f"{type(error).__name__}: {first_line}"
         raise _engine.InputError(
             f"hf:{name} is not a model that timm can fetch: {cause}"
         ) from error
@@ -63,7 +64,8 @@ def from_hub(name: str, images: Tensor) -> tuple[Live, str, int, dict[str, str],
     if network.num_classes < 2 or channels != 3 or config["crop_mode"] not in ("center", "squash"):
         raise _engine.InputError(
             f"hf:{name} has {network.num_classes} classes, {channels} channels and the crop mode "
-            f"'{config['crop_mode']}', but must classify RGB images, cropped by 'center' or 'squash'"
+            f"'{config['crop_mode']}', but must classify RGB images, "
+            "cropped by 'center' or 'squash'"
         )
     resize = [math.floor(side / config["crop_pct"]) for side in crop]
     if config["crop_mode"] == "center":

@@ -1,4 +1,4 @@
-"""Other norms, least distances, corruptions and SVHN, against NumPy's and SciPy's files and sums."""
+"""Other norms, least distances, corruptions and SVHN, against NumPy and SciPy."""
 
 import numpy as np
 import pytest
