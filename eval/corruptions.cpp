@@ -29,8 +29,8 @@ io::OrderedJson summarise_corruptions(const Evaluation& evaluation) {
   auto rows = io::OrderedJson::array();
   for (int64_t i = 0; const char* name : data::kCorruptions)
     rows.push_back(mean_and_severities(name, correct[i++].mean(1)));
-  auto mean = mean_and_severities("mean", correct.mean({0, 2}));
-  mean["interval"] = interval_over_images(correct.mean({0, 1}));
+  auto mean = mean_and_severities("mean", correct.mean(at::IntArrayRef{0, 2}));
+  mean["interval"] = interval_over_images(correct.mean(at::IntArrayRef{0, 1}));
   return {{"format", 1},
           {"samples", correct.numel()},
           {"samples_in_cell", correct.size(2)},

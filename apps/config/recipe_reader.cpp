@@ -219,8 +219,12 @@ Recipe parse_resolved_recipe(std::string_view text, const io::Path& file) {
   const RecipeFiles files(text, file, {});
   auto recipe = RecipeReader(files.keys()).read(file, /*as_typed=*/false);
   recipe.autotune = recipe.autotune.value_or(false);  // runs from before the key timed nothing
-  if (data::is_of_image_files(recipe.data.name) && !recipe.source.fields.texts().contains("stream"))
+  // Runs from before `stream` decoded all images at once, with OpenCV.
+  if (data::is_of_image_files(recipe.data.name) &&
+      !recipe.source.fields.texts().contains("stream")) {
     recipe.source.fields.set("stream", false);
+    recipe.source.fields.set("pillow_cmyk", false);
+  }
   return recipe;
 }
 

@@ -53,11 +53,8 @@ TrainingRun::TrainingRun(Recipe recipe, at::Device device, std::shared_ptr<dist:
 
   Doubts doubts;
   located_ = find_dataset(recipe_, *group_, may_download);
-  if (resumes && data::is_of_image_files(located_.name) && !located_.options.contains("stream")) {
-    const auto stored = parse_resolved_recipe(state.recipe, folder_.state());
-    if (stored.data.name == located_.name)
-      settle_streaming(stored.source.fields.texts().at("stream"));
-  }
+  if (resumes && data::is_of_image_files(located_.name))
+    decode_as(parse_resolved_recipe(state.recipe, folder_.state()));
   const auto as_given = recipe_;
   auto splits = read_splits();
   // A stored run may have read all of the split that its file belongs to.
@@ -95,10 +92,18 @@ Checkpoint TrainingRun::stored_state() {
   return bytes.empty() || group_->leads() ? state : Checkpoint::parse(bytes, folder_.state());
 }
 
-void TrainingRun::settle_streaming(const std::string& streams) {
-  located_.options["stream"] = streams;
+void TrainingRun::settle_data_option(const std::string& key, const std::string& value) {
+  located_.options[key] = value;
   recipe_.source = data::sources().find(located_.name, located_.options);
   located_.source = recipe_.source.build();
+}
+
+void TrainingRun::decode_as(const Recipe& stored) {
+  if (stored.data.name != located_.name) return;
+  for (const auto& [key, value] : stored.source.fields.texts()) {
+    if ((key == "stream" || key == "pillow_cmyk") && !located_.options.contains(key))
+      settle_data_option(key, value);
+  }
 }
 
 train::Splits TrainingRun::read_splits() {
@@ -106,7 +111,8 @@ train::Splits TrainingRun::read_splits() {
   recipe_.source = data::sources().find(located_.name, located_.options);
   const auto whole = located_.read(data::Split::train, recipe_.data.limit);
   if (!whole) refuse(recipe_.data.path, " has no training set");
-  if (data::is_of_image_files(located_.name)) settle_streaming(whole->on_demand ? "true" : "false");
+  if (data::is_of_image_files(located_.name))
+    settle_data_option("stream", whole->on_demand ? "true" : "false");
   if (!located_.file.empty() && !located_.source->split_of(located_.file.filename()))
     doubt(c10::str(located_.file.string(), " is not one of the files of ", located_.name,
                    ", so its whole folder is read"));

@@ -25,8 +25,10 @@ class TrainingRun : private train::Storage {
 
  private:
   Checkpoint stored_state();
-  /// Of image files. It decides their fingerprint, so the resolved recipe states it.
-  void settle_streaming(const std::string& streams);
+  /// For what decides the data's fingerprint, so that the resolved recipe states it.
+  void settle_data_option(const std::string& key, const std::string& value);
+  /// Image files, wherever the recipe does not say how.
+  void decode_as(const Recipe& stored);
   train::Splits read_splits();
   /// Runs `evaluation.final` on the best weights, or goes on with it, and returns its report.
   io::OrderedJson evaluate_best() const;

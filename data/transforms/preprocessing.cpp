@@ -61,11 +61,15 @@ void PreprocessingOptions::visit(Fields& field) {
       .at_most(1e4);
   field("interpolation", interpolation, {"auto", "bilinear", "bicubic"},
         "Pillow's filter for resize");
+  field("pillow_cmyk", pillow_cmyk,
+        "give CMYK files Pillow's colours, not OpenCV's; by default unless resize stands alone");
 }
 
 Preprocessing::Preprocessing(const PreprocessingOptions& options) : parts_(options) {
   if (options.resize.size() > 2) refuse("'data.resize' is a side, or [height, width]");
   if (options.center_crop.size() > 2) refuse("'data.center_crop' is a side, or [height, width]");
+  if (options.pillow_cmyk == false && (follows_pillow() || !options.preprocess.empty()))
+    refuse("'data.pillow_cmyk' cannot be false with Pillow's preprocessing");
   if (options.preprocess.empty()) {
     if (options.resize.empty() && options.interpolation != FilterChoice::automatic)
       refuse("'data.interpolation' needs 'data.resize'");
@@ -91,7 +95,8 @@ Interpolation Preprocessing::interpolation() const {
 }
 
 Framing Preprocessing::framing(int64_t height, int64_t width) const {
-  const auto& [name, resize, crop, filter] = parts_;
+  const auto& resize = parts_.resize;
+  const auto& crop = parts_.center_crop;
   auto [down, across] = std::pair(height, width);
   if (resize.size() == 2) std::tie(down, across) = std::pair(resize[0], resize[1]);
   if (resize.size() == 1) {
@@ -109,14 +114,14 @@ Framing Preprocessing::framing(int64_t height, int64_t width) const {
 }
 
 at::Tensor Preprocessing::decoded(std::string bytes, const std::string& where, bool* is_dim) const {
-  // Stored runs with `resize` have OpenCV's colours in their fingerprints.
-  const auto whole =
-      io::decode_image(std::move(bytes), where, /*as_pillow=*/parts_.resize.empty(), is_dim);
+  const bool as_pillow = parts_.pillow_cmyk.value_or(parts_.resize.empty());
+  const auto whole = io::decode_image(std::move(bytes), where, as_pillow, is_dim);
   return parts_.resize.empty() ? whole : resized(whole, parts_.resize);
 }
 
 std::string Preprocessing::text() const {
-  const auto& [name, resize, crop, filter] = parts_;
+  const auto& resize = parts_.resize;
+  const auto& crop = parts_.center_crop;
   if (!follows_pillow())
     return resize.empty() ? ""
                           : "cropped and scaled to " + shape_text({resize.front(), resize.back()});

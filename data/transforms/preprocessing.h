@@ -16,8 +16,10 @@ struct PreprocessingOptions {
   std::vector<int64_t> resize = {};
   std::vector<int64_t> center_crop = {};
   Filter interpolation = Filter::automatic;
+  std::optional<bool> pillow_cmyk = {};
 
-  static constexpr std::array kKeys{"preprocess", "resize", "center_crop", "interpolation"};
+  static constexpr std::array kKeys{"preprocess", "resize", "center_crop", "interpolation",
+                                    "pillow_cmyk"};
 
   void visit(Fields& field);
 };

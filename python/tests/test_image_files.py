@@ -91,6 +91,17 @@ def test_cmyk_and_a_png_named_jpeg_decode_as_in_pillow(tmp_path, stream):
     assert images.equal(torch.stack([read_by_pillow(content, []) for content in files]))
 
 
+def test_cmyk_keeps_the_colours_of_stored_runs_on_request(tmp_path):
+    files = [encoded((19, 13), i, "CMYK") for i in range(2)]
+    for i, content in enumerate(files):
+        write(tmp_path / f"data/{i}/{i}.JPEG", content)
+    _, stored = read_by_temper("data", settings={"pillow_cmyk": False})
+    assert stored.equal(read_by_temper("data", settings={"resize": [13, 19]})[1])
+    assert not stored.equal(torch.stack([read_by_pillow(content, []) for content in files]))
+    with pytest.raises(temper.InputError, match="cannot be false with Pillow's"):
+        read_by_temper("data", settings={"pillow_cmyk": False, "center_crop": 8})
+
+
 def test_an_unreadable_image_is_named_unless_the_limit_ends_before_it(tmp_path):
     for i in range(4):
         write(tmp_path / f"data/{i % 2}/{i}.jpg", encoded((40, 30), i))

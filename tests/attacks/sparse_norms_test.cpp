@@ -6,7 +6,7 @@
 namespace temper::test {
 
 TEST_CASE("the projections in L1 and L0 heed the box, and give the nearest point") {
-  const auto row = [](std::vector<double> each) {
+  const auto row = [](const std::vector<double>& each) {
     return at::tensor(each, at::kDouble).to(device()).unsqueeze(0);
   };
   const auto clean = row({0.9, 0.5, 0.5, 0.2});

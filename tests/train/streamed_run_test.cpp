@@ -41,6 +41,7 @@ TEST_CASE("a stored run on class folders keeps its images in memory, and its res
       apps::parse_resolved_recipe("data = {name = 'folders', path = '.', resize = [8]}", "recipe");
   const auto options = stored.source.fields.texts();
   CHECK(options.at("stream") == "false");
+  CHECK(options.at("pillow_cmyk") == "false");
   if (!io::reads_images()) return;
   const TempFolder folder;
   write_pictures(folder, "", 6);
