@@ -149,6 +149,12 @@ def test_imagenets_classes_are_known_by_wordnet_id_and_robustbenchs_images_by_na
     with pytest.raises(temper.InputError, match="robustbench:4: .* has no file"):
         read_by_temper("val", 1000, {"list": "robustbench"})
 
+    model = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 1000))
+    model[2].bias.data[441] = 100
+    assert temper.robustbench.benchmark(
+        model, 3, "imagenet", model_name="Salman2020Do_R50", data_dir=".", eps=0
+    ) == pytest.approx((1 / 3, 1 / 3))
+
 
 def write_shard(file, members, mode="w"):
     file.parent.mkdir(exist_ok=True)

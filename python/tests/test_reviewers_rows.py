@@ -71,6 +71,24 @@ def test_the_drop_ins_attack_in_l1_and_an_evaluation_gives_the_union(linear):
     assert report.robust_accuracy == report.robust.mean() > 0
 
 
+def test_robustbenchs_benchmark_gives_the_clean_and_the_corrupted_accuracy(tmp_path):
+    model = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3072, 10))
+    pixels = np.random.default_rng(0).integers(256, size=(10, 32, 32, 3), dtype=np.uint8)
+    labels = predicted(model, pixels).astype(np.uint8)
+    (tmp_path / "data/CIFAR-10-C").mkdir(parents=True)
+    rows = np.column_stack([labels, pixels.transpose(0, 3, 1, 2).reshape(10, -1)])
+    for name in ["test_batch", *(f"data_batch_{number}" for number in range(1, 6))]:
+        rows.tofile(f"data/{name}.bin")
+    np.save("data/CIFAR-10-C/labels.npy", np.tile(labels, 5))
+    for name in CORRUPTIONS:
+        np.save(f"data/CIFAR-10-C/{name}.npy", np.concatenate([pixels] * 4 + [255 - pixels]))
+    inverted = (predicted(model, 255 - pixels) == labels)[:8].mean()
+    assert inverted < 1
+    assert temper.robustbench.benchmark(model, 8, threat_model="corruptions") == pytest.approx(
+        (1, (4 + inverted) / 5)
+    )
+
+
 def test_the_corruption_figure_is_numpys_and_a_bad_file_is_named(linear, tmp_path):
     rng = np.random.default_rng(0)
     pixels = rng.integers(256, size=(16, 5 * 40, 4, 4, 3), dtype=np.uint8)
