@@ -17,6 +17,7 @@ std::vector<ListedImage> read_image_list(const std::string& list) {
   if (text.find('\0') != std::string::npos) refuse(list, " is not text in UTF-8");
   if (constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF"; text.starts_with(kByteOrderMark))
     text.erase(0, kByteOrderMark.size());
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
   std::vector<ListedImage> images;
   for (size_t number = 0; auto& line : split(text, '\n')) {
     ++number;

@@ -10,13 +10,15 @@ namespace {
 struct LabelledPath {
   std::string path;
   std::string label;
+  /// Such a label is a name, even if it looks like a number.
+  bool is_folder = false;
 };
 
 LabelledPath read_line(const ListedImage& listed) {
   const auto [path, label] = listed.path_and_label();
   if (is_image(listed.line) && listed.line.find('/') != std::string::npos)
-    return {listed.line, listed.line.substr(0, listed.line.find('/'))};
-  if (!is_image(path))
+    return {listed.line, listed.line.substr(0, listed.line.find('/')), true};
+  if (!is_image(path) || label.empty())
     refuse(listed.where, ": '", listed.line, "' is neither CLASS/FILE nor FILE LABEL");
   return {path, label};
 }
@@ -30,18 +32,29 @@ std::string place_in(const io::Path& folder, const io::Path& path) {
 
 std::optional<int64_t> as_label(const std::string& text) {
   constexpr size_t kMostDigits = 5;
-  if (text.size() > kMostDigits || text.find_first_not_of("0123456789") != std::string::npos)
+  if (text.empty() || text.size() > kMostDigits ||
+      text.find_first_not_of("0123456789") != std::string::npos)
     return {};
   return std::stoi(text);
 }
 
 /// Numbers are the labels themselves, and names are sorted.
-std::vector<std::string> classes_in(const std::vector<LabelledPath>& lines) {
+std::vector<std::string> classes_in(const std::vector<LabelledPath>& lines,
+                                    const std::vector<ListedImage>& list) {
   std::set<std::string> named;
   for (const auto& line : lines) named.insert(line.label);
-  if (!std::ranges::all_of(named,
-                           [](const std::string& name) { return as_label(name).has_value(); }))
+  const auto name_line =
+      std::ranges::find_if(lines, [](const LabelledPath& line) { return !as_label(line.label); });
+  if (name_line != lines.end()) {
+    // Sorted as names, numbers would silently become other labels.
+    if (std::ranges::any_of(lines, [](const LabelledPath& line) {
+          return !line.is_folder && parse_number(line.label);
+        }))
+      refuse(list[name_line - lines.begin()].where, ": '", name_line->label,
+             "' is not a whole number from 0 to 99999; where class names look like numbers, write "
+             "CLASS/FILE");
     return {named.begin(), named.end()};
+  }
   std::vector<std::string> numbers;
   for (const auto& name : named) {
     while (std::ssize(numbers) <= as_label(name)) numbers.push_back(std::to_string(numbers.size()));
@@ -60,13 +73,13 @@ EncodedImages listed_files(const std::vector<ListedImage>& list, const io::Path&
   std::vector<LabelledPath> lines;
   std::ranges::transform(list, std::back_inserter(lines), read_line);
   EncodedImages found{
-      .class_names = class_names.empty() ? classes_in(lines) : std::move(class_names),
+      .class_names = class_names.empty() ? classes_in(lines, list) : std::move(class_names),
       .place = folder};
   std::map<std::string, int64_t> labels;
   for (int64_t label = 0; const auto& name : found.class_names) labels[name] = label++;
   std::set<std::string> seen;
   for (int64_t i = 0; i < std::min(limit, std::ssize(lines)); ++i) {
-    const auto& [path, label] = lines[i];
+    const auto& [path, label, is_folder] = lines[i];
     const auto name = place_in(folder, path);
     if (name.empty()) refuse(list[i].where, ": ", folder.string(), " has no file ", path);
     if (!seen.insert(name).second) refuse(list[i].where, ": ", name, " is listed twice");

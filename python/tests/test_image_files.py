@@ -120,7 +120,7 @@ def test_a_flat_folder_takes_its_labels_from_a_list_or_is_refused(tmp_path):
         with pytest.raises(temper.InputError, match="move each into a folder named for its class"):
             read_by_temper(data)
     wanted = torch.stack([read_by_pillow(files[name], []) for name in ("d.jpg", "b c.jpg")])
-    for text in ("\ufeffd.jpg 1\r\n\r\nb c.jpg,0\r\n", "./y/d.jpg\nx/b c.jpg"):
+    for text in ("\ufeffd.jpg 1\r\n\r\nb c.jpg,0\r\n", "./y/d.jpg\rx/b c.jpg"):
         write(tmp_path / "ids.txt", text.encode())
         for data in ("data", "data/val"):
             report, images = read_by_temper(data, settings={"list": "ids.txt"})
@@ -129,6 +129,9 @@ def test_a_flat_folder_takes_its_labels_from_a_list_or_is_refused(tmp_path):
         ("d.jpg 1\ne.jpg 0", "ids.txt:2: .* has no file e.jpg"),
         ("d.jpg 1\nd.jpg 0", "listed twice"),
         ("d.jpg", "neither CLASS/FILE nor FILE LABEL"),
+        ("d.jpg,1\na.jpg,", "ids.txt:2: .* neither CLASS/FILE nor FILE LABEL"),
+        ("d.jpg 1\na.jpg N/A", "ids.txt:2: 'N/A' is not a whole number"),
+        ("d.jpg 10.0\na.jpg 2.0", "ids.txt:1: '10.0' is not a whole number"),
     ]:
         write(tmp_path / "ids.txt", text.encode())
         with pytest.raises(temper.InputError, match=cause):
