@@ -126,9 +126,9 @@ Samples Samples::read(const DataRequest& request, const std::optional<Recipe>& r
     if (!exists(folder) && exists(data::usual_folder() / folder))
       folder = data::usual_folder() / folder;
     if (!is_directory(folder)) refuse("--corruptions ", request.corruptions, ": no such folder");
-    return {{"corruptions", nullptr, folder},
-            Split::test,
-            data::open_corruptions(folder, request.limit)};
+    // Named, because GCC 12 destroys a nested aggregate twice if a later member throws.
+    const data::Located located{"corruptions", nullptr, folder};
+    return {located, Split::test, data::open_corruptions(folder, request.limit)};
   }
   const auto located = with_options(find_data(request, run), request, run);
   const auto split = choose_split(request, located);
