@@ -103,13 +103,19 @@ def timing(rounds: list[Outcome]) -> tuple[float, str]:
     return median(seconds), f"{median(seconds):.3g} ({min(seconds):.3g}–{max(seconds):.3g})"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def comparison_parser(description: str, limit: int) -> argparse.ArgumentParser:
+    """With the arguments that a Comparison is made from."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("weights", type=Path, help="a state_dict, without normalisation")
     parser.add_argument("test_file", type=Path, help="CIFAR-10's test_batch.bin")
     parser.add_argument("--arch", default="wrn-10-1")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--limit", type=int, default=300)
+    parser.add_argument("--limit", type=int, default=limit)
+    return parser
+
+
+def main() -> None:
+    parser = comparison_parser(__doc__, limit=300)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--norms", nargs="+", choices=EPS, default=list(EPS))
     parser.add_argument("--attacks", nargs="+", choices=ATTACKS, default=ATTACKS)

@@ -5,18 +5,16 @@ Temper's time is that of the whole program, and adv-lib's that of its attack alo
 measured here, on examples that PyTorch has checked again.
 """
 
-import argparse
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from statistics import median
 from unittest.mock import MagicMock
 
 import torch
-from compare_autoattack import ORDERS, Comparison
+from compare_autoattack import ORDERS, Comparison, comparison_parser
 from contest import machine
 from torch import Tensor
 
@@ -79,12 +77,7 @@ class Distances(Comparison):
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("weights", type=Path, help="a state_dict, without normalisation")
-    parser.add_argument("test_file", type=Path, help="CIFAR-10's test_batch.bin")
-    parser.add_argument("--arch", default="wrn-10-1")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--limit", type=int, default=100)
+    parser = comparison_parser(__doc__, limit=100)
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     args = parser.parse_args()

@@ -44,8 +44,7 @@ std::vector<Part> one_for_each_pair(const Arguments& arguments) {
   return parts;
 }
 
-std::string union_csv(const std::vector<StoredEvaluation>& parts) {
-  const auto robust = robust_in_all(parts);
+std::string union_csv(const std::vector<StoredEvaluation>& parts, const std::vector<bool>& robust) {
   std::string text = "index,label,clean_prediction,robust";
   for (const auto& part : parts) text += ",robust_in_" + part.folder.filename().string();
   for (size_t i = 0; i < robust.size(); ++i) {
@@ -64,7 +63,7 @@ void add_union(StoredEvaluation& whole) {
     whole.report[key] = first.at(key);
   whole.report["union"] = eval::figure(std::ranges::count(robust, true), std::ssize(robust));
   whole.report["robust_accuracy"] = whole.report["union"]["accuracy"].get<double>();
-  io::write_atomically(whole.folder / "samples.csv", union_csv(whole.parts));
+  io::write_atomically(whole.folder / "samples.csv", union_csv(whole.parts, robust));
 }
 
 io::OrderedJson write_report(const io::Path& root, const std::vector<std::string>& names,

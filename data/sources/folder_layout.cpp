@@ -117,9 +117,8 @@ std::optional<io::Path> unsorted_test_folder(const io::Path& root) {
 std::string how_to_label(const io::Path& unsorted) {
   return unsorted.string() +
          " holds images without class folders; move each into a folder named for its class, or "
-         "give "
-         "their labels with data.list, in lines of CLASS/FILE or FILE LABEL (\"robustbench\" lists "
-         "its 5000)";
+         "give their labels with data.list, in lines of CLASS/FILE or FILE LABEL "
+         "(\"robustbench\" lists its 5000)";
 }
 
 }  // namespace temper::data
