@@ -1,6 +1,7 @@
 // CIFAR-10 and CIFAR-100, in their binary and Python versions, unpacked or not.
 #include <temper/data/source.h>
 #include <temper/data/sources/cifar_batch.h>
+#include <temper/data/sources/numbered_classes.h>
 #include <temper/io/formats/members.h>
 
 #include <ATen/ATen.h>
@@ -143,7 +144,7 @@ class Cifar : public Source {
               : usual_names_);
       names.assign(std::istream_iterator<std::string>(words), {});
     }
-    while (std::ssize(names) < classes_) names.push_back(std::to_string(names.size()));
+    add_numbered_classes(names, classes_);
     names.resize(classes_);
     return names;
   }

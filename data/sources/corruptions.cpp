@@ -1,5 +1,6 @@
 #include <temper/data/sources/arrays.h>
 #include <temper/data/sources/corruptions.h>
+#include <temper/data/sources/numbered_classes.h>
 #include <temper/io/formats/members.h>
 #include <temper/io/formats/npy.h>
 
@@ -42,8 +43,8 @@ class CorruptedImages final : public ImageSet {
   }
 
   std::vector<std::string> class_names() const override {
-    std::vector<std::string> names(labels_.max().item<int64_t>() + 1);
-    for (size_t label = 0; label < names.size(); ++label) names[label] = std::to_string(label);
+    std::vector<std::string> names;
+    add_numbered_classes(names, labels_.max().item<int64_t>() + 1);
     return names;
   }
 

@@ -1,5 +1,6 @@
 // The IDX format of MNIST and its relatives, gzipped or not.
 #include <temper/data/source.h>
+#include <temper/data/sources/numbered_classes.h>
 
 #include <ATen/ATen.h>
 
@@ -114,7 +115,7 @@ class Idx : public Source {
     for (const Split split : {Split::train, Split::test}) {
       const auto file = find_idx(folder, split, false);
       const int64_t classes = file ? read_idx(*file, 1).bincount().size(0) : 0;
-      while (std::ssize(names) < classes) names.push_back(std::to_string(names.size()));
+      add_numbered_classes(names, classes);
     }
     return names;
   }

@@ -1,6 +1,7 @@
 #include <temper/data/source.h>
 #include <temper/data/sources/folder_layout.h>
 #include <temper/data/sources/listed_files.h>
+#include <temper/data/sources/numbered_classes.h>
 
 #include <set>
 
@@ -56,9 +57,7 @@ std::vector<std::string> classes_in(const std::vector<LabelledPath>& lines,
     return {named.begin(), named.end()};
   }
   std::vector<std::string> numbers;
-  for (const auto& name : named) {
-    while (std::ssize(numbers) <= as_label(name)) numbers.push_back(std::to_string(numbers.size()));
-  }
+  for (const auto& name : named) add_numbered_classes(numbers, as_label(name).value() + 1);
   return numbers;
 }
 

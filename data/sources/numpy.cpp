@@ -1,6 +1,7 @@
 // Images and labels in NumPy's or PyTorch's files.
 #include <temper/core/notice.h>
 #include <temper/data/sources/array_index.h>
+#include <temper/data/sources/numbered_classes.h>
 
 #include <ATen/ATen.h>
 
@@ -48,8 +49,7 @@ class Numpy : public Source {
     if (!named) name_what_is_left_out(index, place, split == Split::train ? train : test, dataset);
     for (const char* part : {train, test}) {
       const int64_t classes = index.has(part) ? index.labels(part).max().item<int64_t>() + 1 : 0;
-      while (dataset.classes() < classes)
-        dataset.class_names.push_back(std::to_string(dataset.classes()));
+      add_numbered_classes(dataset.class_names, classes);
     }
     return dataset;
   }

@@ -6,6 +6,7 @@
 #include <temper/data/sources/image_files.h>
 #include <temper/data/sources/image_list.h>
 #include <temper/data/sources/listing_cache.h>
+#include <temper/data/sources/numbered_classes.h>
 #include <temper/io/formats/members.h>
 
 namespace temper::data {
@@ -190,9 +191,8 @@ class WebDataset : public Source {
       found.spans.push_back({rows[row][0], rows[row][1], rows[row][2]});
       found.labels.push_back(rows[row][3]);
     }
-    for (int64_t label = 0, last = index.at("rows").select(1, 3).max().item<int64_t>();
-         label <= last; ++label)
-      found.class_names.push_back(std::to_string(label));
+    add_numbered_classes(found.class_names,
+                         index.at("rows").select(1, 3).max().item<int64_t>() + 1);
     auto dataset = open_images(std::move(found), options_);
     dataset.origins = {place};
     if (!listed.empty()) dataset.origins.push_back(options_.list);
