@@ -148,7 +148,8 @@ Apgd::Apgd(const Threat& threat, const Options& options, std::shared_ptr<const O
            .steps = options.steps,
            .restarts = options.restarts,
            .targets = targets,
-           .stop_at_success = options.stop_at_success && options.eot == 1}),
+           .stop_at_success = options.stop_at_success && options.eot == 1,
+           .draws_in_iterations = false}),
       steps_(options.steps),
       l1_stages_(l1_stages(threat, options.steps)),
       fixed_(std::move(fixed)) {

@@ -29,7 +29,15 @@ Attack::Attack(const Threat& threat, const Access& access, uint64_t seed)
     : threat_(threat),
       access_(access),
       seed_(seed),
-      unkeyed_calls_(std::make_shared<std::atomic<uint64_t>>(0)) {}
+      unkeyed_calls_(std::make_shared<std::atomic<uint64_t>>(0)) {
+  static std::atomic<uint64_t> objects = 0;
+  identity_ = std::to_string(++objects);
+}
+
+void Attack::identify_by(const std::string& options) {
+  identity_ = c10::str(typeid(*this).name(), " ", threat_.ball().name(), " ",
+                       number_text(threat_.eps()), "\n", options);
+}
 
 at::Tensor Attack::operator()(const nn::Classifier& model, const nn::Batch& batch,
                               const Objective& objective) const {

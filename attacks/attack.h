@@ -77,6 +77,10 @@ class Attack {
   virtual bool capturable() const { return false; }
   const Threat& threat() const { return threat_; }
 
+  /// Promises that its class, its threat and these options decide all that it does. Equal attacks
+  /// then share their CUDA Graphs, which otherwise serve one object. The registry calls it.
+  void identify_by(const std::string& options);
+
  protected:
   Attack(const Threat& threat, const Access& access, uint64_t seed);
 
@@ -90,6 +94,8 @@ class Attack {
   virtual bool keeps_to_threat() const { return false; }
 
   const Access& access() const { return access_; }
+  /// Equal for attacks that do the same with the same draws.
+  const std::string& identity() const { return identity_; }
   /// Checks the batch, and returns it detached, contiguous and on one device.
   nn::Batch admitted(nn::Batch batch) const;
   kernels::RngKey rng_key_for(const nn::Batch& batch) const;
@@ -108,6 +114,7 @@ class Attack {
   Access access_;
   uint64_t seed_;
   std::shared_ptr<std::atomic<uint64_t>> unkeyed_calls_;
+  std::string identity_;
 };
 
 /// Logits of the plain module in eval mode, without autocast. They decide every reported figure.

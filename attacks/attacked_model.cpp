@@ -10,6 +10,16 @@
 #include <bit>
 
 namespace temper::attacks {
+namespace {
+
+/// For passes through the model, which can be taken again if graphs hold the memory that they need.
+auto with_memory(const at::Tensor& points, const auto& passes) {
+  decltype(passes()) result;
+  kernels::CudaGraphCache::ahead_of_graphs(points.device(), [&] { result = passes(); });
+  return result;
+}
+
+}  // namespace
 
 void visit_access(Fields& field, bool& fast_path, int64_t* eot) {
   field("fast_path", fast_path, "fuse the model where that is possible");
@@ -48,7 +58,7 @@ AttackedModel::AttackedModel(const nn::Classifier& model, const at::Tensor& imag
       progress_(std::move(progress)),
       samples_(images.size(0)) {
   // A generator's state cannot be read during a capture.
-  if (!images.is_cpu() && !kernels::CudaGraphCache::capturing())
+  if (!images.is_cpu() && !kernels::PooledGraph::capturing())
     device_generator_.emplace(images.device());
   if (access.fast_path && access.batch_norm == nn::Statistics::eval) fast_.emplace(model, images);
 }
@@ -60,7 +70,7 @@ at::Tensor AttackedModel::forward(const at::Tensor& points) const {
 
 at::Tensor AttackedModel::logits(const at::Tensor& points) const {
   ++queries_;
-  return forward(points.detach());
+  return with_memory(points, [&] { return forward(points.detach()); });
 }
 
 at::Tensor AttackedModel::logits_after_small_changes(const at::Tensor& points,
@@ -71,10 +81,7 @@ at::Tensor AttackedModel::logits_after_small_changes(const at::Tensor& points,
   return fast_->after_small_changes(points, samples);
 }
 
-bool AttackedModel::capturable() const {
-  return fast_ && !progress_ &&
-         (fast_->replays() || (kernels::GpuEmulation::active() && fast_->obstacle().empty()));
-}
+bool AttackedModel::capturable() const { return fast_ && !progress_ && fast_->replays(); }
 
 void AttackedModel::advance(double done) const {
   done_ = std::clamp(done, done_, 1.0);
@@ -101,8 +108,8 @@ at::Tensor AttackedModel::plain_logits(const at::Tensor& points) const {
     std::vector<at::Tensor> logits;
     for (const auto& few : points.detach().split(most)) {
       const int64_t count = few.size(0);
-      logits.push_back(model_(pads && count > 0 ? padded_to(few, round_batch_size(count)) : few)
-                           .slice(0, 0, count));
+      const auto given = pads && count > 0 ? padded_to(few, round_batch_size(count)) : few;
+      logits.push_back(with_memory(points, [&] { return model_(given); }).slice(0, 0, count));
     }
     return at::cat(logits);
   };
@@ -149,6 +156,7 @@ at::Tensor AttackedModel::input_gradient(
   } catch (const Cancelled&) {
     throw;
   } catch (const std::exception&) {
+    kernels::rethrow_if_hopeless(points.device());
     blame_the_model(false);
     throw;
   }
@@ -190,11 +198,12 @@ AttackedModel::LossAndGrad AttackedModel::loss_and_grad(const at::Tensor& points
                                                         const nn::Batch& batch,
                                                         const at::Tensor& clean_logits) const {
   ++gradients_;
-  auto last = loss_and_grad_once(points, objective, batch, clean_logits);
+  const auto once = [&] { return loss_and_grad_once(points, objective, batch, clean_logits); };
+  auto last = with_memory(points, once);
   if (access_.eot == 1) return last;
   auto sum = last.gradient;
   for (int64_t pass = 1; pass < access_.eot; ++pass) {
-    last = loss_and_grad_once(points, objective, batch, clean_logits);
+    last = with_memory(points, once);
     sum = sum + last.gradient;
   }
   last.gradient = sum / access_.eot;
@@ -204,9 +213,9 @@ AttackedModel::LossAndGrad AttackedModel::loss_and_grad(const at::Tensor& points
 kernels::TensorVector AttackedModel::replayed(const std::string& name,
                                               const kernels::TensorVector& inputs,
                                               const kernels::Operation& work) const {
-  auto* replays = fast_ && !progress_ ? fast_->replays() : nullptr;
-  if (!replays) return work(inputs);
-  return replays->run(c10::str(name, " ", access_.eot, " ", model_.preparation_id()), inputs, work);
+  if (!capturable()) return work(inputs);
+  return fast_->replays()->run(c10::str(name, " ", access_.eot, " ", model_.preparation_id()),
+                               inputs, work);
 }
 
 }  // namespace temper::attacks

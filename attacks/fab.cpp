@@ -116,7 +116,8 @@ Fab::Fab(const Threat& threat, const Options& options, int64_t targets)
                        .restarts = options.restarts,
                        .targets = targets,
                        .stop_at_success = options.eot == 1,
-                       .tries_before_stepping = false}) {
+                       .tries_before_stepping = false,
+                       .draws_in_iterations = false}) {
   threat.order("FAB", {HUGE_VAL, 2, 1});
 }
 

@@ -57,9 +57,11 @@ class MinimumNormAttack : public IterativeAttack<State> {
   /// Its first iteration has to try the clean image.
   template <class Options>
   MinimumNormAttack(const Threat& threat, const Options& options, int64_t iterations)
-      : IterativeAttack<State>(
-            threat, {.fast_path = options.fast_path}, /*seed=*/0,
-            {.iterations = iterations, .steps = iterations, .concludes_on_host = true}),
+      : IterativeAttack<State>(threat, {.fast_path = options.fast_path}, /*seed=*/0,
+                               {.iterations = iterations,
+                                .steps = iterations,
+                                .concludes_on_host = true,
+                                .draws_in_iterations = false}),
         iterations_(iterations),
         stops_(options.stop_at_success && threat.is_bounded()) {}
 

@@ -9,15 +9,6 @@ namespace {
 
 const bool kPgdAdded = attacks().add<Pgd>("pgd", "projected gradient descent");
 
-/// Apart from the batch's tensors. An objective of someone else's may read all of a batch.
-std::string all_that_is_read(const Objective& objective, const nn::Batch& batch) {
-  const auto& kind = typeid(objective);
-  if (kind == typeid(CrossEntropy) || kind == typeid(Margin) || kind == typeid(KlFromClean))
-    return kind.name();
-  return c10::str(kind.name(), " ", number_text(batch.smoothing), " ", batch.position,
-                  batch.key ? c10::str(" ", batch.key->seed, " ", batch.key->epoch) : "");
-}
-
 }  // namespace
 
 void PgdOptions::visit(Fields& field) {
@@ -38,10 +29,12 @@ Pgd::Pgd(const Threat& threat, const Options& options)
                       {.iterations = options.stop_at_success ? options.steps : 1,
                        .steps = options.steps,
                        .restarts = options.restarts,
-                       .stop_at_success = options.stop_at_success}),
+                       .stop_at_success = options.stop_at_success,
+                       .draws_in_iterations = false}),
       options_(checked(options)),
       step_size_(
           options.step_size.value_or(2.5 * threat.eps() / static_cast<double>(options.steps))) {
+  identify_by(key_of(options));  // a derived class cannot change the steps that a graph holds
   if (threat.ball().bounds_each_pixel() && options.step_size >= 1) {
     refuse("step_size ", step_size_, " crosses the whole pixel range; did you mean \"", step_size_,
            "/255\"?");
@@ -119,11 +112,8 @@ kernels::StepResult Pgd::take_all_steps(const at::Tensor& start, const Slots& sl
   for (const auto* column : batch.columns()) inputs.push_back(*column);
   inputs.insert(inputs.end(),
                 {slots.samples, batch.key ? batch.key->epoch_on_device : at::Tensor()});
-  const auto name =
-      c10::str("PGD ", threat().text(), " ", options_.steps, " ", number_text(step_size_), " ",
-               all_that_is_read(search.objective, batch));
   const auto end = search.objective.replayable() && threat().ball().capturable()
-                       ? search.model.replayed(name, inputs, steps)
+                       ? replayed(search, batch, inputs, steps)
                        : steps(inputs);
   return {end[0], end[1]};
 }

@@ -42,6 +42,13 @@ at::Tensor where_sample(const at::Tensor& holds, const at::Tensor& points,
   return at::where(by_sample(holds, points), points, others);
 }
 
+/// An objective of someone else's may read all of a batch.
+bool reads_only_tensors(const Objective& objective) {
+  const auto& kind = typeid(objective);
+  return kind == typeid(CrossEntropy) || kind == typeid(Margin) || kind == typeid(Dlr) ||
+         kind == typeid(KlFromClean);
+}
+
 }  // namespace
 
 /// The slots with all that the scheduler keeps of them.
@@ -227,6 +234,8 @@ class ScheduledAttack::Scheduler {
   kernels::TensorVector burst(const kernels::TensorVector& given) const {
     Occupants some = slots_;
     some.assign(given);
+    // It is none of the inputs, and the graph's key has the host's epoch.
+    if (some.batch.key) some.batch.key->epoch_on_device.reset();
     for (auto& tensor : some.state) tensor = tensor.defined() ? tensor.clone() : tensor;
     auto any = at::zeros_like(some.bad_gradient);
     auto [first, last, steps] = std::tuple(some.batch.images, some.batch.images, some.iteration);
@@ -254,7 +263,8 @@ class ScheduledAttack::Scheduler {
   void iterate_in_burst() {
     auto tensors = slots_.tensors();
     for (auto& tensor : tensors) tensor = padded_to(tensor, round_batch_size(slots_.size()));
-    tensors = graphs_.run("a burst", tensors, [this](const auto& given) { return burst(given); });
+    tensors = attack_.replayed(search_, slots_.batch, tensors,
+                               [this](const auto& given) { return burst(given); });
     for (auto& tensor : tensors)
       tensor = tensor.defined() ? tensor.slice(0, 0, slots_.size()) : tensor;
     slots_.assign(tensors);
@@ -332,9 +342,18 @@ class ScheduledAttack::Scheduler {
   int64_t taken_ = 0;
   /// The iterations between two looks at the slots.
   int64_t burst_ = 1;
-  kernels::CudaGraphCache graphs_;
   std::optional<int64_t> known_iterations_;
 };
+
+kernels::TensorVector ScheduledAttack::replayed(const Search& search, const nn::Batch& batch,
+                                                const kernels::TensorVector& inputs,
+                                                const kernels::Operation& work) const {
+  auto key = c10::str(identity(), typeid(search.objective).name());
+  if (plan_.draws_in_iterations) key += c10::str(" ", search.rng.key());
+  if (plan_.draws_in_iterations || !reads_only_tensors(search.objective))
+    key += batch.host_values();
+  return search.model.replayed(key, inputs, work);
+}
 
 void ScheduledAttack::drain(const nn::Classifier& model, Queue& queue, int64_t batch_size,
                             const Objective& objective) const {

@@ -44,6 +44,9 @@ class ScheduledAttack : public Attack {
     /// Whether `conclude` may wait for a GPU. The state may then have had a few iterations beyond
     /// its run's end.
     bool concludes_on_host = false;
+    /// Whether `iterate` reads the call's random key or the batch's. If not, one CUDA Graph serves
+    /// calls with any seed.
+    bool draws_in_iterations = true;
   };
 
   /// What stays the same throughout one call.
@@ -82,6 +85,11 @@ class ScheduledAttack : public Attack {
   /// iterations are then one CUDA Graph.
   virtual bool iterates_on_device(const Search& /*search*/) const { return false; }
 
+  /// `work(inputs)` on the tensors of `batch`, as a CUDA Graph that later calls replay too.
+  kernels::TensorVector replayed(const Search& search, const nn::Batch& batch,
+                                 const kernels::TensorVector& inputs,
+                                 const kernels::Operation& work) const;
+
   virtual kernels::TensorVector begin_packed(const Slots& slots, const Run& run,
                                              const Search& search) const = 0;
   virtual Trial iterate_packed(kernels::TensorVector& state, const Slots& slots,
@@ -114,7 +122,7 @@ class IterativeAttack : public ScheduledAttack {
   virtual Trial conclude(const State& state, const Slots& slots, const Search& search) const = 0;
 
   /// Changes the state by a fused kernel if the norm has one, and otherwise by the `definition`.
-  /// On a GPU, the two are compared at the first use.
+  /// On a GPU, the two are compared in their first uses.
   void update(const std::string& name, State& state, const std::function<void(State&)>& definition,
               const std::function<void(State&)>& fused) const {
     threat().ball().kernel() ? update_verified(name, state, definition, fused) : definition(state);
@@ -131,9 +139,11 @@ class IterativeAttack : public ScheduledAttack {
         return packed(changed);
       };
     };
-    state =
-        unpacked(kernels::run_verified(name + "'s " + threat().ball().name() + " update",
-                                       packed(state), on_tensors(fused), on_tensors(definition)));
+    // Enough for APGD to halve its step, and for Square to shrink its windows.
+    constexpr int kCheckedUses = 40;
+    state = unpacked(kernels::run_verified(name + "'s " + threat().ball().name() + " update",
+                                           packed(state), on_tensors(fused), on_tensors(definition),
+                                           kCheckedUses));
   }
 
  private:

@@ -9,8 +9,8 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 from contest import BENCH, PROGRAMS
+from gpu_checks import write_random_cifar
 
 PROFILER = PROGRAMS.parent / "lib/kernel_times.so"
 
@@ -54,10 +54,7 @@ def busy_share_of_epoch() -> float:
     steps = -(-images // batch)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        rows = np.random.default_rng(0).integers(0, 256, (10_000, 3073), np.uint8)
-        rows[:, 0] %= 10
-        for part in [f"data_batch_{number}" for number in range(1, 6)] + ["test_batch"]:
-            rows.tofile(folder / f"{part}.bin")
+        write_random_cifar(folder)
         settings = [f"data.path={folder}", f"output={folder / 'run'}", f"data.limit={images}"]
         settings += ["data.validation=0", "optimizer.epochs=2", "evaluation.limit=0"]
         command = [str(PROGRAMS / "train-robust"), str(BENCH.parent / "recipes/pgd-at.toml")]

@@ -98,7 +98,7 @@ int serve(apps::Program& program, apps::Command& /*command*/, const Arguments& a
       "data.path = '.'\nattack.step_size = '2/255'\noptimizer.lr = 0.01", "the benchmark",
       {"device=" + arguments.device, "precision=" + arguments.precision,
        "defense.name=" + (trains ? arguments.work : "standard")});
-  const auto device = apps::choose_device(recipe.device);
+  const auto device = apps::choose_device(apps::DeviceChoice::parse(recipe.device));
   recipe.settle_precision(device);
   const auto group = program.join(device, {});
 
@@ -149,7 +149,7 @@ int serve(apps::Program& program, apps::Command& /*command*/, const Arguments& a
     const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - started;
     answer({{"seconds", seconds.count() / calls},
             {"faults", page_faults() - faults_before},
-            {"gpu_bytes", device.is_cuda() ? kernels::peak_gpu_memory(device) : 0}});
+            {"gpu_bytes", device.is_cuda() ? kernels::gpu_memory(device).peak_reserved : 0}});
   }
   return 0;
 }

@@ -28,7 +28,11 @@ inline std::string message_of(const std::exception& error) {
 
 inline std::string first_line_of(const std::exception& error) {
   const auto message = message_of(error);
-  return message.substr(0, message.find('\n'));
+  // TorchScript gives the cause after its traceback.
+  const std::string mark = "\nRuntimeError: ";
+  const size_t first =
+      message.find(mark) == std::string::npos ? 0 : message.rfind(mark) + mark.size();
+  return message.substr(first, message.find('\n', first) - first);
 }
 
 }  // namespace temper

@@ -18,6 +18,8 @@ class Monitor {
   virtual void advance(int64_t /*done*/, const std::function<std::string()>& /*detail*/) {}
   virtual void end() {}
 
+  /// Work begins whose length is not known.
+  virtual void announce(const std::string& /*text*/) {}
   virtual void warn(const std::string& /*text*/) {}
   /// Asked often. After false, the work stops where it can be resumed.
   virtual bool proceed() { return true; }

@@ -15,6 +15,7 @@ thread_local Doubts* newest_doubts = nullptr;
 struct Notices {
   std::mutex mutex;
   std::set<std::string> seen;
+  std::set<std::vector<std::string>*> fallbacks;
   std::atomic<bool> verbose = false;
   NoticeHandler handler = [](const std::string& text) { std::cerr << "note: " + text + "\n"; };
 };
@@ -39,6 +40,29 @@ NoticeHandler set_notice_handler(NoticeHandler handler) {
 
 bool is_verbose() { return notices().verbose; }
 void set_verbose(bool on) { notices().verbose = on; }
+
+void fallback(const std::string& text) {
+  notice(text);
+  const std::scoped_lock lock(notices().mutex);
+  for (auto* texts : notices().fallbacks) {
+    if (std::ranges::count(*texts, text) == 0) texts->push_back(text);
+  }
+}
+
+Fallbacks::Fallbacks() {
+  const std::scoped_lock lock(notices().mutex);
+  notices().fallbacks.insert(&texts_);
+}
+
+Fallbacks::~Fallbacks() {
+  const std::scoped_lock lock(notices().mutex);
+  notices().fallbacks.erase(&texts_);
+}
+
+std::vector<std::string> Fallbacks::texts() const {
+  const std::scoped_lock lock(notices().mutex);
+  return texts_;
+}
 
 void doubt(const std::string& text) {
   if (!newest_doubts) return notice(text);

@@ -18,6 +18,24 @@ NoticeHandler set_notice_handler(NoticeHandler handler);
 bool is_verbose();
 void set_verbose(bool on);
 
+/// Says that work takes a slower way than it was meant to. That is a notice, and goes to all
+/// `Fallbacks` too, so call it each time that the slower way is taken.
+void fallback(const std::string& text);
+
+/// While it lives, it gathers the fallbacks of all threads for a report, each once.
+class Fallbacks {
+ public:
+  Fallbacks();
+  ~Fallbacks();
+  Fallbacks(const Fallbacks&) = delete;
+  Fallbacks& operator=(const Fallbacks&) = delete;
+
+  std::vector<std::string> texts() const;
+
+ private:
+  std::vector<std::string> texts_;
+};
+
 /// A reason to doubt a figure. It goes to this thread's newest `Doubts`, or else is a notice.
 void doubt(const std::string& text);
 

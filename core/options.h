@@ -128,4 +128,14 @@ Options checked(Options options) {
   return options;
 }
 
+/// A text that differs whenever any field of `options` does.
+template <class Options>
+std::string key_of(Options options) {
+  Fields fields;
+  options.visit(fields);
+  std::string key;
+  for (const auto& [name, value] : fields.texts()) key.append(name).append("=" + value + "\n");
+  return key;
+}
+
 }  // namespace temper

@@ -30,7 +30,10 @@ class Registry {
     const auto draft = [] {
       auto options = std::make_shared<typename Component::Options>();
       Blueprint blueprint{{}, [options](const Context&... context) {
-                            return std::make_shared<Component>(context..., *options);
+                            auto made = std::make_shared<Component>(context..., *options);
+                            if constexpr (requires { made->identify_by(key_of(*options)); })
+                              made->identify_by(key_of(*options));
+                            return made;
                           }};
       options->visit(blueprint.fields);
       return blueprint;

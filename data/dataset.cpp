@@ -75,7 +75,7 @@ Dataset Dataset::with_channels(int64_t channels) const {
 
 Dataset Dataset::resident_on(at::Device device) const {
   Dataset moved = *this;
-  if (device.is_cpu() || on_demand || pixels.numel() > kernels::free_gpu_memory(device) / 4)
+  if (device.is_cpu() || on_demand || pixels.numel() > kernels::gpu_memory(device).free / 4)
     return moved;
   moved.pixels = pixels.to(device);
   moved.labels = labels.to(device);

@@ -1,3 +1,4 @@
+#include <temper/core/text.h>
 #include <temper/data/loader.h>
 #include <temper/data/transforms/mixing.h>
 
@@ -17,6 +18,17 @@ at::Tensor sent_to(at::Device device, const at::Tensor& values) {
       .to(device, values.scalar_type(), /*non_blocking=*/pin);
 }
 
+/// A text that differs whenever any of the options does.
+std::string key_of(const LoaderOptions& options) {
+  // A new member stops this from compiling until it is listed.
+  const auto& [batch_size, shuffle, augmentation, seed, device, rank, ranks, cutout, cutmix, extra,
+               extra_share, mixup] = options;
+  const auto& [shift, reflect, flip] = augmentation;
+  return c10::str(batch_size, " ", shuffle, " ", shift, " ", reflect, flip, " ", seed, " ", device,
+                  " ", rank, " ", ranks, " ", cutout, " ", number_text(cutmix), " ",
+                  extra.labels.defined(), " ", number_text(extra_share), " ", number_text(mixup));
+}
+
 }  // namespace
 
 Loader::Loader(Dataset dataset, const at::Tensor& samples, const LoaderOptions& options,
@@ -29,7 +41,7 @@ Loader::Loader(Dataset dataset, const at::Tensor& samples, const LoaderOptions& 
   }
   order_ = order_.cpu();
   if (options.extra_share > 0) mix_in_extra();
-  if (kernels::works_as_gpu(options.device) && !dataset_.on_demand &&
+  if (kernels::uses_gpu_kernels(options.device) && !dataset_.on_demand &&
       dataset_.pixels.device() == options.device && options.extra_share == 0) {
     order_on_gpu_ = sent_to(options.device, order_.contiguous());
     epoch_on_gpu_ = at::full({}, epoch, order_on_gpu_.options());
@@ -119,14 +131,12 @@ nn::Batch Loader::batch(int64_t index) const {
 nn::PendingBatch Loader::pending(int64_t index) const {
   if (!order_on_gpu_.defined()) return nn::PendingBatch::of(batch(index));
   const kernels::TensorVector inputs{entries(order_on_gpu_, index), epoch_on_gpu_};
-  const auto& crop = options_.augmentation;
   return {inputs,
           [loader = *this](const kernels::TensorVector& given) {
             return loader.make(given[0], given[1]);
           },
-          c10::str(dataset_.pixels.const_data_ptr(), " ", dataset_.labels.const_data_ptr(),
-                   " seed ", options_.seed, " ", crop.shift, " ", crop.reflect, crop.flip, " ",
-                   options_.cutout, " ", options_.cutmix, " ", options_.mixup)};
+          c10::str(dataset_.pixels.const_data_ptr(), " ", dataset_.labels.const_data_ptr(), " ",
+                   key_of(options_))};
 }
 
 }  // namespace temper::data

@@ -30,7 +30,7 @@ class Ranks final : public Group {
     const BackendSetting setting{meeting.store, placement.rank, placement.size, timeout};
     add(at::kCPU, Kind::GLOO, gloo_backend(setting, meeting.address));
     if (device.is_cpu()) return;
-    if (backend == Backend::gloo) {
+    if (backend == Backend::gloo || !built_with_nccl()) {
       add(device.type(), Kind::GLOO, BackendPointer(backends_.front()));
     } else {
       add(device.type(), Kind::NCCL, nccl_backend(setting));

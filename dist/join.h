@@ -7,11 +7,13 @@
 namespace temper::dist {
 
 enum class Backend : uint8_t {
-  /// NCCL for a GPU's tensors, and Gloo for the CPU's.
+  /// NCCL for a GPU's tensors if this build has it, and otherwise Gloo.
   automatic,
   /// Gloo for both, which lets ranks share a GPU.
   gloo,
 };
+
+bool built_with_nccl();
 
 struct JoinOptions {
   double timeout = 600;

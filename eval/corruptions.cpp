@@ -31,14 +31,14 @@ io::OrderedJson summarise_corruptions(const Evaluation& evaluation) {
     rows.push_back(mean_and_severities(name, correct[i++].mean(1)));
   auto mean = mean_and_severities("mean", correct.mean(at::IntArrayRef{0, 2}));
   mean["interval"] = interval_over_images(correct.mean(at::IntArrayRef{0, 1}));
-  return {{"format", 1},
+  return {{"format", kReportFormat},
           {"samples", correct.numel()},
           {"samples_in_cell", correct.size(2)},
           {"clean_accuracy", nullptr},
           {"robust_accuracy", mean["accuracy"]},
           {"attack", "common corruptions"},
           {"draws", evaluation.plan().draws},
-          {"precision", precisions(evaluation.job())},
+          {"precision", precisions(evaluation)},
           {"warnings", evaluation.warnings()},
           {"mean", mean},
           {"corruptions", rows}};

@@ -2,8 +2,10 @@
 #include <temper/attacks/missing_gradient.h>
 #include <temper/attacks/pgd.h>
 #include <temper/eval/diagnosis.h>
+#include <temper/nn/interceptor.h>
 
 #include <ATen/ATen.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 
 namespace temper::eval {
 namespace {
@@ -21,12 +23,24 @@ double drift(const at::Tensor& logits, const at::Tensor& others) {
 at::Tensor first_logits(const attacks::AttackedModel& attacked, const at::Tensor& images) {
   try {
     return attacked.plain_logits(images);
-  } catch (const c10::OutOfMemoryError&) {
-    throw;
   } catch (const c10::Error& error) {
+    kernels::rethrow_if_hopeless(images.device());
     refuse("the model cannot take images of ", shape_text(images.sizes().slice(1)), ": ",
            message_of(error));
   }
+}
+
+nn::Precision own_precision(const attacks::AttackedModel& attacked, const at::Tensor& images) {
+  auto found = nn::Precision::fp32;
+  const nn::Interceptor watch([&](const c10::OperatorHandle& op, nn::Interceptor::Stack& stack) {
+    op.callBoxed(stack);
+    if (op.schema().returns().empty() || !stack.back().isTensor()) return;
+    const auto& result = stack.back().toTensor();
+    if (result.defined() && result.scalar_type() == at::kBFloat16) found = nn::Precision::bf16;
+    if (result.defined() && result.scalar_type() == at::kHalf) found = nn::Precision::fp16;
+  });
+  attacked.plain_logits(images);
+  return found;
 }
 
 /// Shows the same images in other company, and in another batch size and order. A randomised model
@@ -65,6 +79,7 @@ Diagnosis examine_outputs(const nn::Classifier& model, const at::Tensor& images)
     refuse(
         "the model gives one logit, but a classifier needs one for each class; wrap it in a module "
         "that returns torch.cat([0 * logit, logit], 1)");
+  found.own_precision = own_precision(attacked, images);
   for (int pass = 1; pass < 5; ++pass) {
     found.randomised = found.randomised || drift(attacked.plain_logits(images), logits) > 1e-4;
   }

@@ -9,6 +9,9 @@ struct Diagnosis {
   int64_t classes = 0;
   bool randomised = false;
   bool has_gradient = true;
+  /// A 16-bit type that the model computes in of its own accord, through its weights or an
+  /// autocast.
+  nn::Precision own_precision = nn::Precision::fp32;
   /// Reasons to doubt a figure for it.
   std::vector<std::string> warnings = {};
 };

@@ -35,6 +35,7 @@ class Evaluation {
   bool run(Monitor& monitor);
 
   const Job& job() const { return job_; }
+  const Diagnosis& diagnosis() const { return diagnosis_; }
   const Plan& plan() const { return plan_; }
   const SampleResults& results() const { return results_; }
   SampleResults& results() { return results_; }

@@ -107,14 +107,13 @@ std::array<double, 2> confidence_interval(int64_t successes, int64_t trials) {
           std::min(1.0, (centre + reach) / (all + kZ * kZ))};
 }
 
-io::OrderedJson precisions(const Job& job) {
+io::OrderedJson precisions(const Evaluation& evaluation) {
+  const Job& job = evaluation.job();
+  if (const auto own = evaluation.diagnosis().own_precision; own != nn::Precision::fp32)
+    return {{"search", name_of(own)}, {"confirmation", name_of(own)}};
   if (job.type == at::kDouble) return {{"search", "fp64"}, {"confirmation", "fp64"}};
-  const bool tf32 = job.settings.tf32 && job.device.is_cuda() &&
-                    kernels::ExactFloats::convolutions_use_tf32() &&
-                    kernels::gpu_model(job.device).capability >= 80;
-  constexpr std::array kNames{"fp32", "bf16", "fp16"};
-  return {{"search", tf32 ? "tf32" : kNames.at(static_cast<size_t>(job.settings.precision))},
-          {"confirmation", "fp32"}};
+  const bool tf32 = job.settings.tf32 && kernels::uses_tf32(job.device);
+  return {{"search", tf32 ? "tf32" : name_of(job.settings.precision)}, {"confirmation", "fp32"}};
 }
 
 io::OrderedJson summarise(const Evaluation& evaluation) {
@@ -123,14 +122,14 @@ io::OrderedJson summarise(const Evaluation& evaluation) {
   const auto clean = figure(evaluation.results().survivors(0), samples);
   const auto curve = curve_of(evaluation);
   io::OrderedJson report{
-      {"format", 1},
+      {"format", kReportFormat},
       {"samples", samples},
       {"clean_accuracy", clean["accuracy"]},
       {"robust_accuracy", curve.back()["accuracy"]},
       {"attack", plan.title},
       {"standard", plan.standard},
       {"draws", plan.draws},
-      {"precision", precisions(evaluation.job())},
+      {"precision", precisions(evaluation)},
       {"warnings", evaluation.warnings()},
       {"distance",
        plan.minimises

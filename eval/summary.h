@@ -6,6 +6,9 @@
 
 namespace temper::eval {
 
+/// Format 2 added `run.devices`.
+inline constexpr int kReportFormat = 2;
+
 /// The figures of a finished evaluation, as report.json has them. Where there are several radii,
 /// `robust_accuracy` and the classes' figures are those at the largest.
 io::OrderedJson summarise(const Evaluation& evaluation);
@@ -36,6 +39,6 @@ std::string to_text(const io::OrderedJson& json);
 io::OrderedJson read_json(const io::Path& file);
 
 /// What its "search" and its "confirmation" compute in.
-io::OrderedJson precisions(const Job& job);
+io::OrderedJson precisions(const Evaluation& evaluation);
 
 }  // namespace temper::eval

@@ -9,7 +9,7 @@
 #include <temper/io/pytorch/script.h>
 #include <temper/io/pytorch/state_dict.h>
 #include <temper/io/weights.h>
-#include <temper/kernels/gpu.h>
+#include <temper/kernels/exact_floats.h>
 #include <temper/nn/behaviour.h>
 #include <temper/nn/guard.h>
 

@@ -1,6 +1,7 @@
 temper_library(kernels
-  SOURCES augment.cpp batch_norm.cpp descent.cpp exact_floats.cpp graph_cache.cpp launch.cpp
-          noise.cpp step.cpp threshold.cpp verification.cpp workspace.cpp cuda/finish.cpp cuda/hopper_plans.cpp
+  SOURCES augment.cpp batch_norm.cpp descent.cpp exact_floats.cpp gpu_level.cpp gpu_memory.cpp
+          graph_cache.cpp graph_pool.cpp launch.cpp noise.cpp snapshot.cpp step.cpp threshold.cpp
+          verification.cpp workspace.cpp cuda/finish.cpp cuda/hopper_plans.cpp
           cuda/job.cpp cuda/layers.cpp cuda/plans.cpp cuda/trial.cpp cuda/weights.cpp
           hopper/tiling.cpp plain/convolution.cpp plain/layers.cpp plain/step.cpp
           plain/threshold.cpp
@@ -31,7 +32,7 @@ if(TEMPER_WITH_CUDA)
 else()
   target_sources(temper_kernels PRIVATE cuda/runtime_absent.cpp)
 endif()
-# It instantiates every body for the CPU, which takes as long as all the rest.
+# It instantiates every body for the CPU, which is a large part of the time.
 set_source_files_properties(launch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(TEMPER_WITH_CUDA AND CMAKE_CUDA_FLAGS MATCHES "code=sm_90")

@@ -58,8 +58,8 @@ at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& samples,
                                static_cast<int>(rule.shift),
                                rule.reflect,
                                rule.flip};
-    works_as_gpu(images.device()) ? launch(body, images.device(), size(0), row_width(images))
-                                  : augment_on_cpu(body, size(0));
+    images.is_cpu() ? augment_on_cpu(body, size(0))
+                    : launch(body, images.device(), size(0), row_width(images));
     return TensorVector{images};
   };
   return run_verified("augmentation", {pixels, samples.to(pixels.device()).contiguous()},

@@ -8,11 +8,14 @@
 
 /// How each convolution runs on a GPU, for the whole process. Every plan is deterministic, but two
 /// plans round differently, so results repeat bit for bit only with the same choice. Without
-/// timing, the choice follows from the layer and the card.
+/// timing, the choice follows from the layer, the card and the level.
 namespace temper::kernels {
 
 /// For each kind of work, the name of its plan.
 using PlanNames = std::map<std::string, std::string>;
+
+/// Batches up to this size are those of self-checks and tails, whose plans are never timed.
+inline constexpr int64_t kLargestUntimedBatch = 4;
 
 /// While this lives, work that has no named plan times the candidates, and names the fastest.
 class PlanTiming {
@@ -20,7 +23,7 @@ class PlanTiming {
   using Witness =
       std::function<void(const std::string& kind, const std::string& plan, double seconds)>;
 
-  /// A `witness` is told each time. For its sake, candidates that never win are timed too.
+  /// A `witness` is told each time.
   explicit PlanTiming(Witness witness = {});
   ~PlanTiming();
   PlanTiming(const PlanTiming&) = delete;
@@ -30,11 +33,26 @@ class PlanTiming {
   Witness witness_;
 };
 
+/// While this lives, it decides whether work that keeps recurring has its plans timed.
+class Autotune {
+ public:
+  explicit Autotune(bool on);
+  ~Autotune();
+  Autotune(const Autotune&) = delete;
+  Autotune& operator=(const Autotune&) = delete;
+
+  /// Where none lives, it is on unless libtorch has been told to be deterministic.
+  static bool is_on();
+
+ private:
+  bool on_;
+};
+
 PlanNames named_plans();
-/// Replaces all names. Call it before anything is captured as a CUDA Graph.
+/// Replaces all names.
 void use_plans(PlanNames names);
 
-/// The card and the cuDNN that names are good for.
+/// The card, the cuDNN and the level that names are good for.
 std::string plan_hardware(c10::Device device);
 
 }  // namespace temper::kernels

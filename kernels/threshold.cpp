@@ -38,18 +38,26 @@ at::Tensor top_threshold(const at::Tensor& keys, const at::Tensor& totals,
 }
 
 at::Tensor shrinkage(const at::Tensor& sizes, const at::Tensor& rooms, const at::Tensor& totals) {
+  // For a point on the sphere the amount is only rounding. So the self-check gets what is left of
+  // the largest size, whose error is that of the projected point.
+  at::Tensor amount;
+  const auto left_of_largest = [&](const TensorVector& given) {
+    return TensorVector{given[0].amax(1, true) - amount};
+  };
   const auto fused = [&](const TensorVector& given) {
-    const auto found = at::empty_like(given[2]);
+    amount = at::empty_like(given[2]);
     const auto real = elements<double>;
-    launch(bodies::Shrinkage{real(found), real(given[0]), real(given[1]), real(given[2]),
+    launch(bodies::Shrinkage{real(amount), real(given[0]), real(given[1]), real(given[2]),
                              sizes.size(1)},
            sizes.device(), sizes.size(0), kUsualPasses * sizes.size(1));
-    return TensorVector{found};
+    return sizes.is_cpu() ? TensorVector() : left_of_largest(given);
   };
-  return run_verified("the L1 projection", dense_in(at::kDouble, {sizes, rooms, totals}), fused,
-                      [](const TensorVector& given) {
-                        return TensorVector{plain::shrinkage(given[0], given[1], given[2])};
-                      })[0];
+  run_verified("the L1 projection", dense_in(at::kDouble, {sizes, rooms, totals}), fused,
+               [&](const TensorVector& given) {
+                 amount = plain::shrinkage(given[0], given[1], given[2]);
+                 return left_of_largest(given);
+               });
+  return amount;
 }
 
 }  // namespace temper::kernels

@@ -1,16 +1,16 @@
 #include <temper/core/error.h>
 #include <temper/core/notice.h>
+#include <temper/kernels/graph_pool.h>
 #include <temper/kernels/verification.h>
 
 #include <ATen/ATen.h>
+#include <ATen/record_function.h>
 
 #include <map>
 #include <mutex>
 
 namespace temper::kernels {
 namespace {
-
-thread_local bool emulating_gpu = false;
 
 TensorVector copies(TensorVector tensors, at::Device device) {
   for (auto& tensor : tensors) {
@@ -30,32 +30,48 @@ std::string find_fault(const TensorVector& arguments, const Operation& fused,
   const auto device = arguments.front().device();
   const auto truth = plain(copies(arguments, device));
   try {
-    return std::ranges::equal(fused(copies(arguments, device)), truth, agrees_in_its_type)
-               ? ""
-               : "its results differ";
-  } catch (const c10::OutOfMemoryError&) {
-    throw;
+    const auto found = [&] {
+      const UninitialisedAsNan unwritten;
+      return fused(copies(arguments, device));
+    }();
+    return std::ranges::equal(found, truth, agrees_in_its_type) ? "" : "its results differ";
   } catch (const std::exception& error) {
+    rethrow_if_hopeless(device);
     return first_line_of(error);
   }
 }
 
 bool passes(const std::string& piece, const TensorVector& arguments, const Operation& fused,
-            const Operation& plain) {
+            const Operation& plain, int checked_uses) {
   const auto& first = arguments.front();
-  if (!works_as_gpu(first.device())) return true;
+  if (first.is_cpu()) return true;
+  if (!uses_gpu_kernels(first.device())) return false;
   if (first.numel() == 0) return true;
+  struct Verdict {
+    int checks = 0;
+    std::string fault;
+  };
   static std::recursive_mutex mutex;
-  static std::map<std::tuple<std::string, at::DeviceIndex, at::ScalarType>, bool> verdicts;
+  static std::map<std::tuple<std::string, at::DeviceIndex, at::ScalarType>, Verdict> verdicts;
   const std::scoped_lock lock(mutex);
-  const std::tuple key(piece, first.device().index(), first.scalar_type());
-  if (!verdicts.contains(key)) {
-    const auto fault = find_fault(arguments, fused, plain);
-    if (!fault.empty())
-      notice(c10::str("using the plain version of ", piece, " on ", first.device(), ": ", fault));
-    verdicts[key] = fault.empty();
+  auto& [checks, fault] = verdicts[{piece, first.device().index(), first.scalar_type()}];
+  // A capture whose kernel has had no check fails here, as it should.
+  if (fault.empty() && checks < (PooledGraph::capturing() ? 1 : checked_uses)) {
+    fault = find_fault(arguments, fused, plain);
+    ++checks;
+    if (!fault.empty()) outdate_graphs();
   }
-  return verdicts[key];
+  if (fault.empty()) return true;
+  fallback(c10::str("using the plain version of ", piece, " on ", first.device(), ": ", fault));
+  return false;
+}
+
+void fill_if_uninitialised(const at::RecordFunction& call, at::ObserverContext* /*context*/) {
+  const std::string_view name = call.name();
+  if ((name != "aten::empty" && name != "aten::empty_strided") || call.outputs().empty()) return;
+  const auto& made = call.outputs().front().toTensor();
+  constexpr int kEveryOtherBit = 0x55;
+  made.is_floating_point() ? made.fill_(NAN) : made.fill_(kEveryOtherBit);
 }
 
 }  // namespace
@@ -86,23 +102,22 @@ double few_roundings(at::ScalarType type) {
   return type == at::kFloat ? 1e-4 : 1e-6;  // sums over a sample come in another order
 }
 
-bool works_as_gpu(at::Device device) { return !device.is_cpu() || emulating_gpu; }
+UninitialisedAsNan::UninitialisedAsNan()
+    : callback_(at::addThreadLocalCallback(
+          at::RecordFunctionCallback(nullptr, fill_if_uninitialised).needsOutputs(true))) {}
+
+UninitialisedAsNan::~UninitialisedAsNan() { at::removeCallback(callback_); }
 
 TensorVector run_verified(const std::string& piece, const TensorVector& arguments,
-                          const Operation& fused, const Operation& plain) {
-  return passes(piece, arguments, fused, plain) ? fused(arguments) : plain(arguments);
+                          const Operation& fused, const Operation& plain, int checked_uses) {
+  return passes(piece, arguments, fused, plain, checked_uses) ? fused(arguments) : plain(arguments);
 }
 
 TensorVector run_verified(const std::string& piece, const TensorVector& arguments,
                           const Operation& fused) {
   return run_verified(piece, arguments, fused, [&](const TensorVector& given) {
-    const GpuEmulation off(false);
     return copies(fused(copies(given, at::kCPU)), given.front().device());
   });
 }
-
-GpuEmulation::GpuEmulation(bool on) : was_active_(std::exchange(emulating_gpu, on)) {}
-GpuEmulation::~GpuEmulation() { emulating_gpu = was_active_; }
-bool GpuEmulation::active() { return emulating_gpu; }
 
 }  // namespace temper::kernels

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <temper/kernels/gpu_level.h>
+
 #include <ATen/core/Tensor.h>
 
 #include <functional>
@@ -18,32 +20,28 @@ bool agrees(const at::Tensor& value, const at::Tensor& truth, double tolerance);
 /// A few roundings in this type.
 double few_roundings(at::ScalarType type);
 
-/// Runs `fused`. On a GPU, its first use for each type is compared with `plain`, element by
-/// element; if it differs or fails, `plain` takes its place from then on, with a notice that names
-/// `piece`.
-TensorVector run_verified(const std::string& piece, const TensorVector& arguments,
-                          const Operation& fused, const Operation& plain);
-
-/// The same with the CPU's run of `fused` as the plain version.
-TensorVector run_verified(const std::string& piece, const TensorVector& arguments,
-                          const Operation& fused);
-
-/// Whether work on this device takes a GPU's way, in fact or under emulation.
-bool works_as_gpu(at::Device device);
-
-/// While this lives, CPU tensors on this thread take a GPU's way: its layers, its verification, and
-/// its kernels with their threads run one by one. That is how those are tested without one.
-class GpuEmulation {
+/// While it lives, each tensor that this thread makes without values starts as NaN, or as a pattern
+/// of bits. Otherwise a kernel that writes nothing could find the right results in reused memory.
+class UninitialisedAsNan {
  public:
-  explicit GpuEmulation(bool on = true);
-  ~GpuEmulation();
-  GpuEmulation(const GpuEmulation&) = delete;
-  GpuEmulation& operator=(const GpuEmulation&) = delete;
-
-  static bool active();
+  UninitialisedAsNan();
+  ~UninitialisedAsNan();
+  UninitialisedAsNan(const UninitialisedAsNan&) = delete;
+  UninitialisedAsNan& operator=(const UninitialisedAsNan&) = delete;
 
  private:
-  bool was_active_;
+  uint64_t callback_;
 };
+
+/// Runs `fused`, or `plain` on a GPU at the level of that name. On any other GPU, the first
+/// `checked_uses` for each type are compared with `plain`, element by element. If one differs or
+/// fails, `plain` takes its place from then on, with a notice that names `piece`.
+TensorVector run_verified(const std::string& piece, const TensorVector& arguments,
+                          const Operation& fused, const Operation& plain, int checked_uses = 1);
+
+/// `run_verified` with the CPU's run of `fused` as the plain version, which leaves the arguments
+/// unchanged.
+TensorVector run_verified(const std::string& piece, const TensorVector& arguments,
+                          const Operation& fused);
 
 }  // namespace temper::kernels

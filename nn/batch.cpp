@@ -26,6 +26,14 @@ at::Tensor DrawKey::present_epoch() const {
   return epoch_on_device.defined() ? epoch_on_device : at::scalar_tensor(epoch, at::kLong);
 }
 
+std::string Batch::host_values() const {
+  // A new member stops this from compiling until it is listed.
+  [[maybe_unused]] const auto& [tensor1, tensor2, tensor3, draws, is_trusted, tensor4, tensor5,
+                                tensor6, share, place] = *this;
+  return c10::str(" ", is_trusted, " ", number_text(share), " ", place,
+                  draws ? c10::str(" ", draws->seed, " ", draws->epoch) : "");
+}
+
 Batch Batch::select(const at::Tensor& rows) const {
   const auto pick = [&](const at::Tensor& values) {
     return values.defined() ? values.index_select(0, rows.to(values.device())) : values;

@@ -51,6 +51,9 @@ struct Batch {
     return {&images, &labels, &targets, &radii, &mask, &mixture};
   }
 
+  /// A text that differs whenever a member does that is no tensor.
+  std::string host_values() const;
+
   /// The samples at `rows`.
   Batch select(const at::Tensor& rows) const;
 

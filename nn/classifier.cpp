@@ -33,9 +33,16 @@ void read_copies_of_statistics(const c10::OperatorHandle& op, Interceptor::Stack
   op.callBoxed(stack);
 }
 
-/// Tracing writes the setting of that moment into each convolution of a TorchScript model.
-void forbid_tf32(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
-  if (auto* allowed = Interceptor::argument(op, stack, "allow_tf32")) *allowed = false;
+void adapt_to_cudnn(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
+  const auto argument = [&](const char* name) { return Interceptor::argument(op, stack, name); };
+  // Tracing writes the setting of that moment into each convolution of a TorchScript model.
+  if (argument("allow_tf32") && kernels::ExactFloats::asked_for()) *argument("allow_tf32") = false;
+  // cuDNN's recurrent layers have a gradient only in train mode, which differs only in its dropout.
+  if (argument("bidirectional") && argument("train") && !argument("train")->toBool() &&
+      at::GradMode::is_enabled()) {
+    *argument("train") = true;
+    *argument("dropout") = 0.0;
+  }
   op.callBoxed(stack);
 }
 
@@ -130,14 +137,12 @@ Classifier Classifier::plain() const {
 }
 
 at::Tensor Classifier::operator()(const at::Tensor& images) const {
-  const bool as_gpu = kernels::works_as_gpu(images.device());
-  std::optional<Interceptor> exactness;
-  if (as_gpu && !fixed_structure_ && kernels::ExactFloats::asked_for())
-    exactness.emplace(forbid_tf32);
   const bool guarded = BnStateGuard::active();
-  const fused::GpuTraining layers(training_ && as_gpu &&
-                                  compute_type(images) != images.scalar_type() &&
-                                  (!guarded || BnStateGuard::uses_batch_statistics()));
+  const fused::GpuTraining layers(training_ &&
+                                  (!guarded || BnStateGuard::uses_batch_statistics()) &&
+                                  training_->uses_gpu_layers(*this, images));
+  std::optional<Interceptor> for_cudnn;
+  if (!images.is_cpu() && !fixed_structure_) for_cudnn.emplace(adapt_to_cudnn);
   if (training_ && !guarded && at::GradMode::is_enabled() && engines_->release_memory())
     training_->release_memory();
   std::optional<Interceptor> protection;

@@ -11,7 +11,7 @@ enum class Statistics : uint8_t { eval, batch };
 
 /// Puts a model in eval mode, and on exit restores its buffers and each submodule's mode.
 /// Graphs built before it stay valid, and synchronised layers under it issue no collective.
-/// Nothing unchanged is written, so threads can share a model that is in eval mode already.
+/// Threads can share a model that is in eval mode already.
 class BnStateGuard {
  public:
   explicit BnStateGuard(const Classifier& model, Statistics statistics = Statistics::eval);

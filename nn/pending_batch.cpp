@@ -5,7 +5,7 @@
 namespace temper::nn {
 
 PendingBatch PendingBatch::of(Batch batch) {
-  if (!batch.trusted || !batch.key || !kernels::works_as_gpu(batch.images.device()))
+  if (!batch.trusted || !batch.key || !kernels::uses_gpu_kernels(batch.images.device()))
     return {{batch.images}, [batch](const kernels::TensorVector& /*inputs*/) { return batch; }};
   const auto indices = batch.images.options().dtype(at::kLong);
   kernels::TensorVector inputs;
@@ -22,7 +22,8 @@ PendingBatch PendingBatch::of(Batch batch) {
     made.key = DrawKey{rest.key->seed, rest.key->epoch, next[0], next[1]};
     return made;
   };
-  return {inputs, make, c10::str("seed ", batch.key->seed)};
+  batch.key->epoch = 0;  // it is among the inputs
+  return {inputs, make, batch.host_values()};
 }
 
 }  // namespace temper::nn

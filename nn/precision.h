@@ -1,12 +1,16 @@
 #pragma once
 
-#include <temper/kernels/gpu.h>
+#include <temper/kernels/exact_floats.h>
 
 #include <ATen/core/Tensor.h>
 
 namespace temper::nn {
 
 enum class Precision : uint8_t { fp32, bf16, fp16 };
+
+inline const char* name_of(Precision precision) {
+  return std::array{"fp32", "bf16", "fp16"}.at(static_cast<size_t>(precision));
+}
 
 /// The precision that autocast gives on this thread for `device`.
 Precision current_precision(at::Device device);

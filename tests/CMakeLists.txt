@@ -29,11 +29,16 @@ if(NOT TEMPER_WITH_OPENCV)
   list(FILTER sources EXCLUDE REGEX /opencv_test[.]cpp$)
 endif()
 temper_program(tests SOURCES main.cpp ${sources}
-  USES Temper::apps Catch2::Catch2 ZLIB::ZLIB $<$<BOOL:${TEMPER_WITH_OPENCV}>:opencv_core>)
+  USES Temper::apps Catch2::Catch2 ZLIB::ZLIB ${CMAKE_DL_LIBS} $<$<BOOL:${TEMPER_WITH_OPENCV}>:opencv_core>)
 add_dependencies(tests train-robust eval-robust logits readme-snippet stable-api stable clashing
                  downloading)
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_OPTIONS -DTEMPER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_test(NAME tests COMMAND tests)
+
+# It gives a device to a libtorch that has none, and switches stacks in x86-64's assembly.
+if(NOT TARGET torch_cuda AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_subdirectory(simulated_gpu EXCLUDE_FROM_ALL)
+endif()
 
 if(TEMPER_FUZZ)
   foreach(layer core io data)

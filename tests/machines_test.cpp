@@ -1,5 +1,6 @@
 // The cards, drivers and schedulers that people have, as stand-ins that answer like them.
 #include <temper/apps/process/devices.h>
+#include <temper/dist/join.h>
 #include <temper/tests/support/project.h>
 #include <temper/tests/support/testing.h>
 #include <temper/train/recipe.h>
@@ -125,18 +126,19 @@ TEST_CASE("the exit code is written where a launcher cannot hide it") {
   CHECK_THAT(project.read("recipe.toml"), has("stripes"));
 }
 
-TEST_CASE("ranks that share a card are refused, and an idle card is mentioned") {
+TEST_CASE("ranks that share a card are told apart") {
   CHECK(refusal([] { apps::check_own_cards({"a", "b"}); }) == "accepted");
   CHECK_THAT(refusal([] { apps::check_own_cards({"a", "b", "a"}); }),
              has("3 ranks have only 2 GPUs"));
-  CHECK_THAT(apps::idle_gpu_notice(apps::DeviceChoice::automatic, false), has("has no CUDA"));
-  if (!device().is_cuda()) return;
+}
+
+TEST_CASE("NCCL's ranks on one card are refused", "[.gpu]") {
+  if (!dist::built_with_nccl()) SKIP("this build has no NCCL");
   const Project project;
   const auto shared = run(Project::command({"distributed.backend=auto"}, {"--nproc=2"}),
                           project.path(), {{"CUDA_VISIBLE_DEVICES", "0"}});
   CHECK(shared.exit_code == 2);
   CHECK_THAT(shared.err, has("2 ranks have only 1 GPU"));
-  CHECK_THAT(project.train({"device=cpu"}, {"--dry-run"}).err, has("this machine has a GPU"));
 }
 
 }  // namespace temper::test

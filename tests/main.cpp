@@ -1,5 +1,5 @@
 #include <temper/dist/launch.h>
-#include <temper/kernels/gpu.h>
+#include <temper/kernels/exact_floats.h>
 #include <temper/tests/support/process.h>
 
 #include <catch2/catch_session.hpp>

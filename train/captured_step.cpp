@@ -6,7 +6,8 @@ Capture choose_capture(const Recipe& recipe, const nn::Model& model,
                        const defenses::Defense& defense, const Optimizer& optimizer,
                        int64_t ranks) {
   const auto parameters = model.parameters();
-  if (parameters.empty() || !kernels::works_as_gpu(parameters.front().device()) ||
+  if (parameters.empty() ||
+      kernels::gpu_level(parameters.front().device()) < kernels::GpuLevel::graphs ||
       !model.has_fixed_structure() || !defense.capturable())
     return Capture::nothing;
   const bool scales_loss = recipe.training_precision() == nn::Precision::fp16;

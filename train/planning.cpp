@@ -14,7 +14,7 @@ StoredPlans StoredPlans::from_text(const std::string& text) {
 }
 
 StoredPlans settle_plans(const StoredPlans& stored, at::Device device, dist::Group& group,
-                         const std::function<void()>& rehearsal) {
+                         Monitor& monitor, const std::function<void()>& rehearsal) {
   auto plans = stored;
   if (const auto here = kernels::plan_hardware(device); group.leads() && here != stored.hardware) {
     if (!stored.hardware.empty()) {
@@ -23,6 +23,8 @@ StoredPlans settle_plans(const StoredPlans& stored, at::Device device, dist::Gro
                       "; from here on it rounds otherwise than an unbroken run would"));
     }
     kernels::use_plans({});
+    monitor.announce(
+        "timing the convolutions, which can take a minute; autotune = false skips that");
     const kernels::PlanTiming timing;
     rehearsal();
     plans = {here, kernels::named_plans()};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <temper/core/monitor.h>
 #include <temper/dist/group.h>
 #include <temper/kernels/plans.h>
 
@@ -16,9 +17,9 @@ struct StoredPlans {
   static StoredPlans from_text(const std::string& text);
 };
 
-/// Makes all ranks use the same plans, and returns them: the stored ones if they are for this card
-/// and cuDNN, and otherwise the fastest in rank 0's `rehearsal`.
+/// Makes all ranks use the same plans, and returns them: the stored ones if they are for this card,
+/// cuDNN and level, and otherwise the fastest in rank 0's `rehearsal`.
 StoredPlans settle_plans(const StoredPlans& stored, at::Device device, dist::Group& group,
-                         const std::function<void()>& rehearsal);
+                         Monitor& monitor, const std::function<void()>& rehearsal);
 
 }  // namespace temper::train

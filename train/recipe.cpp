@@ -1,5 +1,6 @@
 #include <temper/core/notice.h>
 #include <temper/eval/plan.h>
+#include <temper/kernels/gpu.h>
 #include <temper/train/recipe.h>
 
 namespace temper::train {
@@ -12,7 +13,7 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
   table("", [&](Fields& field) {
     field("seed", seed, "decides the initial weights and every draw").at_least(0);
     field("output", output, "the run folder");
-    field("device", device, kDeviceNames, "where to compute");
+    field("device", device, "where to compute: auto, cpu, cuda, or one GPU as in cuda:1");
     field("precision", precision, {"auto", "fp32", "bf16", "fp16"}, "of training");
     field("autotune", autotune, "choose a GPU's convolutions by timing them");
     field("plugins", plugins, "shared libraries that add components");

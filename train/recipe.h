@@ -14,9 +14,6 @@
 
 namespace temper::train {
 
-enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
-inline const std::vector<std::string> kDeviceNames{"auto", "cpu", "cuda"};
-
 /// A registered component that a recipe names, with its options.
 template <class Product, class... Context>
 struct Component {
@@ -43,7 +40,7 @@ struct Recipe {
 
   int64_t seed = 0;
   std::string output;
-  DeviceChoice device = DeviceChoice::automatic;
+  std::string device = "auto";
   Precision precision = Precision::automatic;
   /// Until it is settled: true for a new run, and a resumed run's own.
   std::optional<bool> autotune;

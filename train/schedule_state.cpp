@@ -20,9 +20,7 @@ ScheduleState::ScheduleState(const Recipe& recipe, int64_t epoch, int64_t step, 
 ScheduleState ScheduleState::sent_to(at::Device device, double loss_scale) const {
   const auto numbers = at::tensor({rate, height, radius, average_decay, loss_scale}, at::kDouble);
   ScheduleState sent = *this;
-  sent.on_device = device.is_cpu()
-                       ? numbers
-                       : numbers.pin_memory().to(device, at::kDouble, /*non_blocking=*/true);
+  sent.on_device = numbers.pin_memory().to(device, at::kDouble, /*non_blocking=*/true);
   return sent;
 }
 

@@ -74,7 +74,7 @@ void TrainStep::configure_batch_norm() {
 at::Tensor TrainStep::step(const nn::PendingBatch& batch, const dist::Shard& shard,
                            const ScheduleState& now) {
   const auto device = parameters_.front().device();
-  const auto sent = kernels::works_as_gpu(device) ? now.sent_to(device, scaler_.scale) : now;
+  const auto sent = kernels::uses_gpu_kernels(device) ? now.sent_to(device, scaler_.scale) : now;
   const auto work = [this, shard](const nn::Batch& made, const ScheduleState& present) {
     return whole_step(made, shard, present);
   };

@@ -86,6 +86,7 @@ bool Trainer::run(Monitor& monitor, Storage& storage) {
   const auto before_the_storage_goes = c10::make_scope_exit([&] {
     if (writing_.valid()) writing_.wait();
   });
+  const kernels::Autotune only_at_start(false);  // later choices would be lost to a resume
   auto& history = state_.history;
   bool finished = true;
   try {
@@ -120,8 +121,9 @@ std::shared_ptr<nn::Model> Trainer::model_with(const io::Tensors& weights) const
 }
 
 void Trainer::choose_plans() {
-  if (!kernels::works_as_gpu(device_) || recipe_.autotune == false) return;
-  state_.plans = settle_plans(state_.plans, device_, *group_, [&] {
+  if (!kernels::uses_gpu_kernels(device_)) return;
+  if (recipe_.autotune == false) return kernels::use_plans({});
+  state_.plans = settle_plans(state_.plans, device_, *group_, *monitor_, [&] {
     const auto twin = train_step_->model().twin();
     twin->to(device_);
     const auto batches = loader(recipe_.batch_size(epoch()));
@@ -143,7 +145,7 @@ void Trainer::train_epoch() {
                               frozen ? " (BatchNorm frozen)" : ""),
                   state_.steps * batch_size, images, (recipe_.schedule.epochs - epoch()) * images);
 
-  train_step_->replays().doubt();  // a defense that reads the epoch on the host shows now
+  train_step_->replays().recheck();  // a defense that reads the epoch on the host shows now
   while (state_.steps < steps) {
     const auto started = Clock::now();
     const int64_t step = state_.steps;
@@ -198,6 +200,7 @@ void Trainer::finish_epoch() {
   state_.losses.zero_();
 
   const auto ended = std::ssize(history.epochs);
+  storage_->note_ranks();
   if (group_->leads()) storage_->epoch_ended(history, images);
   for (const Alarm& alarm : alarms_in(history, recipe_)) {
     if (alarm.epoch == ended)

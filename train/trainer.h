@@ -9,11 +9,13 @@
 
 namespace temper::train {
 
-/// Where a run's results go. Only rank 0 calls it. This one keeps nothing.
+/// Where a run's results go. This one keeps nothing.
 class Storage {
  public:
   virtual ~Storage() = default;
 
+  /// All ranks call this together after each epoch. Only rank 0 calls the others.
+  virtual void note_ranks() {}
   /// With `images` trained on in it.
   virtual void epoch_ended(const History& /*history*/, int64_t /*images*/) {}
   /// `last` has the weights that validation sees. On a GPU, another thread calls this while

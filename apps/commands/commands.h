@@ -12,7 +12,7 @@ struct Command {
   std::ostream& out;
   /// Opens the model to evaluate, given a batch of the data. MODEL is then only its name.
   std::function<io::OpenedModel(const at::Tensor& images)> open_model = {};
-  /// Where that model is.
+  /// Where that model is, or the one that a recipe trains.
   std::optional<at::Device> device = {};
   /// Is set to where the results are.
   io::Path folder = {};

@@ -6,6 +6,7 @@
 #include <temper/core/notice.h>
 #include <temper/core/plugin.h>
 #include <temper/io/formats/image.h>
+#include <temper/kernels/plans.h>
 
 #include <iostream>
 
@@ -44,7 +45,11 @@ int evaluate(Program& program, Command& command, const Arguments& arguments) {
   if (parts.empty() && arguments.format != "text")
     refuse("--format is for --table, --transfer-matrix or several norms");
   const auto gate = arguments.gate();
-  const auto device = command.device ? *command.device : choose_device(arguments.device_choice());
+  const auto device =
+      command.device ? *command.device : choose_device(DeviceChoice::parse(arguments.device));
+  // A caller's own model follows the caller's settings of libtorch.
+  const kernels::Autotune autotune(arguments.autotune &&
+                                   (!command.device || kernels::Autotune::is_on()));
   if (arguments.saving.png && !io::reads_images()) refuse("--save-png needs a build with OpenCV");
   if (const auto exit_code = program.delegate(arguments.ranks)) return *exit_code;
 

@@ -68,7 +68,7 @@ void add_union(StoredEvaluation& whole) {
 
 io::OrderedJson write_report(const io::Path& root, const std::vector<std::string>& names,
                              bool is_union) {
-  StoredEvaluation whole{root, {{"format", 1}, {"parts", names}}};
+  StoredEvaluation whole{root, {{"format", eval::kReportFormat}, {"parts", names}}};
   for (const auto& name : names) {
     const auto& report = whole.parts.emplace_back(StoredEvaluation::read(root / name)).report;
     whole.report["accuracies"][name] = report.at("robust_accuracy");

@@ -1,3 +1,4 @@
+#include <temper/apps/commands/check_device.h>
 #include <temper/apps/config/flags.h>
 #include <temper/apps/config/recipe_reader.h>
 #include <temper/apps/process/sweep.h>
@@ -24,6 +25,8 @@ struct TrainArguments {
   std::string format = "text";
   std::vector<std::string> sweeps;
   std::optional<size_t> jobs;
+  bool checks_device = false;
+  double check_timeout = 120;
 
   void declare(CLI::App& app) {
     auto* file = app.add_option("RECIPE", recipe, "A TOML file; docs/recipes.md lists its keys");
@@ -49,6 +52,15 @@ struct TrainArguments {
         ->type_name("RUN")
         ->excludes(file, "--set", "--dry-run", "--resume", "--overwrite", "--sweep");
     add_format(app, format);
+    auto* check =
+        app.add_flag("--check-device", checks_device,
+                     "Try the GPU at each level against the CPU's results, and say which to use")
+            ->excludes(file, "--table", "--dry-run", "--resume", "--overwrite", "--sweep",
+                       "--nproc");
+    app.add_option("--check-timeout", check_timeout,
+                   "The seconds that --check-device gives each level")
+        ->check(CLI::Range(1.0, 1e6))
+        ->needs(check);
   }
 };
 
@@ -57,7 +69,7 @@ int train_one(Program& program, Command& command, const TrainArguments& argument
   auto recipe = read_recipe(file, arguments.overrides);
   for (const auto& plugin : arguments.plugins)
     recipe.plugins.push_back(absolute(io::expand_home(plugin)));
-  const auto device = choose_device(recipe.device);
+  const auto device = choose_device(DeviceChoice::parse(recipe.device), command.device);
   if (const auto exit_code = program.delegate(arguments.ranks)) return *exit_code;
 
   const auto group = program.join(device, recipe.distributed);
@@ -98,8 +110,8 @@ int train_grid(Program& program, Command& command, TrainArguments arguments) {
   if (const auto placement = dist::Placement::from_environment(); placement.size > 1)
     refuse("--sweep starts its own runs, but ", placement.launcher,
            " has started ranks; use --nproc, or a job array");
-  const auto slots =
-      device_slots(visible_gpus(grid.recipe.device), arguments.ranks, arguments.jobs);
+  const auto slots = device_slots(visible_gpus(DeviceChoice::parse(grid.recipe.device)),
+                                  arguments.ranks, arguments.jobs);
   if (const int exit_code = run_sweep(grid, program.arguments(), slots); exit_code != 0)
     return exit_code;
   std::vector<io::Path> folders;
@@ -122,6 +134,8 @@ int run_training(Program& program, Command& command, const TrainArguments& argum
     command.out << paper_table(Comparison::of(folders), arguments.format) << std::flush;
     return 0;
   }
+  if (arguments.checks_device)
+    return check_device(program, command, arguments.overrides, arguments.check_timeout);
   if (file.empty()) refuse("RECIPE is required; --help lists the arguments");
   if (!arguments.sweeps.empty()) return train_grid(program, command, arguments);
   if (arguments.format != "text") refuse("--format requires --table or --sweep");

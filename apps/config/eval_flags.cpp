@@ -197,8 +197,10 @@ void Arguments::declare(CLI::App& app) {
          "Precision of the attack's passes; auto is tf32 on a GPU, and else fp32. Adversarial "
          "examples are always confirmed in fp32 or fp64")
       ->transform(one_of({"auto", "fp32", "tf32", "fp64", "bf16", "fp16"}));
-  app.add_option("--device", device, "Where to compute; auto takes a GPU if there is one")
-      ->transform(one_of(train::kDeviceNames));
+  app.add_option("--device", device,
+                 "auto, cpu, cuda, or one GPU as in cuda:1; auto takes a GPU if there is one");
+  app.add_flag("!--no-autotune", autotune,
+               "Never choose a GPU's convolutions by timing, so that a seed repeats bit for bit");
   app.add_option("--batch-size", batch_size,
                  "Batch size of each process; 250, or 32 above 128×128 pixels")
       ->check(positive);
@@ -275,11 +277,6 @@ Gate Arguments::gate() const {
           baseline.empty() ? io::OrderedJson()
                            : eval::read_json(is_directory(file) ? file / "report.json" : file),
           share_of("--max-drop", max_drop).value_or(0)};
-}
-
-DeviceChoice Arguments::device_choice() const {
-  return static_cast<DeviceChoice>(std::ranges::find(train::kDeviceNames, device) -
-                                   train::kDeviceNames.begin());
 }
 
 }  // namespace temper::apps

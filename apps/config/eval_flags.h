@@ -33,6 +33,7 @@ struct Arguments {
   std::string step_size;
   std::string precision = "auto";
   std::string device = "auto";
+  bool autotune = true;
   std::optional<int64_t> batch_size;
   int ranks = 1;
   std::string output;
@@ -60,7 +61,6 @@ struct Arguments {
   /// For a model that was made for this norm and, if that is known, this epsilon.
   eval::Settings settings(const std::string& own_norm, std::optional<double> own_eps = {}) const;
   Gate gate() const;
-  DeviceChoice device_choice() const;
 };
 
 }  // namespace temper::apps

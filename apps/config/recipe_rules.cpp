@@ -1,4 +1,5 @@
 #include <temper/apps/config/recipe_rules.h>
+#include <temper/apps/process/devices.h>
 #include <temper/eval/plan.h>
 
 namespace temper::apps {
@@ -25,6 +26,7 @@ struct Rules {
   }
 
   void check_method() const {
+    attempt("device", [&] { DeviceChoice::parse(recipe.device); });
     attempt("threat.norm", [&] { Threat::named(recipe.norm); });
     attempt("threat.eps", [&] { recipe.threat(); });
     attempt(where("attack.step_size").empty() ? "attack." : "attack.step_size",

@@ -1,53 +1,75 @@
 #include <temper/apps/process/devices.h>
 #include <temper/core/error.h>
 #include <temper/core/notice.h>
+#include <temper/core/text.h>
 #include <temper/dist/placement.h>
-#include <temper/kernels/gpu.h>
+#include <temper/kernels/gpu_level.h>
 
 #include <ATen/Context.h>
 #include <ATen/DeviceAccelerator.h>
 #include <c10/util/env.h>
 
 #include <filesystem>
+#include <regex>
 #include <set>
 
 namespace temper::apps {
+namespace {
+
+int64_t count_gpus() { return at::hasCUDA() ? at::detail::getCUDAHooks().deviceCount() : 0; }
+
+const char* why_no_gpu() {
+  return at::detail::getCUDAHooks().isBuilt()
+             ? "libtorch finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"
+             : "this build has no CUDA; build with TEMPER_CUDA=1 ./run";
+}
+
+}  // namespace
+
+DeviceChoice DeviceChoice::parse(const std::string& text) {
+  const auto name = plain_name(text);
+  if (!std::regex_match(name.substr(0, 9), std::regex("auto|cpu|cuda(:[1-9]?[0-9])?")))
+    refuse("the device is '", text, "', but must be auto, cpu, cuda, or one GPU as in cuda:1");
+  return {name == "auto" ? std::nullopt : std::optional(at::Device(name))};
+}
 
 std::vector<std::string> visible_gpus(DeviceChoice choice) {
-  if (!kernels::built_with_cuda() || choice == DeviceChoice::cpu || !at::hasCUDA()) return {};
+  if (choice.is_cpu() || choice.names_one_gpu()) return {};
   const auto listed = c10::utils::get_env("CUDA_VISIBLE_DEVICES");
-  std::vector<std::string> gpus(at::detail::getCUDAHooks().deviceCount());
+  std::vector<std::string> gpus(count_gpus());
   for (size_t i = 0; i < gpus.size(); ++i)
     gpus[i] = listed ? split(*listed).at(i) : std::to_string(i);
   return gpus;
 }
 
-at::Device choose_device(DeviceChoice choice) {
-  const bool able = kernels::built_with_cuda();
-  const auto count = std::ssize(visible_gpus(choice));
-  if (count == 0 && choice == DeviceChoice::cuda) {
-    refuse("the device is \"cuda\", but ",
-           able ? "libtorch finds no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES"
-                : "this build has no CUDA; build with TEMPER_CUDA=1 ./run",
-           ", or choose \"cpu\" or \"auto\"");
-  }
+at::Device choose_device(DeviceChoice choice, std::optional<at::Device> preferred) {
+  kernels::requested_gpu_level();  // refuses a wrong one on any machine
+  const int64_t count = choice.is_cpu() ? 0 : count_gpus();
   if (count == 0) {
-    if (std::filesystem::exists("/dev/nvidiactl")) notice(idle_gpu_notice(choice, able));
+    if (choice.device && !choice.is_cpu()) {
+      refuse("the device is \"", *choice.device, "\", but ", why_no_gpu(),
+             ", or choose \"cpu\" or \"auto\"");
+    }
+    mention_idle_gpu(choice.is_cpu() ? "the device is set to \"cpu\"" : why_no_gpu());
     return at::kCPU;
   }
-  at::globalContext().setDeterministicCuDNN(true);  // so that resuming is exact
-  const auto index =
+  const auto by_rank =
       static_cast<at::DeviceIndex>(dist::Placement::from_environment().local_rank % count);
-  at::accelerator::setDeviceIndex(index);
-  return {at::kCUDA, index};
+  const auto device =
+      choice.names_one_gpu() ? *choice.device : preferred.value_or(at::Device(at::kCUDA, by_rank));
+  if (device.index() >= count) {
+    refuse("the device is \"", device,
+           "\", but the last GPU that libtorch finds is cuda:", count - 1,
+           "; check nvidia-smi and CUDA_VISIBLE_DEVICES");
+  }
+  at::globalContext().setDeterministicCuDNN(true);  // so that resuming is exact
+  at::accelerator::setDeviceIndex(device.index());
+  return device;
 }
 
-std::string idle_gpu_notice(DeviceChoice choice, bool built_with_cuda) {
-  const std::string fact = "running on the CPU, although this machine has a GPU: ";
-  if (choice == DeviceChoice::cpu) return fact + "the device is set to \"cpu\"";
-  return fact + (built_with_cuda
-                     ? "libtorch cannot use it; check nvidia-smi and CUDA_VISIBLE_DEVICES"
-                     : "this build has no CUDA; build with TEMPER_CUDA=1 ./run");
+void mention_idle_gpu(const std::string& cause) {
+  if (std::filesystem::exists("/dev/nvidiactl") || count_gpus() > 0)
+    notice("running on the CPU, although this machine has a GPU: " + cause);
 }
 
 void check_own_cards(const std::vector<std::string>& cards) {

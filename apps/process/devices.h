@@ -1,19 +1,34 @@
 #pragma once
 
-#include <temper/train/recipe.h>
+#include <c10/core/Device.h>
+
+#include <optional>
+#include <string>
+#include <vector>
 
 namespace temper::apps {
 
-using train::DeviceChoice;
+/// Where the user wants the work done.
+struct DeviceChoice {
+  /// Nothing for "auto". A GPU's index may be left open.
+  std::optional<at::Device> device;
 
-/// This rank's device. If that is the CPU of a machine with a GPU, a notice says so.
-at::Device choose_device(DeviceChoice choice);
+  /// Refuses all but "auto", "cpu", "cuda" and "cuda:N".
+  static DeviceChoice parse(const std::string& text);
 
-/// The GPUs that this choice may use, as CUDA_VISIBLE_DEVICES names them.
+  bool is_cpu() const { return device && device->is_cpu(); }
+  bool names_one_gpu() const { return device && device->has_index(); }
+};
+
+/// This rank's device, which becomes the current one. Where the choice leaves the GPU open, that is
+/// the `preferred` one, or else the one of the rank's number on its host.
+at::Device choose_device(DeviceChoice choice, std::optional<at::Device> preferred = {});
+
+/// The GPUs that this choice leaves open, as CUDA_VISIBLE_DEVICES names them.
 std::vector<std::string> visible_gpus(DeviceChoice choice);
 
-/// That notice, with its cause.
-std::string idle_gpu_notice(DeviceChoice choice, bool built_with_cuda);
+/// Gives a notice with the `cause` of work on the CPU, if the machine has a GPU.
+void mention_idle_gpu(const std::string& cause);
 
 /// Refuses ranks that share a GPU, which NCCL cannot serve. `cards` has each rank's card's
 /// identity.

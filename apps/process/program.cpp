@@ -8,6 +8,7 @@
 #include <temper/io/formats/image.h>
 #include <temper/io/formats/members.h>
 #include <temper/kernels/gpu.h>
+#include <temper/kernels/gpu_level.h>
 #include <temper/kernels/layers.h>
 #include <temper/version.h>
 
@@ -67,7 +68,8 @@ int Program::run(const std::function<int()>& body) {
   } catch (const std::bad_alloc&) {
     return report("out of memory", 1);
   } catch (const std::exception& error) {
-    return report(message_of(error), 1);
+    const auto advice = kernels::advice_for_fault(error);
+    return report(message_of(error) + (advice.empty() ? "" : "\n" + advice), 1);
   }
 }
 
@@ -103,7 +105,8 @@ std::optional<int> Program::delegate(int ranks) const {
 
 std::shared_ptr<dist::Group> Program::join(at::Device device, const dist::JoinOptions& options) {
   if (!alone_) group_ = dist::join(device, options);
-  if (device.is_cuda() && options.backend != dist::Backend::gloo && group_->size() > 1)
+  if (device.is_cuda() && options.backend != dist::Backend::gloo && dist::built_with_nccl() &&
+      group_->size() > 1)
     check_own_cards(group_->gather_text(kernels::gpu_model(device).identity));
   dist::catch_stop_signals();
   return group_;

@@ -28,7 +28,7 @@ class Program {
       : arguments_(std::move(arguments)), alone_(alone) {}
 
   /// Runs `body`, and turns an exception into a message and an exit code, on every rank.
-  /// Only rank 0 shows notices.
+  /// Only rank 0 shows notices, and the other ranks' fallbacks when it gathers them.
   int run(const std::function<int()>& body);
 
   /// Removes `file`, and writes the exit code to it at the end, for launchers that hide the code.

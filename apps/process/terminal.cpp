@@ -51,6 +51,10 @@ void ProgressBar::advance(int64_t done, const std::function<std::string()>& deta
   std::cerr << (on_terminal_ ? fmt::format(kRedraw, line) : line + "\n");
 }
 
+void Terminal::announce(const std::string& text) {
+  if (visible_) std::cerr << text + "\n";
+}
+
 void Terminal::warn(const std::string& text) {
   if (visible_) std::cerr << "warning: " + text + "\n";
 }

@@ -51,6 +51,7 @@ class Terminal : public Monitor {
     if (bar_) bar_->advance(done, detail);
   }
   void end() override { bar_.reset(); }
+  void announce(const std::string& text) override;
   void warn(const std::string& text) override;
   bool proceed() override;
 

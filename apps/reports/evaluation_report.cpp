@@ -103,6 +103,12 @@ Rows heading_rows(const io::OrderedJson& description, const eval::Plan& plan) {
                                description["precision"]["confirmation"].get<std::string>())});
   }
   if (description.contains("transfer_from")) rows.push_back({"from", model("transfer_from")});
+  for (const auto& rank : description["run"]["devices"]) {
+    if (rank["card"].is_null()) continue;
+    rows.push_back(
+        {"device", fmt::format("{} ({}, level {})", rank["device"].get<std::string>(),
+                               rank["card"].get<std::string>(), rank["level"].get<std::string>())});
+  }
   return rows;
 }
 

@@ -74,7 +74,8 @@ StoredEvaluation StoredEvaluation::read(const io::Path& place) try {
                                : " is not an evaluation's folder");
   }
   StoredEvaluation stored{folder, eval::read_json(folder / "report.json")};
-  if (stored.report.at("format") != 1) refuse(place.string(), " is of a later release");
+  if (stored.report.at("format") > eval::kReportFormat)
+    refuse(place.string(), " is of a later release");
   for (const std::string name : stored.report.value("parts", io::OrderedJson::array())) {
     if (name.empty() || name.find('/') != std::string::npos || name == "." || name == "..")
       refuse(place.string(), ": '", name, "' is not the name of a part");

@@ -3,6 +3,7 @@
 #include <temper/apps/reports/data_summary.h>
 #include <temper/apps/reports/evaluation_report.h>
 #include <temper/apps/runs/evaluation_run.h>
+#include <temper/apps/runs/rank_records.h>
 #include <temper/eval/corruptions.h>
 
 #include <ATen/Parallel.h>
@@ -69,6 +70,8 @@ io::OrderedJson evaluate_into(const Output& output, eval::Job job,
                               const io::OrderedJson& description,
                               const std::shared_ptr<dist::Group>& group) {
   const auto started = std::chrono::steady_clock::now();
+  const Fallbacks fallbacks;
+  const auto device = job.device;
   const auto identity = identity_of(description, output);
   const auto difference = eval::first_difference(
       identity, io::OrderedJson::parse(group->broadcast_text(eval::to_text(identity))));
@@ -87,7 +90,8 @@ io::OrderedJson evaluate_into(const Output& output, eval::Job job,
   OutputFolder folder(output.root, output.existing, with_plan(identity, evaluation.plan()),
                       evaluation.results(), group);
   auto shown = description;
-  shown["precision"] = precisions(evaluation.job());
+  shown["precision"] = precisions(evaluation);
+  shown["run"]["devices"] = gather_rank_records(device, fallbacks, *group);
   if (group->leads())
     std::cerr << heading(shown, evaluation.plan()) << "output  " << output.root.string() << "\n";
 
@@ -101,7 +105,8 @@ io::OrderedJson evaluate_into(const Output& output, eval::Job job,
   report.update(description);
   report["run"] = {
       {"version", version()},
-      {"device", c10::DeviceTypeName(evaluation.job().device.type(), /*lower_case=*/true)},
+      {"device", c10::DeviceTypeName(device.type(), /*lower_case=*/true)},
+      {"devices", gather_rank_records(device, fallbacks, *group)},
       {"ranks", group->size()},
       {"threads", at::get_num_threads()},
       {"batch_size", evaluation.job().batch_size},

@@ -98,7 +98,8 @@ void RunFolder::clear() const {
         file.path().extension() == ".temper")
       remove(file);
   }
-  for (const auto& file : {best(), last(), metrics(), report(), previous_state(), state()})
+  for (const auto& file :
+       {best(), last(), metrics(), devices(), report(), previous_state(), state()})
     remove(file);
 }
 

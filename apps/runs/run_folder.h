@@ -23,6 +23,7 @@ struct RunFolder {
   io::Path best() const { return root / "best.safetensors"; }
   io::Path last() const { return root / "last.safetensors"; }
   io::Path metrics() const { return root / "metrics.jsonl"; }
+  io::Path devices() const { return root / "devices.jsonl"; }
   io::Path report() const { return root / "report.html"; }
   /// Each run has its own, because a running TensorBoard would not notice a replaced file.
   io::Path events(const History& history) const;

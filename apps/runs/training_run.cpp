@@ -7,11 +7,13 @@
 #include <temper/apps/reports/evaluation_report.h>
 #include <temper/apps/reports/run_report.h>
 #include <temper/apps/runs/evaluation_run.h>
+#include <temper/apps/runs/rank_records.h>
 #include <temper/apps/runs/training_run.h>
 #include <temper/core/notice.h>
 #include <temper/data/transforms/preprocessing.h>
 #include <temper/io/digest.h>
 #include <temper/io/weights.h>
+#include <temper/train/alarms.h>
 
 #include <ATen/Parallel.h>
 #include <fmt/format.h>
@@ -141,8 +143,8 @@ std::string TrainingRun::summary() const {
       "{} at {} on {} ({} weights), {} on {}, {} × {} threads\n{}: {} training, {} validation and "
       "{} test images of {}, {} classes\n",
       recipe_.defense.name, recipe_.threat().text(), model_->spec().arch, weights,
-      word("precision"), device_.str(), group_->size(), at::get_num_threads(), recipe_.data.name,
-      splits.holdout.kept.numel(), splits.holdout.held_out.numel(),
+      word("precision"), device_text(device_), group_->size(), at::get_num_threads(),
+      recipe_.data.name, splits.holdout.kept.numel(), splits.holdout.held_out.numel(),
       splits.test ? splits.test->size() : 0, shape_text(splits.train.image_sizes()),
       splits.train.classes());
   text += folder_.data_read;
@@ -166,10 +168,16 @@ std::string TrainingRun::run() {
       refuse(folder_.root.string(), " was written to while this run was starting; start it again");
     if (existing_ == Existing::overwrite) folder_.clear();
     folder_.write_recipe(state.recipe);
+    if (exists(folder_.devices())) earlier_devices_ = io::read_file(folder_.devices());
     // A crash may have come between the state and the files that follow from it.
     if (!state.model.empty()) write_results(state, trainer_->result()->state());
   }
-  if (Terminal terminal(group_->leads()); !trainer_->run(terminal, *this)) {
+  first_epoch_ = state.history.epochs.size() + 1;
+  const bool trains = state.steps > 0 || !train::training_is_over(state.history, recipe_);
+  Terminal terminal(group_->leads());
+  const bool finished = trainer_->run(terminal, *this);
+  if (trains) note_ranks();
+  if (!finished) {
     throw Stopped(fmt::format(
         "Stopped after {} epochs and {} steps, and saved; the same command with --resume goes on.",
         state.history.epochs.size(), state.steps));
@@ -201,6 +209,20 @@ io::OrderedJson TrainingRun::evaluate_best() const {
       model,  samples.dataset, settings, {}, device_, at::kFloat, recipe_.evaluation.batch_size,
       doubts_};
   return evaluate_into(output, job, description, group_);
+}
+
+void TrainingRun::note_ranks() {
+  const auto ranks = gather_rank_records(device_, fallbacks_, *group_);
+  if (!group_->leads()) return;
+  const bool tf32 =
+      recipe_.training_precision() == nn::Precision::fp32 && kernels::uses_tf32(device_);
+  const io::OrderedJson line{
+      {"format", 1},
+      {"from_epoch", first_epoch_},
+      {"version", version()},
+      {"precision", tf32 ? "tf32" : nn::name_of(recipe_.training_precision())},
+      {"ranks", ranks}};
+  io::write_atomically(folder_.devices(), earlier_devices_ + line.dump() + "\n");
 }
 
 void TrainingRun::epoch_ended(const History& history, int64_t images) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/apps/runs/run_folder.h>
+#include <temper/core/notice.h>
 #include <temper/train/trainer.h>
 
 namespace temper::apps {
@@ -33,6 +34,8 @@ class TrainingRun : private train::Storage {
   /// Runs `evaluation.final` on the best weights, or goes on with it, and returns its report.
   io::OrderedJson evaluate_best() const;
 
+  /// Writes this start's line of devices.jsonl.
+  void note_ranks() override;
   void epoch_ended(const History& history, int64_t images) override;
   void save(const Checkpoint& state, const io::Tensors& last) override;
   void log(const History& history) override { folder_.write_log(recipe_, history); }
@@ -48,6 +51,10 @@ class TrainingRun : private train::Storage {
   data::Located located_;
   size_t state_digest_ = 0;
   std::vector<std::string> doubts_;
+  Fallbacks fallbacks_;
+  /// The lines of devices.jsonl from earlier starts, and the epoch that this one began in.
+  std::string earlier_devices_;
+  size_t first_epoch_ = 1;
   std::shared_ptr<nn::Model> model_;
   std::unique_ptr<train::Trainer> trainer_;
 };

@@ -5,7 +5,7 @@
 #include <temper/io/pytorch/exported.h>
 #include <temper/io/pytorch/exported_graph.h>
 #include <temper/io/pytorch/exported_modes.h>
-#include <temper/kernels/gpu.h>
+#include <temper/kernels/exact_floats.h>
 #include <temper/kernels/noise.h>
 #include <temper/nn/batch_limits.h>
 

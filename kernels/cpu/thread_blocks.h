@@ -52,16 +52,4 @@ struct InVectors {
   }
 };
 
-/// A GPU block's threads, one after another and last first, with their indexing and alignment.
-struct AsBlock {
-  template <class Partial, class Visitor, class... Stored>
-  static Partial reduce(int64_t count, const Visitor& visitor, Stored*... bases) {
-    Partial total{};
-    for (int thread = bodies::kThreadsInBlock - 1; thread >= 0; --thread) {
-      total.merge(bodies::thread_share<Partial>(thread, count, visitor, bases...));
-    }
-    return total;
-  }
-};
-
 }  // namespace temper::kernels::cpu

@@ -1,5 +1,4 @@
 #include <temper/kernels/cuda/job.h>
-#include <temper/kernels/gpu.h>
 
 #include <ATen/cudnn/Handle.h>
 #include <ATen/ops/empty.h>
@@ -132,13 +131,6 @@ Finished execute(const fe::graph::Graph& graph, int64_t index, const Job& job, b
   const bool relu = job.finish.activation == Activation::relu;
   return {operands[kOutput], operands[kSum],
           job.finish.keeps_local_grad ? operands[relu ? kOutput : kLocalGrad] : at::Tensor()};
-}
-
-bool suits_cudnn(const Job& job, bool fused) {
-  const bool tf32 = job.maps.scalar_type() == at::kFloat && ExactFloats::convolutions_use_tf32();
-  return job.maps.is_cuda() && (tf32 || job.maps.element_size() == 2) &&
-         is_aligned(job.finish, job.maps) &&
-         !(fused && (job.finish.does_nothing() || is_mask(job.finish.local_grad)));
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include <temper/kernels/cuda/runtime.h>
 
+#include <cuda_runtime.h>
+
 #include <cstring>
 
 namespace temper::kernels::cuda {
@@ -70,11 +72,16 @@ __global__ void __launch_bounds__(kThreadsInBlock, 1) run_rows(const Body body) 
 }  // namespace
 
 void enqueue(const bodies::Any& body, unsigned rows, void* stream) {
+  const cudaLaunchConfig_t launch{
+      dim3(rows), dim3(kThreadsInBlock), 0, static_cast<cudaStream_t>(stream), nullptr, 0};
   std::visit(
-      [&](const auto& chosen) {
-        run_rows<<<rows, kThreadsInBlock, 0, static_cast<cudaStream_t>(stream)>>>(chosen);
-      },
+      [&]<class Body>(const Body& chosen) { cudaLaunchKernelEx(&launch, run_rows<Body>, chosen); },
       body);
+}
+
+bool kernels_load() {
+  cudaFuncAttributes unused{};
+  return cudaFuncGetAttributes(&unused, run_rows<bodies::Augment>) == cudaSuccess;
 }
 
 }  // namespace temper::kernels::cuda

@@ -1,4 +1,5 @@
 #include <temper/kernels/cuda/finish.h>
+#include <temper/kernels/verification.h>
 
 #include <ATen/ATen.h>
 
@@ -17,7 +18,88 @@ void launch_pointwise(const at::Tensor& maps, const Finish& finish, const Finish
   is_aligned(finish, maps) ? start.template operator()<true>() : start.template operator()<false>();
 }
 
+Finished finish_by_kernel(const at::Tensor& maps, const Finish& finish, bool forward) {
+  const auto results =
+      room_for(finish, at::empty(maps.sizes(), maps.options(), at::MemoryFormat::ChannelsLast));
+  AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, maps.scalar_type(), "pointwise", [&] {
+    forward ? launch_pointwise<scalar_t, true>(maps, finish, results)
+            : launch_pointwise<scalar_t, false>(maps, finish, results);
+  });
+  // The bits beyond the last element are arbitrary, and would fail the self-check.
+  if (const int64_t used = maps.numel() % bodies::kGroup; used > 0 && is_mask(results.local_grad))
+    results.local_grad[-1].bitwise_and_((1 << used) - 1);
+  return results;
+}
+
+at::Tensor places_in_byte(const at::Tensor& like) {
+  return at::arange(bodies::kGroup, like.options().dtype(at::kByte));
+}
+
+/// A bit for each element, in the order of channels-last memory.
+at::Tensor as_mask(const at::Tensor& open) {
+  const auto flat = open.permute({0, 2, 3, 1}).flatten().to(at::kByte);
+  const auto bits = at::constant_pad_nd(flat, {0, -flat.numel() & (bodies::kGroup - 1)});
+  return bits.view({-1, bodies::kGroup})
+      .bitwise_left_shift(places_in_byte(open))
+      .sum(1, false, at::kByte);
+}
+
+at::Tensor from_mask(const at::Tensor& mask, const at::Tensor& maps) {
+  const auto bits = mask.unsqueeze(1).bitwise_right_shift(places_in_byte(mask)).bitwise_and(1);
+  return bits.to(at::kBool).as_strided(maps.sizes(),
+                                       c10::get_channels_last_strides_2d(maps.sizes()));
+}
+
+at::Tensor through_activation(const at::Tensor& gradient, const Finish& finish) {
+  if (finish.activation == Activation::none) return gradient;
+  const auto& kept = finish.local_grad;
+  if (finish.activation == Activation::silu)
+    return at::silu_backward(gradient, kept.to(gradient.dtype()));
+  return gradient.where(is_mask(kept) ? from_mask(kept, gradient) : ~(kept <= 0), 0);
+}
+
+Finished finish_by_definition(const at::Tensor& maps, const Finish& finish, bool forward) {
+  const auto by_channel = [](const at::Tensor& values) { return values.view({-1, 1, 1}); };
+  const auto stored = [&](const at::Tensor& values) {
+    return values.to(maps.dtype()).contiguous(at::MemoryFormat::ChannelsLast);
+  };
+  Finished results;
+  auto value = maps.to(at::promote_types(maps.scalar_type(), at::kFloat));
+  if (forward && finish.bias.defined()) value = value + by_channel(finish.bias);
+  if (finish.added.defined() && finish.added_before) value = value + finish.added;
+  if (finish.keeps_sum) results.sum = stored(value);
+  if (!forward) value = through_activation(value, finish);
+  if (finish.scale.defined()) value = value * by_channel(finish.scale);
+  if (forward && finish.shift.defined()) value = value + by_channel(finish.shift);
+  if (finish.added.defined() && !finish.added_before) value = value + finish.added;
+  if (forward && finish.activation != Activation::none) {
+    const bool relu = finish.activation == Activation::relu;
+    if (finish.keeps_local_grad) results.local_grad = relu ? as_mask(~(value <= 0)) : stored(value);
+    value = relu ? value.relu() : at::silu(value);
+  }
+  results.output = stored(value);
+  return results;
+}
+
 }  // namespace
+
+std::string Finish::words(const at::Tensor& maps) const {
+  std::string text;
+  for (const auto& [present, word] : {std::pair{bias.defined(), " bias"},
+                                      {added.defined() && added_before, " add"},
+                                      {keeps_sum, " keep"},
+                                      {scale.defined(), " scale"},
+                                      {shift.defined(), " shift"},
+                                      {added.defined() && !added_before, " plus"},
+                                      {activation == Activation::relu, " relu"},
+                                      {activation == Activation::silu, " silu"},
+                                      {keeps_local_grad, " local gradient"},
+                                      {is_mask(local_grad), " mask"},
+                                      {!is_aligned(*this, maps), " ragged"}}) {
+    if (present) text += word;
+  }
+  return text;
+}
 
 Finished room_for(const Finish& finish, const at::Tensor& output) {
   Finished results{output};
@@ -45,13 +127,17 @@ Finished finish_maps(const at::Tensor& maps, const Finish& finish, bool forward)
   if (finish.does_nothing()) return {maps, finish.keeps_sum ? maps : at::Tensor()};
   TORCH_CHECK(maps.is_contiguous(at::MemoryFormat::ChannelsLast) &&
               maps.numel() / bodies::kGroup < std::numeric_limits<uint32_t>::max());
-  const auto results =
-      room_for(finish, at::empty(maps.sizes(), maps.options(), at::MemoryFormat::ChannelsLast));
-  AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16, maps.scalar_type(), "pointwise", [&] {
-    forward ? launch_pointwise<scalar_t, true>(maps, finish, results)
-            : launch_pointwise<scalar_t, false>(maps, finish, results);
-  });
-  return results;
+  // On the maps themselves, since a copy may be aligned otherwise and take another kernel.
+  const auto by = [&](decltype(&finish_by_kernel) way) {
+    return [&, way](const TensorVector& /*copies*/) {
+      const auto [output, sum, local_grad] = way(maps, finish, forward);
+      return TensorVector{output, sum, local_grad};
+    };
+  };
+  const auto results = run_verified(
+      c10::str("the pointwise kernel (", forward ? "forward" : "backward", finish.words(maps), ")"),
+      {maps}, by(finish_by_kernel), by(finish_by_definition));
+  return {results[0], results[1], results[2]};
 }
 
 }  // namespace temper::kernels::cuda

@@ -25,6 +25,8 @@ struct Finish {
     return !bias.defined() && !scale.defined() && !shift.defined() && !added.defined() &&
            activation == Activation::none;
   }
+  /// A word for each step that it takes on these maps, each after a space.
+  std::string words(const at::Tensor& maps) const;
 };
 
 struct Finished {

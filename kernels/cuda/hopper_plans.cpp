@@ -1,10 +1,9 @@
 #include <temper/kernels/cuda/job.h>
 #include <temper/kernels/cuda/runtime.h>
 #include <temper/kernels/gpu.h>
-#include <temper/kernels/hopper/emulation.h>
+#include <temper/kernels/hopper/implicit_gemm.h>
 
 #include <ATen/ATen.h>
-#include <ATen/Parallel.h>
 #include <c10/core/DeviceGuard.h>
 
 namespace temper::kernels::cuda {
@@ -47,24 +46,16 @@ Finished multiply(const Job& job, const hopper::Tiling& tiling, int multiprocess
   const auto& weights =
       job.weights->in(kForward ? Weights::Layout::packed : Weights::Layout::packed_transposed);
   const hopper::Operands operands{job.maps.const_data_ptr(), weights.const_data_ptr(), epilogue};
-  if (job.maps.is_cpu()) {
-    const hopper::Emulation emulation(problem, tiling, operands, epilogue);
-    at::parallel_for(0, tiling.tiles(), 1, [&](int64_t begin, int64_t end) {
-      for (auto tile = begin; tile < end; ++tile) emulation.run_tile(static_cast<int>(tile));
-    });
-  } else {
-    const c10::DeviceGuard on_device(job.maps.device());
-    hopper::enqueue(problem, tiling, operands, multiprocessors, current_stream(job.maps.device()));
-  }
+  const c10::DeviceGuard on_device(job.maps.device());
+  hopper::enqueue(problem, tiling, operands, multiprocessors, current_stream(job.maps.device()));
   return results;
 }
 
 }  // namespace
 
 std::vector<Plan> hopper_plans(const Job& job) {
-  const bool emulated = job.maps.is_cpu();
-  const auto card = emulated ? GpuModel{"emulated", 90, 132} : gpu_model(job.maps.device());
-  if (card.capability != 90 || !(emulated || hopper::is_built()) || !suits_hopper(job)) return {};
+  const auto card = gpu_model(job.maps.device());
+  if (card.capability != 90 || !hopper::is_built() || !suits_hopper(job)) return {};
   std::vector<hopper::Tiling> tilings;
   tilings.reserve(hopper::kTileSizes.size());
   for (const auto size : hopper::kTileSizes) tilings.emplace_back(problem_of(job), size);

@@ -1,5 +1,5 @@
 #include <temper/kernels/cuda/job.h>
-#include <temper/kernels/gpu.h>
+#include <temper/kernels/exact_floats.h>
 #include <temper/kernels/plain/convolution.h>
 
 #include <ATen/ATen.h>
@@ -14,6 +14,24 @@ std::string joined(const std::array<int64_t, kCount>& numbers) {
   return text;
 }
 
+bool allows_tf32(const Job& job) {
+  return job.maps.scalar_type() == at::kFloat && convolutions_allow_tf32();
+}
+
+/// cuDNN computes in the layout of the tensors that it is given.
+Finished run_in_layout(const Job& job, at::MemoryFormat layout) {
+  if (job.pass == Pass::weight_gradient)
+    return {plain::weight_gradient(job.shape, job.maps, job.layer_input)};
+  const auto& weight =
+      job.weights->in(layout == at::MemoryFormat::ChannelsLast ? Weights::Layout::channels_last
+                                                               : Weights::Layout::channels_first);
+  const auto maps = job.maps.contiguous(layout);
+  const bool forward = job.pass == Pass::forward;
+  return finish_maps(forward ? plain::convolve(job.shape, maps, weight)
+                             : plain::input_gradient(job.shape, maps, weight, layout),
+                     job.finish, forward);
+}
+
 }  // namespace
 
 at::Tensor Job::empty_result() const {
@@ -24,40 +42,28 @@ at::Tensor Job::empty_result() const {
 
 std::string Job::kind() const {
   constexpr std::array kPasses{"forward ", "input gradient ", "weight gradient "};
-  const bool tf32 = maps.scalar_type() == at::kFloat && ExactFloats::convolutions_use_tf32();
-  auto text = kPasses.at(static_cast<size_t>(pass)) +
-              std::string(tf32 ? "TF32" : c10::toString(maps.scalar_type())) + ", " +
-              std::to_string(maps.size(0)) + " of " + joined(shape.input) + " to " +
-              joined(shape.output) + ", kernel " + joined(shape.kernel) + " stride " +
-              joined(shape.stride) + " dilation " + joined(shape.dilation) + " padding " +
-              joined(shape.pad_before) + " " + joined(shape.pad_after) + " groups " +
-              std::to_string(shape.groups);
-  for (const auto& [present, word] : {std::pair{finish.bias.defined(), " bias"},
-                                      {finish.added.defined() && finish.added_before, " add"},
-                                      {finish.keeps_sum, " keep"},
-                                      {finish.scale.defined(), " scale"},
-                                      {finish.shift.defined(), " shift"},
-                                      {finish.added.defined() && !finish.added_before, " plus"},
-                                      {finish.activation == Activation::relu, " relu"},
-                                      {finish.activation == Activation::silu, " silu"},
-                                      {finish.keeps_local_grad, " local gradient"},
-                                      {is_mask(finish.local_grad), " mask"},
-                                      {!is_aligned(finish, maps), " ragged"}}) {
-    if (present) text += word;
-  }
-  return text;
+  return c10::str(kPasses.at(static_cast<size_t>(pass)),
+                  allows_tf32(*this) ? "TF32" : c10::toString(maps.scalar_type()), ", ",
+                  maps.size(0), " of ", joined(shape.input), " to ", joined(shape.output),
+                  ", kernel ", joined(shape.kernel), " stride ", joined(shape.stride), " dilation ",
+                  joined(shape.dilation), " padding ", joined(shape.pad_before), " ",
+                  joined(shape.pad_after), " groups ", shape.groups, finish.words(maps));
+}
+
+bool suits_cudnn(const Job& job, bool fused) {
+  return (allows_tf32(job) || job.maps.element_size() == 2) && is_aligned(job.finish, job.maps) &&
+         !(fused && (job.finish.does_nothing() || is_mask(job.finish.local_grad)));
 }
 
 Plan aten_plan() {
-  return {"ATen", [](const Job& job) -> Finished {
-            if (job.pass == Pass::weight_gradient)
-              return {plain::weight_gradient(job.shape, job.maps, job.layer_input)};
-            const auto& weight = job.weights->in(Weights::Layout::channels_last);
-            const bool forward = job.pass == Pass::forward;
-            return finish_maps(forward ? plain::convolve(job.shape, job.maps, weight)
-                                       : plain::input_gradient(job.shape, job.maps, weight),
-                               job.finish, forward);
-          }};
+  return {"ATen",
+          [](const Job& job) { return run_in_layout(job, at::MemoryFormat::ChannelsLast); }};
+}
+
+std::vector<Plan> channels_first_plans(const Job& job) {
+  if (job.maps.element_size() == 2 || job.pass == Pass::weight_gradient) return {};
+  return {{"ATen, channels first",
+           [](const Job& given) { return run_in_layout(given, at::MemoryFormat::Contiguous); }}};
 }
 
 }  // namespace temper::kernels::cuda

@@ -34,11 +34,15 @@ struct Plan {
 
 /// ATen's convolution and a pointwise kernel. It does any job, and defines the results.
 Plan aten_plan();
+/// The same with the maps turned round for the convolution, which pays without tensor cores.
+std::vector<Plan> channels_first_plans(const Job& job);
 /// Temper's implicit GEMM in each tile size that suits, the likely fastest first.
 std::vector<Plan> hopper_plans(const Job& job);
 /// cuDNN's first few deterministic plans, or the one of that `name`. If `fused`, cuDNN does the
 /// elementwise work too.
 std::vector<Plan> cudnn_plans(const Job& job, bool fused, const std::string& name = {});
+/// Whether `cudnn_plans` can have any.
+bool suits_cudnn(const Job& job, bool fused);
 /// 0 in a build without cuDNN's graph API.
 int64_t cudnn_version();
 

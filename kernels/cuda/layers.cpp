@@ -1,6 +1,6 @@
-// Needs no CUDA header, so that every build can run it under GpuEmulation.
 #include <temper/kernels/cuda/job.h>
 #include <temper/kernels/plain/convolution.h>
+#include <temper/kernels/verification.h>
 
 #include <ATen/ATen.h>
 
@@ -51,20 +51,41 @@ class GpuPointwise final : public Pointwise {
   }
 
   at::Tensor from_images(const at::Tensor& images) override {
-    auto maps = plain::empty_maps(images.size(0), {bodies::kGroup, images.size(2), images.size(3)},
-                                  options_);
-    convert(images.to(at::kFloat).contiguous(), maps, true);
-    return maps;
+    const auto fused = [&](const TensorVector& given) {
+      const auto maps = plain::empty_maps(
+          images.size(0), {bodies::kGroup, images.size(2), images.size(3)}, options_);
+      convert(given[0], maps, true);
+      return TensorVector{maps};
+    };
+    const auto by_definition = [&](const TensorVector& given) {
+      auto maps = scaled(given[0]);
+      if (shift_.defined()) maps = maps + shift_.view({-1, 1, 1});
+      maps = at::constant_pad_nd(maps, {0, 0, 0, 0, 0, bodies::kGroup - images.size(1)});
+      return TensorVector{maps.to(options_).contiguous(at::MemoryFormat::ChannelsLast)};
+    };
+    return run_verified(c10::str("the images' conversion to ", options_.dtype()),
+                        {images.to(at::kFloat).contiguous()}, fused, by_definition)[0];
   }
 
   void to_images(const at::Tensor& gradient, const at::Tensor& images) override {
-    const bool direct = images.scalar_type() == at::kFloat;
-    const auto floats = direct ? images : at::empty_like(images, at::kFloat);
-    convert(floats, gradient, false);
-    if (!direct) images.copy_(floats);
+    const auto fused = [&](const TensorVector& given) {
+      convert(given[1], given[0], false);
+      return TensorVector{given[1]};
+    };
+    const auto by_definition = [&](const TensorVector& given) {
+      return TensorVector{given[1].copy_(scaled(given[0].narrow(1, 0, images.size(1))))};
+    };
+    const auto floats =
+        images.scalar_type() == at::kFloat ? images : at::empty_like(images, at::kFloat);
+    images.copy_(run_verified("the gradient's conversion to images", {gradient, floats}, fused,
+                              by_definition)[0]);
   }
 
  private:
+  at::Tensor scaled(const at::Tensor& maps) const {
+    return scale_.defined() ? maps * scale_.view({-1, 1, 1}) : maps;
+  }
+
   void convert(const at::Tensor& images, const at::Tensor& maps, bool forward) const {
     const auto pixels = static_cast<int>(images.size(2) * images.size(3));
     AT_DISPATCH_REDUCED_FLOATING_TYPES(maps.scalar_type(), "image layout", [&] {
@@ -144,7 +165,7 @@ class GpuLayers final : public LayerBackend {
  public:
   explicit GpuLayers(const at::TensorOptions& options) : options_(options) {}
 
-  std::string name() const override { return "cuDNN"; }
+  std::string name() const override { return "GPU kernels"; }
 
   std::unique_ptr<Convolution> convolution(const ConvolutionShape& shape) override {
     return std::make_unique<GpuConvolution>(shape, options_);

@@ -9,8 +9,8 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGuard.h>
 
-#include <map>
 #include <mutex>
+#include <vector>
 
 namespace temper::kernels {
 namespace {
@@ -25,6 +25,59 @@ void abandon_capture(at::cuda::CUDAGraph& graph, cudaStream_t stream) {
   at::cuda::sleep(1);  // an empty graph gets a warning
   graph.capture_end();
 }
+
+/// The stream that graphs with shared memory are captured in, and that nothing else ever uses.
+///
+/// cuBLAS has a workspace for each stream, which PyTorch 2.12 to 2.14 free along with any graph of
+/// that stream. This one's is first taken during a capture, so it lies in the graphs' own memory,
+/// which lasts as long as any of them.
+class CaptureStream {
+ public:
+  explicit CaptureStream(c10::DeviceIndex device) : stream(taken_for(device)) {}
+  ~CaptureStream() {
+    const std::scoped_lock lock(spares().mutex);
+    spares().streams.push_back(stream);
+  }
+  CaptureStream(const CaptureStream&) = delete;
+  CaptureStream& operator=(const CaptureStream&) = delete;
+
+  const c10::cuda::CUDAStream stream;
+
+ private:
+  /// They are used again, since older releases never free a stream's workspace.
+  struct Spares {
+    std::mutex mutex;
+    std::vector<c10::cuda::CUDAStream> streams;
+  };
+
+  static Spares& spares() {
+    static auto* const all = new Spares;  // graphs may outlive static objects
+    return *all;
+  }
+
+  static c10::cuda::CUDAStream taken_for(c10::DeviceIndex device) {
+    const std::scoped_lock lock(spares().mutex);
+    auto& streams = spares().streams;
+    const auto found = std::ranges::find(streams, device, &c10::cuda::CUDAStream::device_index);
+    if (found != streams.end()) {
+      const auto spare = *found;
+      streams.erase(found);
+      return spare;
+    }
+    cudaStream_t created = nullptr;
+    C10_CUDA_CHECK(cudaStreamCreateWithFlags(&created, cudaStreamNonBlocking));
+    return c10::cuda::getStreamFromExternal(created, device);
+  }
+};
+
+struct TorchGraph final : CudaGraph {
+  void replay() override { graph.replay(); }
+
+  /// Before the graph, so that it is free for others only once the graph is gone.
+  std::shared_ptr<CaptureStream> captured_in;
+  at::cuda::CUDAGraph graph;
+  c10::MempoolId_t pool{0, 0};
+};
 
 }  // namespace
 
@@ -41,16 +94,21 @@ void* cuda::current_stream(c10::Device device) {
 
 bool built_with_cuda() { return true; }
 
+bool has_kernels_for(at::Device device) {
+  if (!device.is_cuda()) return false;
+  const c10::cuda::CUDAGuard on_device(device);
+  const bool loaded = cuda::kernels_load();
+  cudaGetLastError();
+  return loaded;
+}
+
 GpuModel gpu_model(at::Device device) {
+  if (!device.is_cuda()) return {};
   const auto* card = at::cuda::getDeviceProperties(device.index());
   return {card->name,
           10 * card->major + card->minor,
           card->multiProcessorCount,
           {card->uuid.bytes, sizeof card->uuid.bytes}};
-}
-
-int64_t peak_gpu_memory(at::Device device) {
-  return c10::cuda::CUDACachingAllocator::getDeviceStats(device.index()).reserved_bytes[0].peak;
 }
 
 double seconds_on_gpu(at::Device device, const std::function<void()>& work) {
@@ -66,44 +124,35 @@ double seconds_on_gpu(at::Device device, const std::function<void()>& work) {
   return start.elapsed_time(end) / 1e3;
 }
 
-int64_t free_gpu_memory(at::Device device) {
-  const c10::cuda::CUDAGuard on_device(device);
-  size_t free = 0;
-  size_t total = 0;
-  C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-  return static_cast<int64_t>(free);
-}
-
-std::function<void()> capture_graph(at::Device device, const std::function<void()>& work) {
+std::shared_ptr<CudaGraph> capture_graph(at::Device device, const std::function<void()>& work,
+                                         const CudaGraph* sibling) {
   static std::mutex one_capture_at_a_time;  // libtorch's rule
   const std::scoped_lock lock(one_capture_at_a_time);
-  c10::cuda::getCurrentCUDAStream(device.index()).synchronize();
-  // The default stream cannot be captured. cuBLAS keeps a workspace for each other one.
-  static std::map<at::DeviceIndex, c10::cuda::CUDAStream> sides;
-  const auto side =
-      sides.try_emplace(device.index(), c10::cuda::getStreamFromPool(false, device.index()))
-          .first->second;
-  const c10::cuda::CUDAStreamGuard in_side_stream(side);
-  // Free blocks serve only their own stream and pool, so each run would add to the last.
-  c10::cuda::CUDACachingAllocator::emptyCache();
-  work();  // cuBLAS sets itself up for each stream, which a capture would not allow
-  side.synchronize();
+  const c10::cuda::CUDAGuard on_device(device);
+  c10::cuda::getCurrentCUDAStream().synchronize();
+  // The graph cannot use the allocator's free blocks, and none is released during a capture.
   c10::cuda::CUDACachingAllocator::emptyCache();
 
-  const auto graph = std::make_shared<at::cuda::CUDAGraph>();
+  const auto made = std::make_shared<TorchGraph>();
+  const auto* other = static_cast<const TorchGraph*>(sibling);
+  // A pool's free blocks serve only the stream that they were taken in.
+  made->captured_in = other ? other->captured_in : std::make_shared<CaptureStream>(device.index());
+  const auto stream = made->captured_in->stream;
+  const c10::cuda::CUDAStreamGuard in_stream(stream);
   // In the global mode, NCCL's watchdog thread would spoil the capture by polling its events.
-  graph->capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
+  made->graph.capture_begin(other ? other->pool : made->pool, cudaStreamCaptureModeThreadLocal);
   try {
     work();
     cudaStreamCaptureStatus status{};
-    cudaStreamIsCapturing(side, &status);
+    cudaStreamIsCapturing(stream, &status);
     TORCH_CHECK(status == cudaStreamCaptureStatusActive, "the work waits for the GPU");
   } catch (...) {
-    abandon_capture(*graph, side);
+    abandon_capture(made->graph, stream);
     throw;
   }
-  graph->capture_end();
-  return [graph] { graph->replay(); };
+  made->graph.capture_end();
+  made->pool = made->graph.pool();
+  return made;
 }
 
 }  // namespace temper::kernels

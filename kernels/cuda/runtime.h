@@ -15,4 +15,7 @@ void* current_stream(c10::Device device);
 /// The part of `launch_blocks` that nvcc compiles. `stream` is a cudaStream_t.
 void enqueue(const bodies::Any& body, unsigned rows, void* stream);
 
+/// Whether the current device can load the kernels that nvcc has compiled.
+bool kernels_load();
+
 }  // namespace temper::kernels::cuda

@@ -20,17 +20,16 @@ void* cuda::current_stream(c10::Device device) { refuse_device(device); }
 
 bool built_with_cuda() { return false; }
 
-GpuModel gpu_model(at::Device device) { refuse_device(device); }
+bool has_kernels_for(at::Device /*device*/) { return false; }
 
-int64_t free_gpu_memory(at::Device device) { refuse_device(device); }
-
-int64_t peak_gpu_memory(at::Device device) { refuse_device(device); }
+GpuModel gpu_model(at::Device /*device*/) { return {}; }
 
 double seconds_on_gpu(at::Device device, const std::function<void()>& /*work*/) {
   refuse_device(device);
 }
 
-std::function<void()> capture_graph(at::Device device, const std::function<void()>& /*work*/) {
+std::shared_ptr<CudaGraph> capture_graph(at::Device device, const std::function<void()>& /*work*/,
+                                         const CudaGraph* /*sibling*/) {
   refuse_device(device);
 }
 

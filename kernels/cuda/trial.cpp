@@ -7,8 +7,6 @@
 
 #include <ATen/ATen.h>
 
-#include <chrono>
-
 namespace temper::kernels::cuda {
 namespace {
 
@@ -50,7 +48,10 @@ std::string Trial::find_fault(const Plan& plan) {
         .output;
   };
   try {
-    const auto found = plan.run(job_);
+    const auto found = [&] {
+      const UninitialisedAsNan unwritten;
+      return plan.run(job_);
+    }();
     if (!agrees(found.output, truth_.output, tolerance)) return "its results differ";
     if (truth_.sum.defined() && !agrees(found.sum, truth_.sum, tolerance)) return "its sums differ";
     if (!truth_.local_grad.defined()) return {};
@@ -60,19 +61,13 @@ std::string Trial::find_fault(const Plan& plan) {
     return agrees(local_grads(found, weights), local_grads(truth_, weights), 2 * tolerance)
                ? ""
                : "its slopes differ";
-  } catch (const c10::OutOfMemoryError&) {
-    throw;
   } catch (const std::exception& error) {
+    rethrow_if_hopeless(job_.maps.device());
     return first_line_of(error);
   }
 }
 
 double Trial::seconds(const Plan& plan) const {
-  if (job_.maps.is_cpu()) {
-    const auto started = std::chrono::steady_clock::now();
-    plan.run(job_);
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
-  }
   constexpr int kRuns = 6;
   const auto runs = [&] {
     for (int i = 0; i < kRuns; ++i) plan.run(job_);

@@ -2,6 +2,7 @@
 #include <temper/kernels/hopper/tiling.h>
 #include <temper/kernels/launch.h>
 #include <temper/kernels/plain/convolution.h>
+#include <temper/kernels/verification.h>
 
 #include <ATen/ATen.h>
 
@@ -23,9 +24,10 @@ const at::Tensor& Weights::in(Layout layout) {
 
 void Weights::write(Layout layout) {
   auto& copy = copies_[static_cast<size_t>(layout)];
-  if (layout != Layout::channels_last) return pack(copy, layout == Layout::packed_transposed);
+  if (layout >= Layout::packed) return pack(copy, layout == Layout::packed_transposed);
   if (!copy.defined()) {
     copy = plain::empty_weight(shape_, options_);
+    if (layout == Layout::channels_first) copy = at::empty(copy.sizes(), options_);
     if (copy.size(1) > weight_.size(1)) copy.zero_();
   }
   auto given = copy.narrow(1, 0, weight_.size(1));
@@ -33,28 +35,41 @@ void Weights::write(Layout layout) {
 }
 
 void Weights::pack(at::Tensor& packed, bool transposed) const {
-  const auto weight = weight_.to(at::kFloat);
-  const auto scale = scale_.defined() ? scale_.to(at::kFloat).contiguous() : scale_;
-  const auto size = [&](int axis) { return static_cast<int>(weight.size(axis)); };
+  const auto type = options_.dtype().toScalarType();
+  const auto size = [&](int axis) { return static_cast<int>(weight_.size(axis)); };
   const int outputs = transposed ? 1 : 0;
-  AT_DISPATCH_REDUCED_FLOATING_TYPES(options_.dtype().toScalarType(), "pack", [&] {
-    using Body = bodies::PackWeights<scalar_t>;
-    Body body{
-        nullptr,
-        weight.const_data_ptr<float>(),
-        elements<float>(scale),
-        transposed,
-        size(outputs),
-        size(1 - outputs),
-        size(2),
-        size(3),
-        {weight.stride(outputs), weight.stride(1 - outputs), weight.stride(2), weight.stride(3)}};
-    // A tile that reaches beyond the last channel copies lines whose products are never stored.
-    const int64_t lines = int64_t{body.blocks()} * Body::kLinesInBlock + hopper::kWidestTile;
-    if (!packed.defined()) packed = at::empty({lines, Body::kChunk}, options_);
-    body.packed = elements<scalar_t>(packed);
-    launch(body, packed.device(), body.blocks(), int64_t{Body::kLinesInBlock} * Body::kChunk);
-  });
+  const auto pack_into_last = [&](const TensorVector& given) {
+    const auto& weight = given[0];
+    auto target = given[2];
+    AT_DISPATCH_REDUCED_FLOATING_TYPES(type, "pack", [&] {
+      using Body = bodies::PackWeights<scalar_t>;
+      Body body{
+          nullptr,
+          weight.const_data_ptr<float>(),
+          elements<float>(given[1]),
+          transposed,
+          size(outputs),
+          size(1 - outputs),
+          size(2),
+          size(3),
+          {weight.stride(outputs), weight.stride(1 - outputs), weight.stride(2), weight.stride(3)}};
+      const int64_t lines = int64_t{body.blocks()} * Body::kLinesInBlock;
+      // A tile that reaches beyond the last channel copies lines whose products are never stored.
+      if (!target.defined()) {
+        target =
+            at::empty({lines + hopper::kWidestTile, Body::kChunk}, weight.options().dtype(type));
+        target.slice(0, lines).zero_();
+      }
+      body.packed = elements<scalar_t>(target);
+      launch(body, target.device(), body.blocks(), int64_t{Body::kLinesInBlock} * Body::kChunk);
+    });
+    return TensorVector{target};
+  };
+  const auto scale = scale_.defined() ? scale_.to(at::kFloat).contiguous() : scale_;
+  const auto result = run_verified(
+      c10::str("the packing of ", transposed ? "transposed " : "", "weights in ", type),
+      {weight_.to(at::kFloat), scale, packed}, pack_into_last)[0];
+  packed = packed.defined() ? packed.copy_(result) : result;  // nothing is copied onto itself
 }
 
 }  // namespace temper::kernels::cuda

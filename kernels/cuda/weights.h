@@ -7,7 +7,7 @@ namespace temper::kernels::cuda {
 /// A convolution's weights, in the layouts that its plans ask for. Each keeps its address.
 class Weights {
  public:
-  enum class Layout : uint8_t { channels_last, packed, packed_transposed };
+  enum class Layout : uint8_t { channels_last, channels_first, packed, packed_transposed };
 
   Weights(const ConvolutionShape& shape, const at::TensorOptions& options)
       : shape_(shape), options_(options) {}
@@ -24,7 +24,7 @@ class Weights {
   at::TensorOptions options_;
   at::Tensor weight_;
   at::Tensor scale_;
-  std::array<at::Tensor, 3> copies_;
+  std::array<at::Tensor, 4> copies_;
 };
 
 }  // namespace temper::kernels::cuda

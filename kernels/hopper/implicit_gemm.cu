@@ -24,7 +24,25 @@ struct alignas(1024) Shared {
   /// For each slot: whether it is full, and whether it is empty.
   uint64_t input_barriers[kMostInputSlots][2];
   uint64_t weight_barriers[kMostWeightSlots][2];
+  /// For each warpgroup: whether all of its threads have come, and whether it may multiply.
+  uint64_t warpgroup_barriers[2][2];
 };
+
+/// Every wait between threads is of this kind. It traps after 9 to 13 seconds, so that a wrong
+/// count gives an error and no hang.
+__device__ inline void mbarrier_wait(uint32_t barrier, uint32_t parity) {
+  if (mbarrier_try_wait(barrier, parity)) return;
+  const uint32_t began = slow_clock();
+  while (!mbarrier_try_wait(barrier, parity)) {
+    if (slow_clock() - began > 2) __trap();
+  }
+}
+
+/// Of a matrix whose lines are 128 swizzled bytes, with 1024 bytes from each eight to the next.
+__device__ inline uint64_t matrix_descriptor(uint32_t address) {
+  return (address & 0x3FFFF) >> 4 | uint64_t{1} << 16 | uint64_t{1024 >> 4} << 32 |
+         uint64_t{1} << 62;
+}
 
 /// One thread's place in a ring of slots.
 struct Queue {
@@ -98,7 +116,7 @@ struct Consumer {
   const int thread = threadIdx.x % kWarpgroup;
   float sums[kBlocks][kChannels / 2] = {};
   /// Each row's first group in the output; negative outside it.
-  int rows[kRows];
+  int rows[kRows] = {};
 
   __device__ bool is_inside(int i) const {
     return rows[i % kRows] >= 0 &&
@@ -216,34 +234,39 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
     implicit_gemm(const __grid_constant__ Tiling tiling, const __grid_constant__ CUtensorMap input,
                   const uint8_t* packed,
                   const __grid_constant__ bodies::Epilogue<Stored, kForward> epilogue) {
-  extern __shared__ Shared all[];
-  Shared& shared = all[0];
+  Shared& shared = *static_cast<Shared*>(dynamic_shared_memory());
   Queue boxes{shared_address(shared.slots), shared_address(shared.input_barriers),
               tiling.box_bytes(), tiling.input_slots};
   Queue weights{boxes.slots + boxes.length * boxes.slot_bytes,
                 shared_address(shared.weight_barriers), kChannels * kLineBytes,
                 tiling.weight_slots};
+  const auto among_own = [&](int warpgroup) {
+    return shared_address(shared.warpgroup_barriers) + 16 * warpgroup;
+  };
+  const auto turn_of = [&](int warpgroup) { return among_own(warpgroup) + 8; };
   if (threadIdx.x == 0) {
     for (int slot = 0; slot < kMostInputSlots + kMostWeightSlots; ++slot) {
       mbarrier_init(boxes.barriers + 16 * slot, 1);
       mbarrier_init(boxes.barriers + 16 * slot + 8, kWarpgroup / 32);
     }
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    asm volatile("prefetch.tensormap [%0];" ::"l"(&input) : "memory");
+    for (int i = 0; i < 4; ++i) mbarrier_init(among_own(0) + 8 * i, kWarpgroup);
+    fence_async_proxy();
+    prefetch_map(input);
   }
   __syncthreads();
-  // All above may overlap the kernel before this one, and the next one's start may overlap the
-  // rest.
-  asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
+  overlap_with_neighbouring_kernels();
 
   const int role = __shfl_sync(~0U, threadIdx.x / kWarpgroup, 0);
   if (role == 2) {
-    asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
+    lower_registers_to<40>();
     if (threadIdx.x % kWarpgroup == 0) produce(tiling, input, packed, boxes, weights);
   } else {
-    asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
-    const auto turn_of = [](int warpgroup) { return 1 + warpgroup; };  // names of barriers
-    const int among_own = 3 + role;
+    raise_registers_to<232>();
+    // A warpgroup meets twice for each tile, so the parities are always 0 and then 1.
+    const auto meet = [&](uint32_t parity) {
+      mbarrier_arrive(among_own(role));
+      mbarrier_wait(among_own(role), parity);
+    };
     for (int index = blockIdx.x, turn = 0; index < tiling.tiles(); index += gridDim.x, ++turn) {
       const Tile tile = tiling.tile(index);
       if (turn % 2 != role) {
@@ -252,13 +275,14 @@ __global__ void __launch_bounds__(3 * kWarpgroup, 1)
         continue;
       }
       Consumer<Stored, kForward, kPixels, kChannels> consumer{tiling, epilogue, tile};
-      barrier_sync(among_own, kWarpgroup);  // the last epilogue has read its values by channel
+      meet(0);  // the last epilogue has read its values by channel
       consumer.prepare(shared.by_channel[role]);
-      if (turn > 0) barrier_sync(turn_of(role), 2 * kWarpgroup);
+      if (turn > 0) mbarrier_wait(turn_of(role), (turn - 1) / 2 % 2);
       consumer.multiply(boxes, weights, [&] {
-        if (index + gridDim.x < tiling.tiles()) barrier_arrive(turn_of(1 - role), 2 * kWarpgroup);
+        if (index + static_cast<int>(gridDim.x) < tiling.tiles())
+          mbarrier_arrive(turn_of(1 - role));
       });
-      barrier_sync(among_own, kWarpgroup);
+      meet(1);
       consumer.finish(shared.by_channel[role]);
     }
   }
@@ -273,9 +297,12 @@ void check(int status, const char* call) {
 CUtensorMap map_of(const void* input, const Problem& problem, const Tiling& tiling) {
   static const auto encode = [] {
     void* found = nullptr;
-    check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000,
-                                           cudaEnableDefault),
-          "cudaGetDriverEntryPointByVersion");
+    const char* name = "cuTensorMapEncodeTiled";
+#if CUDART_VERSION >= 12050
+    check(cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault), name);
+#else
+    check(cudaGetDriverEntryPoint(name, &found, cudaEnableDefault), name);
+#endif
     return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(found);
   }();
   const cuuint64_t channels = problem.input[0];

@@ -10,6 +10,18 @@
 /// addressed by 32-bit offsets.
 namespace temper::kernels::hopper {
 
+__device__ inline void* dynamic_shared_memory() {
+  extern __shared__ __align__(1024) uint8_t all[];
+  return all;
+}
+
+/// It ticks every 2^32 nanoseconds, which is 4.3 seconds.
+__device__ inline uint32_t slow_clock() {
+  uint32_t ticks = 0;
+  asm volatile("mov.u32 %0, %%globaltimer_hi;" : "=r"(ticks));
+  return ticks;
+}
+
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
@@ -27,13 +39,17 @@ __device__ inline void mbarrier_expect(uint32_t barrier, int bytes) {
                : "memory");
 }
 
-__device__ inline void mbarrier_wait(uint32_t barrier, uint32_t parity) {
+/// Whether the phase of this parity is complete. It waits for a short time at most.
+__device__ inline bool mbarrier_try_wait(uint32_t barrier, uint32_t parity) {
+  uint32_t complete = 0;
   asm volatile(
       "{ .reg .pred done;\n"
-      "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-      "@!done bra again; }" ::"r"(barrier),
-      "r"(parity)
+      "mbarrier.try_wait.parity.shared::cta.b64 done, [%1], %2;\n"
+      "selp.u32 %0, 1, 0, done; }"
+      : "=r"(complete)
+      : "r"(barrier), "r"(parity)
       : "memory");
+  return complete != 0;
 }
 
 __device__ inline void copy_bytes(uint32_t to, const void* from, int bytes, uint32_t barrier) {
@@ -58,18 +74,28 @@ __device__ inline void prefetch_to_l2(const void* place) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(place));
 }
 
-__device__ inline void barrier_sync(int name, int threads) {
-  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory");
+__device__ inline void fence_async_proxy() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-__device__ inline void barrier_arrive(int name, int threads) {
-  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+__device__ inline void prefetch_map(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
-/// Of a matrix whose lines are 128 swizzled bytes, with 1024 bytes from each eight to the next.
-__device__ inline uint64_t matrix_descriptor(uint32_t address) {
-  return (address & 0x3FFFF) >> 4 | uint64_t{1} << 16 | uint64_t{1024 >> 4} << 32 |
-         uint64_t{1} << 62;
+/// All before this may overlap the kernel before this one, and the next one's start may overlap the
+/// rest.
+__device__ inline void overlap_with_neighbouring_kernels() {
+  asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
+}
+
+template <int kRegisters>
+__device__ inline void lower_registers_to() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+__device__ inline void raise_registers_to() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
 __device__ inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }

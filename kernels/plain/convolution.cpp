@@ -37,14 +37,14 @@ at::Tensor convolve(const ConvolutionShape& shape, const at::Tensor& input,
 }
 
 at::Tensor input_gradient(const ConvolutionShape& shape, const at::Tensor& gradient,
-                          const at::Tensor& weight) {
+                          const at::Tensor& weight, at::MemoryFormat layout) {
   const Padding padding(shape);
   const auto& rest = padding.rest;
   const auto [channels, height, width] = shape.input;
   // Only its sizes and layout are read.
-  const auto input = empty_maps(gradient.size(0),
-                                {channels, height + rest[2] + rest[3], width + rest[0] + rest[1]},
-                                gradient.options());
+  const auto input =
+      at::empty({gradient.size(0), channels, height + rest[2] + rest[3], width + rest[0] + rest[1]},
+                gradient.options(), layout);
   const auto padded = std::get<0>(at::convolution_backward(
       gradient, input, weight, std::nullopt, shape.stride, padding.even, shape.dilation,
       /*transposed=*/false, {0, 0}, shape.groups, {true, false, false}));

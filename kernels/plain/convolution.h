@@ -7,8 +7,10 @@ namespace temper::kernels::plain {
 
 at::Tensor convolve(const ConvolutionShape& shape, const at::Tensor& input,
                     const at::Tensor& weight);
+/// `layout` is that of `gradient` and `weight`.
 at::Tensor input_gradient(const ConvolutionShape& shape, const at::Tensor& gradient,
-                          const at::Tensor& weight);
+                          const at::Tensor& weight,
+                          at::MemoryFormat layout = at::MemoryFormat::ChannelsLast);
 at::Tensor weight_gradient(const ConvolutionShape& shape, const at::Tensor& gradient,
                            const at::Tensor& input);
 

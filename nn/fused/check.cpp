@@ -1,6 +1,10 @@
+#include <temper/core/error.h>
 #include <temper/kernels/noise.h>
+#include <temper/kernels/plans.h>
+#include <temper/kernels/snapshot.h>
 #include <temper/kernels/verification.h>
 #include <temper/nn/fused/check.h>
+#include <temper/nn/guard.h>
 #include <temper/nn/precision.h>
 
 #include <ATen/ATen.h>
@@ -29,14 +33,18 @@ struct Response {
   at::Tensor gradient;
 };
 
+/// A gradient to the logits in which all entries differ.
+at::Tensor mixture_for(const at::Tensor& logits) {
+  return at::arange(logits.numel(), logits.options()).cos().view(logits.sizes());
+}
+
 /// To `count` images that repeat `few`.
 Response response_of(const Classifier::Forward& forward, const at::Tensor& few, int64_t count) {
   const auto rows = at::arange(count, few.options().dtype(at::kLong)) % few.size(0);
   const auto input = few.index_select(0, rows).requires_grad_();
   const auto logits = forward(input);
   if (!logits.requires_grad()) return {};
-  const auto mixture =
-      at::arange(few.size(0) * logits.size(1), logits.options()).cos().view({few.size(0), -1});
+  const auto mixture = mixture_for(logits.slice(0, 0, few.size(0)));
   return {logits.detach(),
           torch::autograd::grad({logits}, {input}, {mixture.index_select(0, rows)})[0].flatten(1)};
 }
@@ -69,6 +77,64 @@ std::string disagreement_on(const Classifier& model, const Classifier::Forward& 
   return {};
 }
 
+/// The logits, and the gradients to the images and to the weights that have one.
+kernels::TensorVector training_response(const Classifier& model, const at::Tensor& few) {
+  kernels::TensorVector leaves{few.detach().requires_grad_()};
+  for (const auto& layer : model.network()->submodules()) {
+    for (const auto& [name, weight] : layer.parameters) {
+      if (weight.requires_grad()) leaves.push_back(weight);
+    }
+  }
+  kernels::Snapshot draws(few.device(), {});
+  const BnStateGuard unchanged(model, Statistics::batch);
+  const auto logits = model(leaves[0]);
+  draws.restore();
+  auto response = torch::autograd::grad({logits}, leaves, {mixture_for(logits)}, false, false,
+                                        /*allow_unused=*/true);
+  std::erase_if(response, [](const at::Tensor& gradient) { return !gradient.defined(); });
+  response.insert(response.begin(), logits.detach());
+  return response;
+}
+
+std::string disagreement_in_training(const Classifier& model, const at::Tensor& few) {
+  const auto floor = floor_for(compute_type(few));
+  const auto found = training_response(model, few);
+  const auto rounded = training_response(model.plain(), few);
+  const FullPrecision exact(few.device());
+  const auto truth = training_response(model.plain(), few);
+  if (found.size() != truth.size()) return "they give gradients to other weights";
+  const auto lengths = [&](const kernels::TensorVector& some, double truths) {
+    return at::stack(at::_foreach_norm(at::_foreach_sub(some, truth, truths)));
+  };
+  const auto plain_errors = lengths(rounded, 1);
+  const auto room = floor.gradient * lengths(truth, 0) + 2 * plain_errors;
+  // A gradient that cancels to nearly nothing is all rounding, so each gets some of the typical
+  // room. One that overflows in the plain pass too shows nothing.
+  const bool near =
+      ((lengths(found, 1) <= room + 0.05 * room.nanmedian()) | ~plain_errors.isfinite())
+          .all()
+          .item<bool>();
+  return near ? "" : "their logits or gradients differ from plain autograd's";
+}
+
+/// The disagreement, if there is one with each of several draws of noise: a fault shows with any
+/// noise, and an unlucky ReLU does not.
+std::string with_any_noise(const at::Tensor& images,
+                           const std::function<std::string(const at::Tensor&)>& disagreement_for) {
+  const at::AutoGradMode with_grad(true);
+  const auto few = images.detach();
+  constexpr uint64_t kTries = 3;
+  std::string disagreement;
+  for (uint64_t seed = 0; seed < kTries; ++seed) {
+    // Flat regions tie in max pooling, where either path's choice is right; noise breaks the ties.
+    const auto noise = kernels::keyed_noise(kernels::Distribution::uniform, kernels::RngKey(seed),
+                                            at::arange(few.size(0)), few.sizes(), few.options());
+    disagreement = disagreement_for(few.lerp(noise, 0.125));
+    if (disagreement.empty()) break;
+  }
+  return disagreement;
+}
+
 }  // namespace
 
 bool mixes_samples(const Classifier::Forward& model, const at::Tensor& images) {
@@ -85,19 +151,21 @@ bool mixes_samples(const Classifier::Forward& model, const at::Tensor& images) {
 
 std::string find_disagreement(const Classifier& model, const Classifier::Forward& fast,
                               const at::Tensor& images, int64_t batch) {
-  const at::AutoGradMode with_grad(true);
-  const auto few = images.detach();
-  // A fault shows with any noise, and an unlucky ReLU does not.
-  constexpr uint64_t kTries = 3;
-  std::string disagreement;
-  for (uint64_t seed = 0; seed < kTries; ++seed) {
-    // Flat regions tie in max pooling, where either path's choice is right; noise breaks the ties.
-    const auto noise = kernels::keyed_noise(kernels::Distribution::uniform, kernels::RngKey(seed),
-                                            at::arange(few.size(0)), few.sizes(), few.options());
-    disagreement = disagreement_on(model, fast, few.lerp(noise, 0.125), batch);
-    if (disagreement.empty()) break;
+  return with_any_noise(
+      images, [&](const at::Tensor& few) { return disagreement_on(model, fast, few, batch); });
+}
+
+std::string find_disagreement_in_training(const Classifier& model, const at::Tensor& images) {
+  const c10::InferenceMode differentiable(false);
+  const auto rows = at::arange(kernels::kLargestUntimedBatch, images.options().dtype(at::kLong));
+  try {
+    return with_any_noise(
+        images.detach().index_select(0, rows % images.size(0)),
+        [&](const at::Tensor& few) { return disagreement_in_training(model, few); });
+  } catch (const std::exception& error) {
+    kernels::rethrow_if_hopeless(images.device());
+    return "they could not be compared: " + first_line_of(error);
   }
-  return disagreement;
 }
 
 }  // namespace temper::nn::fused

@@ -51,9 +51,10 @@ void Engine::make_layers() {
     layer = {layer.form, layer.scaled, layer.shifted, layer.last_reader};
   layers_ = nullptr;
   const auto type = options_.dtype().toScalarType();
-  if (backend_ == Backend::fastest && kernels::works_as_gpu(options_.device())) {
+  if (backend_ == Backend::fastest && kernels::uses_gpu_kernels(options_.device())) {
     layers_ = kernels::gpu_layers(options_);
-  } else if (backend_ == Backend::fastest && (type == at::kFloat || type == at::kBFloat16)) {
+  } else if (backend_ == Backend::fastest && options_.device().is_cpu() &&
+             (type == at::kFloat || type == at::kBFloat16)) {
     layers_ = kernels::tuned_cpu_layers(type);
     if (layers_) stored_ = options_.dtype(at::kFloat);
   }

@@ -41,7 +41,10 @@ class Engine {
   std::string backend_name() const { return layers_->name(); }
   /// For work that runs through this engine; null unless it can be captured.
   kernels::CudaGraphCache* replays() {
-    return options_.device().is_cuda() && layers_->loads_in_place() ? &replays_ : nullptr;
+    return kernels::gpu_level(options_.device()) >= kernels::GpuLevel::graphs &&
+                   layers_->loads_in_place()
+               ? &replays_
+               : nullptr;
   }
 
  private:

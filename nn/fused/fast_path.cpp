@@ -102,38 +102,43 @@ bool Engines::release_memory() {
   return any;
 }
 
-FastPath::FastPath(const Classifier& whole, const at::Tensor& given, Backend backend)
-    : model_(whole) {
+FastPath::FastPath(Classifier whole, const at::Tensor& given, Backend backend)
+    : model_(std::move(whole)) {
   try {
-    const auto model = whole.unprepared().plain();
-    const auto images = whole.prepared(given.slice(0, 0, kCheckedSamples));
-    const Graph graph = graph_of(model, images);
-    const auto options = images.options().dtype(compute_type(images));
-    auto checked = take_engine(model, graph, options, backend);
-    auto& engine = checked.engine;
-    if (!engine) engine = std::make_shared<Engine>(graph, options, backend);
-    kernels::CudaGraphCache::keep_alive(engine);
-    if (checked.disagreement.empty()) engine->load(graph);
-    if (checked.disagreement.empty() && !kernels::CudaGraphCache::capturing() &&
-        is_due_for_check(++checked.uses)) {
-      const auto fast = [&](const at::Tensor& input) { return FusedNetwork::apply(input, engine); };
-      checked.disagreement =
-          engine->has_regions() && mixes_samples(fast, images)
-              ? "a sample's logits depend on the rest of the batch"
-              : find_disagreement(model, fast, images, engine->block_size(given.size(0)));
-    }
-    held_ = std::move(checked);
-    obstacle_ = held_.disagreement;
-    if (obstacle_.empty()) unfused_ = unfused_operations(graph);
+    kernels::CudaGraphCache::ahead_of_graphs(given.device(), [&] { prepare(given, backend); });
   } catch (const std::exception& error) {
+    kernels::rethrow_if_hopeless(given.device());
     // If the fault is the model's own, the plain path reports it.
     obstacle_ = first_line_of(error);
   }
-  if (!obstacle_.empty()) notice("using plain autograd, not the fast path: " + obstacle_);
+  if (!obstacle_.empty()) fallback("using plain autograd, not the fast path: " + obstacle_);
   if (obstacle_.empty() && is_verbose()) {
     notice(c10::str("the fast path runs on ", backend_name(),
                     "; not fused: ", unfused_.empty() ? "nothing" : join(unfused_)));
   }
+}
+
+void FastPath::prepare(const at::Tensor& given, Backend backend) {
+  const auto model = model_.unprepared().plain();
+  const auto images = model_.prepared(given.slice(0, 0, kCheckedSamples));
+  const Graph graph = graph_of(model, images);
+  const auto options = images.options().dtype(compute_type(images));
+  auto checked = take_engine(model, graph, options, backend);
+  auto& engine = checked.engine;
+  if (!engine) engine = std::make_shared<Engine>(graph, options, backend);
+  kernels::PooledGraph::keep_alive(engine);
+  if (checked.disagreement.empty()) engine->load(graph);
+  if (checked.disagreement.empty() && !kernels::PooledGraph::capturing() &&
+      is_due_for_check(++checked.uses)) {
+    const auto fast = [&](const at::Tensor& input) { return FusedNetwork::apply(input, engine); };
+    checked.disagreement =
+        engine->has_regions() && mixes_samples(fast, images)
+            ? "a sample's logits depend on the rest of the batch"
+            : find_disagreement(model, fast, images, engine->block_size(given.size(0)));
+  }
+  held_ = std::move(checked);
+  obstacle_ = held_.disagreement;
+  if (obstacle_.empty()) unfused_ = unfused_operations(graph);
 }
 
 FastPath::~FastPath() {
@@ -169,7 +174,7 @@ at::Tensor FastPath::after_small_changes(const at::Tensor& images,
   if (uses < 16 || !std::has_single_bit(uses) || std::countr_zero(uses) % 4 != 0) return logits;
   auto whole = (*this)(images.detach());
   if (kernels::agrees(logits, whole, 2e-4)) return logits;
-  notice("computing whole images, not their changed pixels: the logits differ");
+  fallback("computing whole images, not their changed pixels: the logits differ");
   incremental_uses_ = -1;
   return whole;
 }

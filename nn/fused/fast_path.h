@@ -38,7 +38,7 @@ struct Engines {
 class FastPath {
  public:
   /// `given` has the shape, device and type, and the samples for the check.
-  FastPath(const Classifier& whole, const at::Tensor& given, Backend backend = Backend::fastest);
+  FastPath(Classifier whole, const at::Tensor& given, Backend backend = Backend::fastest);
   ~FastPath();
   FastPath(const FastPath&) = delete;
   FastPath& operator=(const FastPath&) = delete;
@@ -58,6 +58,8 @@ class FastPath {
   at::Tensor after_small_changes(const at::Tensor& images, const at::Tensor& samples) const;
 
  private:
+  void prepare(const at::Tensor& given, Backend backend);
+
   Classifier model_;
   Engines::Checked held_;
   std::string obstacle_;

@@ -1,4 +1,5 @@
 #include <temper/core/error.h>
+#include <temper/kernels/gpu_level.h>
 #include <temper/nn/fused/graph.h>
 #include <temper/nn/fused/trace.h>
 #include <temper/nn/interceptor.h>
@@ -34,25 +35,25 @@ bool has_hooks(const at::Tensor& activation) {
          !node->post_hooks().empty();
 }
 
-/// The argument of one of these names, or None.
-c10::IValue argument_of(const Step& step, std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (const auto index = step.op->schema().argumentIndexWithName(name))
-      return step.arguments[*index];
-  }
-  return {};
+/// The argument of this name, or None.
+c10::IValue argument_of(const Step& step, const char* name) {
+  const auto index = step.op->schema().argumentIndexWithName(name);
+  return index ? step.arguments[*index] : c10::IValue();
 }
 
 bool is_random(const Step& step) {
   if (!step.op->hasTag(at::Tag::nondeterministic_seeded)) return false;
-  const auto setting = argument_of(step, {"train", "training", "dropout_p"});
-  return !setting.isScalar() || setting.toScalar().toBool();
+  return std::ranges::none_of(std::array{"train", "training", "dropout_p", "dropout"},
+                              [&](const char* name) {
+                                const auto setting = argument_of(step, name);
+                                return setting.isScalar() && !setting.toScalar().toBool();
+                              });
 }
 
 /// Why a call on the images cannot be repeated on others; null if it can.
 const char* why_unrepeatable(const Step& step) {
   const auto name = step.name();
-  const auto training = argument_of(step, {"training"});
+  const auto training = argument_of(step, "training");
   if (name.find("batch_norm") != std::string::npos && training.isBool() && training.toBool())
     return "uses the batch's statistics";
   if (name.starts_with("aten::as_strided")) return "depends on the layout in memory";
@@ -328,6 +329,7 @@ Trace trace_of(const Classifier& model, const at::Tensor& probe) {
     const Interceptor watch([&](const auto& op, auto& stack) { tracer.observe(op, stack); });
     logits = model(images);
   } catch (const std::exception& error) {
+    kernels::rethrow_if_hopeless(probe.device());
     throw Unsupported(
         c10::str("a batch of ", probe.size(0), " fails (", first_line_of(error), ")"));
   }

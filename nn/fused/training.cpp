@@ -1,3 +1,6 @@
+#include <temper/core/notice.h>
+#include <temper/kernels/gpu_level.h>
+#include <temper/nn/fused/check.h>
 #include <temper/nn/fused/gpu_training.h>
 #include <temper/nn/fused/training.h>
 #include <temper/nn/precision.h>
@@ -69,6 +72,26 @@ kernels::Convolution& TrainingConvolutions::convolution(const kernels::Convoluti
 void TrainingConvolutions::release_memory() {
   made_.clear();
   layers_ = kernels::tuned_cpu_layers();
+}
+
+bool TrainingConvolutions::uses_gpu_layers(const Classifier& model, const at::Tensor& images) {
+  const auto type = compute_type(images);
+  if (!kernels::uses_gpu_kernels(images.device()) || type == images.scalar_type() ||
+      images.size(0) == 0)
+    return false;
+  // The check's own passes come here too, and find no disagreement yet.
+  const auto [found, is_new] = disagreements_.try_emplace(type);
+  if (is_new) {
+    try {
+      found->second = find_disagreement_in_training(model, images);
+    } catch (...) {
+      disagreements_.erase(found);
+      throw;
+    }
+  }
+  if (!found->second.empty())
+    fallback("training on libtorch's layers, not Temper's: " + found->second);
+  return found->second.empty();
 }
 
 at::Tensor TrainingConvolutions::try_on_cpu(const kernels::ConvolutionShape& shape,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/kernels/layers.h>
+#include <temper/nn/classifier.h>
 #include <temper/nn/interceptor.h>
 
 namespace temper::nn::fused {
@@ -9,6 +10,10 @@ namespace temper::nn::fused {
 /// faster, with both their gradients. It serves one thread at a time.
 class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolutions> {
  public:
+  /// Whether this pass of `model`, which holds this, is to take a GPU's layers. At the first such
+  /// pass in each type, they are compared with plain autograd.
+  bool uses_gpu_layers(const Classifier& model, const at::Tensor& images);
+
   /// For an interceptor. Returns whether it has done the operation.
   bool take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack);
 
@@ -25,6 +30,8 @@ class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolu
 
   std::unique_ptr<kernels::LayerBackend> layers_ = kernels::tuned_cpu_layers();
   std::vector<std::pair<kernels::ConvolutionShape, std::unique_ptr<kernels::Convolution>>> made_;
+  /// How a GPU's layers differ from plain autograd, for each type that has been tried.
+  std::map<at::ScalarType, std::string> disagreements_;
 };
 
 }  // namespace temper::nn::fused

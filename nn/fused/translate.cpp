@@ -44,7 +44,7 @@ class Translator {
     require(!argument(5).isBool() || !argument(5).toBool(), "uses the batch's statistics");
     const kernels::BatchNormState state{constant(1), constant(2), constant(3), constant(4),
                                         argument(argument(5).isBool() ? 7 : 6).toDouble()};
-    if (kernels::works_as_gpu(call_.result.device()) && state.is_complete()) {
+    if (kernels::uses_gpu_kernels(call_.result.device()) && state.is_complete()) {
       const auto [scale, shift] = kernels::fold_batch_norm(state);
       return affine(unflattened(0), scale, shift);
     }
@@ -109,8 +109,9 @@ class Translator {
   }
 
   int gelu() {
-    require(argument(1).toStringRef() == "none" && !kernels::works_as_gpu(call_.result.device()),
-            "has no layer");
+    require(
+        argument(1).toStringRef() == "none" && !kernels::uses_gpu_kernels(call_.result.device()),
+        "has no layer");
     return append({{.op = Op::pointwise, .input = node(0), .activation = Activation::gelu}});
   }
 

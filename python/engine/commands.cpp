@@ -2,6 +2,8 @@
 #include <temper/attacks/attack.h>
 #include <temper/python/engine/python.h>
 
+#include <ATen/Context.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
 
 #include <csignal>
@@ -15,7 +17,7 @@ using Words = std::vector<std::string>;
 using Body = int (*)(apps::Program&, apps::Command&);
 
 /// Returns the folder, what the program would print, and the thresholds that were missed. Python
-/// gets its signal handlers back.
+/// gets its signal handlers, its current GPU and cuDNN's setting back.
 std::tuple<std::string, std::string, Words> call(
     Body body, const Words& words, bool alone, decltype(apps::Command::open_model) open_model = {},
     std::optional<at::Device> device = {}) {
@@ -23,10 +25,15 @@ std::tuple<std::string, std::string, Words> call(
   struct sigaction on_terminate{};
   sigaction(SIGINT, nullptr, &on_interrupt);
   sigaction(SIGTERM, nullptr, &on_terminate);
-  const auto restore = c10::make_scope_exit([&] {
-    sigaction(SIGINT, &on_interrupt, nullptr);
-    sigaction(SIGTERM, &on_terminate, nullptr);
-  });
+  c10::OptionalDeviceGuard current_gpu;
+  if (at::hasCUDA() && (!device || device->is_cuda()))
+    current_gpu.reset_device(device.value_or(at::kCUDA));
+  const auto restore =
+      c10::make_scope_exit([&, deterministic = at::globalContext().deterministicCuDNN()] {
+        at::globalContext().setDeterministicCuDNN(deterministic);
+        sigaction(SIGINT, &on_interrupt, nullptr);
+        sigaction(SIGTERM, &on_terminate, nullptr);
+      });
   std::ostringstream out;
   apps::Command command{words, out, std::move(open_model), device};
   apps::Program program({}, alone);
@@ -62,12 +69,16 @@ int run_as_program(const Words& words, const Words& restart) {
 
 void bind_commands(py::module_& module) {
   module.def(
-      "train", [](const Words& words) { return call(apps::train_command, words, false); },
+      "train",
+      [](const Words& words, std::optional<at::Device> gpu) {
+        return call(apps::train_command, words, false, {}, gpu);
+      },
       WithoutGil());
   module.def(
       "evaluate", [](const Words& words) { return call(apps::evaluate_command, words, true); },
       WithoutGil());
   module.def("evaluate_live", evaluate_live, WithoutGil());
+  module.def("mention_idle_gpu", apps::mention_idle_gpu, WithoutGil());
   module.def("run_as_program", run_as_program, WithoutGil());
 }
 

@@ -64,6 +64,9 @@ Shared shared(py::object object) {
 void throw_on(const py::error_already_set& error) {
   if (error.matches(py::module_::import("temper._engine").attr("InputError")))
     refuse(py::str(error.value()).cast<std::string>());
+  // The engine can free its graphs, and try again.
+  if (error.matches(py::module_::import("torch").attr("OutOfMemoryError")))
+    C10_THROW_ERROR(OutOfMemoryError, py::str(error.value()).cast<std::string>());
   throw error;
 }
 

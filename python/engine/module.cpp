@@ -1,5 +1,6 @@
 #include <temper/apps/process/program.h>
 #include <temper/core/error.h>
+#include <temper/kernels/gpu_level.h>
 #include <temper/python/engine/python.h>
 
 #include <torch/csrc/Exceptions.h>
@@ -15,7 +16,9 @@ void translate(
     PyErr_SetString(PyExc_KeyboardInterrupt, stopped.what());
   } catch (python_error& error) {  // from a backward pass that is written in Python
     error.restore();
-  } catch (const c10::Error&) {
+  } catch (c10::Error& error) {
+    if (auto advice = kernels::advice_for_fault(error); !advice.empty())
+      error.add_context(std::move(advice));
     torch::translate_exception_to_python(thrown);
   }
 }

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from temper import _engine
 from temper._calls import attack_survivors, fresh_seed, make_batch, require
-from temper._live import Model, classifier_of, device_of, search_type
+from temper._live import Model, classifier_of, device_of, normalised_classifier_of, search_type
 
 # Undoing a normalisation rounds, and may leave a pixel this far outside [0, 1].
 ROUNDING = 1e-5
@@ -46,10 +46,9 @@ class Attack:
         raise NotImplementedError
 
     def _classifier(self, pixels: Tensor) -> Any:
-        model = classifier_of(self.model)
         if not self._normalisation:
-            return model
-        return model.normalised(*self._normalisation_for(pixels))
+            return classifier_of(self.model)
+        return normalised_classifier_of(self.model, *self._normalisation, like=pixels)
 
     def set_model(self, model: Model) -> None:
         self.model = model

@@ -4,7 +4,7 @@ import hashlib
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import chain
@@ -159,7 +159,9 @@ def _namer(name: str) -> Callable[..., None]:
     return lambda _layer, _inputs, output: _engine.name_feature(name, output)
 
 
-_classifiers: "weakref.WeakKeyDictionary[nn.Module, dict[bool, Any]]" = weakref.WeakKeyDictionary()
+_classifiers: "weakref.WeakKeyDictionary[nn.Module, dict[Hashable, Any]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def classifier_of(model: Model, for_training: bool = False) -> Any:
@@ -172,6 +174,17 @@ def classifier_of(model: Model, for_training: bool = False) -> Any:
         plain = _engine.Classifier(Live(weakref.ref(model)))
         _classifiers[model] = {False: plain, True: plain.for_training()}
     return _classifiers[model][for_training]
+
+
+def normalised_classifier_of(model: Model, mean: Tensor, std: Tensor, like: Tensor) -> Any:
+    """The handle behind a normalisation. It is kept too, since CUDA Graphs belong to one handle."""
+    plain = classifier_of(model)
+    kept = _classifiers[model] if isinstance(model, nn.Module) else {}
+    key = (*mean.flatten().tolist(), "/", *std.flatten().tolist(), like.device, like.dtype)
+    if key not in kept:
+        with torch.inference_mode(False):
+            kept[key] = plain.normalised(mean.to(like, copy=True), std.to(like, copy=True))
+    return kept[key]
 
 
 def state_digest(model: Model) -> str:

@@ -1,5 +1,6 @@
 """eval-robust as a function."""
 
+import copy
 import csv
 import html
 import json
@@ -83,7 +84,8 @@ def evaluate(
 
     `model` takes images in [0, 1], or is a file or run folder. `dataset` gives (image, label),
     or is what --data takes. Other keywords are flags, as in `attack="pgd", resume=True`, and
-    `settings` are the keys of --set.
+    `settings` are the keys of --set. A live model is attacked on the device that it is on, unless
+    `device` names another for a copy of it.
     """
     require("nproc", flags.get("nproc", 1), 1)
     given = Given(limit=flags.get("limit"), trusted=bool(flags.get("trust")))
@@ -96,18 +98,41 @@ def evaluate(
     with providing(given):
         if isinstance(model, (str, Path)):
             return _checked(*_engine.evaluate([*words, *_words(flags), "--", str(model)]))
-        for flag in ("arch", "zoo", "pick", "resize", "mean", "std", "device"):
+        for flag in ("arch", "zoo", "pick", "resize", "mean", "std"):
             if flag in flags or f"model.{flag}" in (settings or {}):
                 raise _engine.InputError(f"{flag} is for a file; a live model is taken as it is")
+        model, device = _placed(model, flags.pop("device", None))
         weight = first_weight(model)
         if weight is not None and weight.dtype == torch.float64:
             flags.setdefault("precision", "fp64")
         name = type(model).__name__ if isinstance(model, nn.Module) else "function"
-        device = device_of(model, torch.device("cpu"))
         words += [*_words(flags), name]
         return _checked(
             *_engine.evaluate_live(words, classifier_of(model), state_digest(model), device)
         )
+
+
+def _placed(model: Model, wanted: torch.device | str | None) -> tuple[Model, torch.device]:
+    """The model stays where it is. For another device, a copy of it goes there."""
+    home = device_of(model, torch.device("cpu"))
+    if wanted is None:
+        if home.type == "cpu":
+            _engine.mention_idle_gpu('the model is on the CPU; move it, or pass device="cuda"')
+        return model, home
+    if wanted == "auto":
+        wanted = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(wanted)
+        if device.index is None and device.type == home.type:
+            return model, home
+        device = torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError) as error:
+        raise _engine.InputError(f"the device {wanted!r} cannot be used: {error}") from error
+    if first_weight(model) is None or device == home:
+        return model, device
+    if not isinstance(model, nn.Module):
+        raise _engine.InputError(f"this method's module is on {home}; move it to {device} first")
+    return copy.deepcopy(model).to(device), device
 
 
 def _words(flags: Mapping[str, Any]) -> list[str]:

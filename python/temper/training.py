@@ -12,6 +12,7 @@ from torch.utils.data import Dataset
 
 from temper import _engine
 from temper._components import Given, providing
+from temper._live import device_of
 from temper.loading import load_model
 
 
@@ -29,9 +30,17 @@ class Run:
         lines = (self.folder / "metrics.jsonl").read_text("utf-8").splitlines()
         return [json.loads(line) for line in lines]
 
-    def load_model(self, which: str = "best") -> nn.Module:
-        """With the "best" or the "last" weights, in eval mode, for images in [0, 1]."""
-        return load_model(self.folder / f"{which}.safetensors", model=self._model, trust=True)
+    def load_model(
+        self, which: str = "best", device: torch.device | str | None = None
+    ) -> nn.Module:
+        """With the "best" or the "last" weights, in eval mode, for images in [0, 1].
+
+        It is on `device`, or else where the model is that `train` was given, or else on the CPU.
+        """
+        if device is None:
+            device = "cpu" if self._model is None else device_of(self._model, torch.device("cpu"))
+        weights = self.folder / f"{which}.safetensors"
+        return load_model(weights, model=self._model, device=device, trust=True)
 
     def __repr__(self) -> str:
         return self.table or str(self.folder)
@@ -74,12 +83,11 @@ def train(
     words = [f"--set={key}={_as_toml(value)}" for key, value in keys.items()]
     words += ["--resume"] * resume + ["--overwrite"] * overwrite
 
-    deterministic = torch.backends.cudnn.deterministic
-    try:
-        with providing(given):
-            folder, table, _ = _engine.train(["train-robust", *words, "--", str(recipe)])
-    finally:
-        torch.backends.cudnn.deterministic = deterministic
+    # The first GPU is also where a model lands on every rank of a script that chooses none.
+    home = torch.device("cpu") if model is None else device_of(model, torch.device("cpu"))
+    gpu = home if home.type == "cuda" and home.index > 0 else None
+    with providing(given):
+        folder, table, _ = _engine.train(["train-robust", *words, "--", str(recipe)], gpu)
     return Run(Path(folder).resolve(), table, model)
 
 

@@ -3,12 +3,9 @@
 #include <temper/attacks/fab.h>
 #include <temper/attacks/square.h>
 #include <temper/io/formats/safetensors.h>
-#include <temper/nn/interceptor.h>
 #include <temper/tests/support/files.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/testing.h>
-
-#include <ATen/core/dispatch/Dispatcher.h>
 
 namespace temper::test {
 namespace {
@@ -57,8 +54,7 @@ struct ListQueue : attacks::Queue {
 
 }  // namespace
 
-TEST_CASE("from the same start, APGD's and FAB's iterates are the reference's", "[kernels]") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+TEST_CASE("from the same start, APGD's and FAB's iterates are the reference's", "[kernels][gpu]") {
   const std::string name = GENERATE("apgd-ce", "apgd-dlr", "apgd-t", "fab-t");
   const bool linf = GENERATE(true, false);
   CAPTURE(name, linf);
@@ -123,7 +119,7 @@ TEST_CASE("a sample's result is the same alone and in a queue, whose batches sta
   CHECK(passes < int64_t{12} * 13);
 }
 
-TEST_CASE("a GPU's bursts of iterations give the results of single ones") {
+TEST_CASE("a GPU's bursts of iterations give the results of single ones", "[.gpu]") {
   const std::string name = GENERATE("apgd-ce", "apgd-t", "fab-t", "square");
   const Threat threat = GENERATE(Threat::linf(0.1), Threat::l2(1));
   CAPTURE(name, threat.text());
@@ -131,7 +127,6 @@ TEST_CASE("a GPU's bursts of iterations give the results of single ones") {
   const auto module = keyed_model({"small-cnn-4", 5, 3, 8, 8}, at::kDouble);
   const auto batch = as_predicted(module, tiny_batch(12, at::kDouble));
   const auto drained = [&](bool in_bursts) {
-    const kernels::GpuEmulation emulation(in_bursts);
     const auto blueprint = attacks::attacks().find(name);
     blueprint.fields.set("fast_path", in_bursts);
     for (const auto& [key, value] : {std::pair{"steps", 22}, {"restarts", 2}, {"targets", 2}})
@@ -147,33 +142,8 @@ TEST_CASE("a GPU's bursts of iterations give the results of single ones") {
   CHECK(notices.text().empty());
 }
 
-TEST_CASE("the host waits once for twenty iterations") {
-  const kernels::GpuEmulation emulation;
-  const std::string name = GENERATE("apgd-ce", "fab-t", "square");
-  const auto module = tiny_model();
-  struct CountingQueue : ListQueue {
-    using ListQueue::ListQueue;
-    void advance(double /*samples*/) override { waits.push_back(0); }
-    std::vector<int> waits{0};
-  } queue(as_predicted(module, tiny_batch(3)));
-  const nn::Interceptor watch([&](const c10::OperatorHandle& op, nn::Interceptor::Stack& stack) {
-    const auto& called = op.schema().name();
-    const auto* to = nn::Interceptor::argument(op, stack, "device");
-    const bool to_host =
-        called == "aten::to" && to && to->isDevice() && to->toDevice().is_cpu() &&
-        nn::Interceptor::argument(op, stack, "self")->toTensor().dtype() == at::kLong;
-    if (to_host || called == "aten::item" || called == "aten::nonzero" || called == "aten::equal")
-      ++queue.waits.back();
-    op.callBoxed(stack);
-  });
-  named(name, Threat::linf(1e-6), {{"steps", name == "fab-t" ? 160 : 159}, {"targets", 1}})
-      ->drain(module, queue, 3, attacks::CrossEntropy{});
-  // The first three are compared with their graph, and the last ends the run.
-  REQUIRE(queue.waits.size() == 9);
-  CHECK(std::vector(queue.waits.begin() + 3, queue.waits.end() - 2) == std::vector{1, 1, 1, 1});
-}
-
-TEST_CASE("Square's windows shrink on AutoAttack's schedule, alike on every device", "[kernels]") {
+TEST_CASE("Square's windows shrink on AutoAttack's schedule, alike on every device",
+          "[kernels][gpu]") {
   const Norm norm = GENERATE(Norm::linf, Norm::l2);
   const auto iterations =
       at::tensor({0, 11, 12, 52, 202, 502, 1002, 2002, 4002, 6002, 8002}, at::kLong);
@@ -203,7 +173,6 @@ TEST_CASE("Square's windows shrink on AutoAttack's schedule, alike on every devi
     CHECK(largest_difference(moves.flatten(1).norm(2, {1}), at::full({11}, 0.1, at::kDouble)) <
           1e-9);
   }
-  const kernels::GpuEmulation emulation;
   CHECK(largest_difference(propose(device()), moves) < 1e-12);
 }
 

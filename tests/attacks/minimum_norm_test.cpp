@@ -27,7 +27,8 @@ TEST_CASE("each minimum-norm attack comes within 2% of the closed form, and neve
   CHECK((result.distance <= (norm == "l0" ? least + 1 : 1.02 * least)).all().item<bool>());
 }
 
-TEST_CASE("a minimum-norm attack finds the same in bursts, and whatever else is in the batch") {
+TEST_CASE("a minimum-norm attack finds the same in bursts, and whatever else is in the batch",
+          "[gpu]") {
   const auto [name, norm] = GENERATE(table<std::string, std::string>({{"fmn", "l1"},
                                                                       {"fmn", "l0"},
                                                                       {"ddn", "l2"},
@@ -47,7 +48,6 @@ TEST_CASE("a minimum-norm attack finds the same in bursts, and whatever else is 
   const auto attack = blueprint.build(Threat::unbounded(norm));
   const auto all = attack->run(model, batch);
   CHECK(all.success.any().item<bool>());
-  const kernels::GpuEmulation emulation(device().is_cpu());
   const auto rows = at::tensor({2, 0}, at::kLong).to(device());
   CHECK(largest_difference(attack->run(model, batch.select(rows)).adversarial,
                            all.adversarial.index({rows})) < 1e-6);

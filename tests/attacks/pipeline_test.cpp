@@ -45,9 +45,8 @@ TEST_CASE("each sample is attacked within its own radius") {
   CHECK(result.adversarial[0].equal(batch.images[0]));
 }
 
-TEST_CASE("a sample's own radius gives what a threat of that radius gives") {
+TEST_CASE("a sample's own radius gives what a threat of that radius gives", "[gpu]") {
   const Norm norm = GENERATE(Norm::linf, Norm::l2);
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
   const std::string name = GENERATE("pgd", "apgd-ce", "square");
   CAPTURE(name, norm);
   const auto model = tiny_model(at::kDouble);

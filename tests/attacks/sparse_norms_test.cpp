@@ -20,8 +20,8 @@ TEST_CASE("the projections in L1 and L0 heed the box, and give the nearest point
   CHECK(Threat::l0(0).project(clean, far).equal(clean));
 }
 
-TEST_CASE("attacks in L1 and L0 succeed just beyond the closed-form radius, and never within it") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+TEST_CASE("attacks in L1 and L0 succeed just beyond the closed-form radius, and never within it",
+          "[gpu]") {
   const auto [name, norm, beyond] =
       GENERATE(table<std::string, std::string, double>({{"apgd-ce", "l1", 1.05},
                                                         {"apgd-t", "l1", 1.05},

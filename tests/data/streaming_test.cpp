@@ -55,7 +55,8 @@ TEST_CASE("streamed batches depend on the seed and the epoch, and not on ranks o
   CHECK(largest_difference(all_of(1, "1", 5), all_of(1, "1", 6)) > 0.1);
 }
 
-TEST_CASE("JPEG files reach the device as they reach the CPU, and a GPU through pinned memory") {
+TEST_CASE("JPEG files reach the device as they reach the CPU, and a GPU through pinned memory",
+          "[gpu]") {
   const TempFolder folder;
   for (int i = 0; i < 9; ++i)
     folder.write(c10::str(i % 2, "/", i, ".jpg"),

@@ -92,7 +92,8 @@ TEST_CASE("a run resumes on another number of ranks") {
   REQUIRE(resumed.size() == 4);
   for (size_t i = 0; i < 4; ++i) {
     CHECK(resumed[i]["train_loss"].get<double>() ==
-          Approx(straight[i]["train_loss"].get<double>()).epsilon(1e-3));
+          Approx(straight[i]["train_loss"].get<double>())
+              .epsilon(device().is_cpu() ? 1e-3 : 0.05));  // a GPU rounds to TF32
   }
 }
 

@@ -131,4 +131,8 @@ TEST_CASE("the logged accuracy is what a fresh evaluation of the saved weights g
   CHECK(logged.contains("ranks") == (policy == "local"));
 }
 
+TEST_CASE("the cases for several ranks pass on GPUs too", "[.gpu]") {
+  check_passes_on_ranks(2, "[ranks],[gpu-ranks]");
+}
+
 }  // namespace temper::test

@@ -182,7 +182,7 @@ TEST_CASE(
   const std::vector<std::string> names{"zebra", "=1+1", "<img src=x>"};
   const auto model = io::load_model(project / "run/best.safetensors").model;
   io::save_model(project / "named.safetensors", *model, names);
-  const Words flags{"named.safetensors", "--data=pictures", "--attack=pgd", "--eps=0.2",
+  const Words flags{"named.safetensors", "--data=pictures", "--attack=pgd", "--eps=0.4",
                     "--save-png"};
   if (!io::reads_images()) {
     CHECK_THAT(refused(flags), has("OpenCV"));
@@ -201,7 +201,7 @@ TEST_CASE(
 
   // Sorted by name, the first sample is image 2.
   const auto saved = io::read_image(project / "eval/adversarial/000000.png");
-  CHECK(largest_difference(saved, dataset.pixels[2]) <= 51);
+  CHECK(largest_difference(saved, dataset.pixels[2]) <= 102);
   const auto verdict = model->forward(saved.unsqueeze(0) / 255).argmax(1).item<int64_t>();
   CHECK_THAT(project.read("eval/samples.csv"),
              has(c10::str(",0,", verdict, ",found (not the least)\n1,")));

@@ -120,7 +120,8 @@ TEST_CASE("the zoo has RobustBench's entries, and refuses a wrong file") {
              has("did you mean Wong2020Fast"));
 }
 
-TEST_CASE("exports of a ViT, a ConvNeXt and a MobileNet give PyTorch's logits and gradients") {
+TEST_CASE("exports of a ViT, a ConvNeXt and a MobileNet give PyTorch's logits and gradients",
+          "[gpu]") {
   const std::string release = GENERATE("2.10", "2.16");
   const std::string name = GENERATE("vit", "convnext", "mobilenet");
   CAPTURE(release, name);
@@ -133,7 +134,6 @@ TEST_CASE("exports of a ViT, a ConvNeXt and a MobileNet give PyTorch's logits an
   check_computes(model, images, expected, name);
   CHECK(largest_difference(model(images.slice(0, 2)), expected.at(name + " logits").slice(0, 2)) <
         1e-4);
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
   const nn::fused::FastPath fast(model, images);
   CHECK_THAT(fast.obstacle(), Catch::Matchers::Equals(""));
   check_computes(std::cref(fast), images, expected, name);

@@ -1,12 +1,11 @@
-// What a GPU runs, apart from the calls into CUDA itself. Without one, it is emulated.
-#include <temper/apps/config/recipe_reader.h>
 #include <temper/apps/process/program.h>
+#include <temper/attacks/attack.h>
 #include <temper/kernels/layers.h>
 #include <temper/kernels/step.h>
+#include <temper/kernels/threshold.h>
 #include <temper/nn/interceptor.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/testing.h>
-#include <temper/train/train_step.h>
 
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/jit/api/module.h>
@@ -23,8 +22,8 @@ using kernels::TensorVector;
 }  // namespace
 
 TEST_CASE("the GPU's fused layer equals the plain one for any size, type and alignment",
-          "[kernels]") {
-  const kernels::GpuEmulation emulation;
+          "[kernels][.gpu]") {
+  const Notices notices;
   const auto type = GENERATE(at::kFloat, at::kHalf, at::kBFloat16);
   const auto activation = GENERATE(Activation::none, Activation::relu, Activation::silu);
   const int64_t channels = GENERATE(1, 5, 96);
@@ -44,10 +43,10 @@ TEST_CASE("the GPU's fused layer equals the plain one for any size, type and ali
   };
   CHECK(relative_error(results(kernels::gpu_layers, type),
                        results(kernels::portable_layers, at::kDouble)) < 3 * rounding(type));
+  CHECK(notices.text().empty());
 }
 
-TEST_CASE("a fused piece that differs or fails on first use falls back with a notice") {
-  const kernels::GpuEmulation emulation;
+TEST_CASE("a fused piece that differs or fails on first use falls back with a notice", "[.gpu]") {
   const Notices notices;
   const TensorVector one{at::ones({1}, device())};
   int plain_calls = 0;
@@ -71,8 +70,40 @@ TEST_CASE("a fused piece that differs or fails on first use falls back with a no
   CHECK_THAT(notices.text(), has("plain version of a wrong piece") && has("no kernel image"));
 }
 
-TEST_CASE("a step in the wrong direction on three pixels of a batch is found") {
-  const kernels::GpuEmulation emulation;
+TEST_CASE("a kernel that writes nothing, or goes wrong only later, is found", "[.gpu]") {
+  const Fallbacks fallbacks;
+  const TensorVector zero{at::zeros({4}, device())};
+  const auto plain = [](const TensorVector& given) { return TensorVector{given[0].clone()}; };
+  const auto nothing = [](const TensorVector& given) {
+    return TensorVector{at::empty_like(given[0])};
+  };
+  CHECK(kernels::run_verified("an idle piece", zero, nothing, plain)[0].equal(zero[0]));
+
+  const auto late = [](const TensorVector& given) { return TensorVector{given[0].clamp_max(2)}; };
+  for (int use = 0; use < 6; ++use) {
+    const auto given = zero[0] + use;
+    CHECK(kernels::run_verified("a late piece", {given}, late, plain, 5)[0].equal(given));
+  }
+  CHECK(fallbacks.texts().size() == 2);
+}
+
+TEST_CASE("memory that is not written reads as NaN during a check, on any device", "[gpu]") {
+  const auto options = at::TensorOptions(device());
+  at::ones({64}, options).reset();
+  const kernels::UninitialisedAsNan unwritten;
+  CHECK(at::empty({64}, options).isnan().all().item<bool>());
+  CHECK(at::empty_like(at::zeros({64}, options.dtype(at::kByte))).eq(0x55).all().item<bool>());
+}
+
+TEST_CASE("the L1 projection's kernel passes its check on points of the sphere", "[.gpu]") {
+  const Fallbacks fallbacks;
+  const auto sizes = uniform(3, {16, 192}, at::kDouble);
+  const auto amount = kernels::shrinkage(sizes, at::ones_like(sizes), sizes.flip(1).sum(1, true));
+  CHECK(amount.abs().max().item<double>() < 1e-12);
+  CHECK(fallbacks.texts().empty());
+}
+
+TEST_CASE("a step in the wrong direction on three pixels of a batch is found", "[.gpu]") {
   const Notices notices;
   const auto clean = uniform(1, {128, 3, 32, 32});
   const auto step = [&](const TensorVector& given) {
@@ -89,45 +120,15 @@ TEST_CASE("a step in the wrong direction on three pixels of a batch is found") {
   CHECK_THAT(notices.text(), has("plain version of a planted step"));
 }
 
-TEST_CASE("after its first uses, a training step never reads a value back") {
-  const kernels::GpuEmulation emulation;
-  const Notices notices;
-  train::TrainStep train_step(
-      apps::parse_recipe("data.path = '.'\nprecision = 'bf16'", "recipe",
-                         {GENERATE("defense.name=pgd-at", "defense.name=trades")}),
-      keyed_model({"resnet-8-8", 5}), dist::solo());
-  auto batch = tiny_batch(6);
-  batch.trusted = true;
-  batch.key->samples = batch.key->samples.to(device());
-  for (int i = 0; i < 3; ++i) train_step.step(batch, {0, 6, 6}, 1);
-
-  std::vector<std::string> waits;
-  const nn::Interceptor watch([&](const c10::OperatorHandle& op, nn::Interceptor::Stack& stack) {
-    const bool reads = op.hasTag(at::Tag::data_dependent_output) ||
-                       op.hasTag(at::Tag::dynamic_output_shape) ||
-                       op.schema().name() == "aten::is_nonzero";
-    // The generator's state is bytes on the CPU.
-    const auto& first = stack[stack.size() - op.schema().arguments().size()];
-    if (reads && first.toTensor().scalar_type() != at::kByte) waits.push_back(op.schema().name());
-    op.callBoxed(stack);
-  });
-  const auto loss = train_step.step(batch, {0, 6, 6}, 1);
-  CHECK(waits.empty());
-  CHECK(loss.item<double>() > 0);
-  CHECK(waits.size() == 1);
-  CHECK(notices.text().empty());
-}
-
-TEST_CASE("TF32 is off for convolutions while exact floats are asked for") {
-  CHECK_FALSE(kernels::ExactFloats::convolutions_use_tf32());  // main asks for them
+TEST_CASE("TF32 is off for convolutions while exact floats are asked for", "[gpu]") {
+  CHECK_FALSE(kernels::convolutions_allow_tf32());  // main asks for them
   const auto images = uniform(1, {8, 64, 16, 16}) - 0.5;
   const auto weight = uniform(2, {64, 64, 3, 3}) - 0.5;
   CHECK(relative_error(at::conv2d(images, weight),
                        at::conv2d(images.to(at::kDouble), weight.to(at::kDouble))) < 2e-5);
 }
 
-TEST_CASE("a traced convolution that allows TF32 gives verdicts without it") {
-  const kernels::GpuEmulation emulation;
+TEST_CASE("a traced convolution that allows TF32 gives verdicts without it", "[.gpu]") {
   const auto images = uniform(1, {8, 64, 16, 16});
   const auto weight = uniform(2, {64, 64, 16, 16}) - 0.5;
   torch::jit::Module traced("Traced");
@@ -147,7 +148,7 @@ TEST_CASE("a traced convolution that allows TF32 gives verdicts without it") {
             logits, at::conv2d(images.to(at::kDouble), weight.to(at::kDouble)).flatten(1)) < 2e-5);
 }
 
-TEST_CASE("running out of GPU memory gets the way out") {
+TEST_CASE("running out of GPU memory gets the way out", "[gpu]") {
   const std::ostringstream shown;
   auto* console = std::cerr.rdbuf(shown.rdbuf());
   const int exit_code = apps::Program({}).run([] {

@@ -30,13 +30,12 @@ TEST_CASE("a sample's noise depends on its index and stream, and not on its batc
   CHECK_FALSE(draw(distribution, RngKey(3) / 1, at::arange(9), 7).eq(all).any().item<bool>());
 }
 
-TEST_CASE("a GPU's threads draw the CPU's noise, in every type", "[kernels]") {
+TEST_CASE("a GPU's threads draw the CPU's noise, in every type", "[kernels][gpu]") {
   const auto distribution = GENERATE(Distribution::uniform, Distribution::normal);
   const auto type = GENERATE(at::kFloat, at::kDouble, at::kHalf, at::kBFloat16);
   const int64_t width = GENERATE(3, 2051);
   const auto samples = at::tensor({5, 0, 9}, at::kLong);
   const auto expected = keyed_noise(distribution, RngKey(2), samples, {3, width}, at::kDouble);
-  const kernels::GpuEmulation emulation;
   const auto noise = keyed_noise(distribution, RngKey(2), samples, {3, width},
                                  at::TensorOptions(device()).dtype(type));
   CHECK(relative_error(noise, expected) < rounding(type) + (type == at::kDouble ? 0 : 1e-6));
@@ -50,8 +49,7 @@ TEST_CASE("normal noise has the moments of a normal distribution") {
 }
 
 TEST_CASE("every augmented image is a crop of the padded one or of its mirror, and all occur",
-          "[kernels]") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+          "[kernels][gpu]") {
   const bool reflect = GENERATE(false, true);
   const auto image = (uniform(1, {1, 2, 4, 5}) * 255).to(at::kByte);
   const auto augmented = kernels::crop_and_flip(image.repeat({300, 1, 1, 1}), at::arange(300),
@@ -69,13 +67,14 @@ TEST_CASE("every augmented image is a crop of the padded one or of its mirror, a
   CHECK(explained == 300);
 }
 
-TEST_CASE("a CPU crops and flips as a GPU's kernel does", "[kernels]") {
+TEST_CASE("a CPU crops and flips as a GPU's kernel does", "[kernels][.gpu]") {
   const kernels::CropAndFlip rule{3, GENERATE(false, true), true};
   const auto pixels = (at::arange(2800) * 37 % 251).to(at::kByte).view({40, 2, 5, 7});
   const auto on_cpu = kernels::crop_and_flip(pixels, at::arange(40), rule, kernels::RngKey(2));
-  const kernels::GpuEmulation emulation;
   const Notices notices;
-  CHECK(kernels::crop_and_flip(pixels, at::arange(40), rule, kernels::RngKey(2)).equal(on_cpu));
+  CHECK(kernels::crop_and_flip(pixels.to(device()), at::arange(40), rule, kernels::RngKey(2))
+            .cpu()
+            .equal(on_cpu));
   CHECK(notices.text().empty());
 }
 

@@ -54,15 +54,15 @@ Job job_of(const kernels::ConvolutionShape& shape, int64_t samples, Pass pass, a
 
 }  // namespace
 
-TEST_CASE("Temper's convolution gives ATen's results in every tile size", "[kernels]") {
-  const kernels::GpuEmulation emulation;
-  if (device().is_cuda() && kernels::gpu_model(device()).capability != 90) SKIP("not on Hopper");
+TEST_CASE("Temper's convolution gives ATen's results in every tile size", "[.hopper]") {
+  if (kernels::gpu_level(device()) != kernels::GpuLevel::hopper) SKIP("needs the level hopper");
   const auto [shape, samples] = GENERATE(
       std::tuple(window({8, 9, 7}, 24, 3, 1, 1), 3),
       std::tuple(window({72, 6, 5}, 168, 3, 2, 1), 2),
       std::tuple(window({40, 8, 8}, 16, 1, 2, 0), 5), std::tuple(window({16, 8, 6}, 8, 3, 2, 0), 1),
       // More tiles than a card has multiprocessors, so that its queues go round.
-      std::tuple(window({96, 4, 4}, 8, 3, 1, 1), device().is_cuda() ? 7000 : 4));
+      std::tuple(window({96, 4, 4}, 8, 3, 1, 1),
+                 50 * kernels::gpu_model(device()).multiprocessors));
   const auto pass = GENERATE(Pass::forward, Pass::input_gradient);
   const auto [type, activation] = GENERATE(std::tuple(at::kBFloat16, kernels::Activation::relu),
                                            std::tuple(at::kHalf, kernels::Activation::silu));
@@ -75,8 +75,9 @@ TEST_CASE("Temper's convolution gives ATen's results in every tile size", "[kern
   }
 }
 
-TEST_CASE("cuDNN's plans give ATen's results, fused or not, and are found again by name") {
-  if (!device().is_cuda() || kernels::cuda::cudnn_version() == 0) SKIP("needs cuDNN's graph API");
+TEST_CASE("cuDNN's plans give ATen's results, fused or not, and are found again by name",
+          "[.gpu]") {
+  if (kernels::cuda::cudnn_version() <= 1) SKIP("needs cuDNN itself");
   const auto pass = GENERATE(Pass::forward, Pass::input_gradient, Pass::weight_gradient);
   const bool fused = pass != Pass::weight_gradient && GENERATE(false, true);
   const auto activation = pass == Pass::forward && GENERATE(false, true)
@@ -91,8 +92,15 @@ TEST_CASE("cuDNN's plans give ATen's results, fused or not, and are found again 
   CHECK(cudnn_plans(trial.job(), fused, plans.back().name).at(0).name == plans.back().name);
 }
 
-TEST_CASE("a plan's trial finds a lost skip connection, one wrong pixel and a wrong mask") {
-  const kernels::GpuEmulation emulation;
+TEST_CASE("in float32, the plan with the channels first gives the same results", "[.gpu]") {
+  kernels::cuda::Trial trial(job_of(window({8, 9, 7}, 16, 3, 2, 0), 3,
+                                    GENERATE(Pass::forward, Pass::input_gradient), at::kFloat,
+                                    kernels::Activation::silu));
+  CHECK(trial.find_fault(channels_first_plans(trial.job()).at(0)).empty());
+}
+
+TEST_CASE("a plan's trial finds a lost skip connection, one wrong pixel and a wrong mask",
+          "[.gpu]") {
   kernels::cuda::Trial trial(job_of(window({16, 16, 16}, 16, 3, 1, 1), 16, Pass::forward,
                                     at::kBFloat16, kernels::Activation::relu));
   const auto fault_of = [&](const std::function<void(Job&)>& before,
@@ -110,12 +118,16 @@ TEST_CASE("a plan's trial finds a lost skip connection, one wrong pixel and a wr
         "its sums differ");
   CHECK(fault_of({}, [](auto& of) { of.local_grad.narrow(0, 100, 4).bitwise_not_(); }) ==
         "its slopes differ");
+
+  // The plan before it has just freed memory with the right results in it.
+  trial.seconds(kernels::cuda::aten_plan());
+  const auto nothing = [](const Job& job) { return room_for(job.finish, job.empty_result()); };
+  CHECK(trial.find_fault({"writes nothing", nothing}) == "its results differ");
 }
 
-TEST_CASE("plans are named only by timing, and a name that is gone gets a notice") {
-  const kernels::GpuEmulation emulation;
+TEST_CASE("plans are named only by timing, and a name that is gone gets a notice", "[.gpu]") {
   const Notices notices;
-  const kernels::cuda::Trial trial(job_of(window({8, 5, 3}, 8, 3, 1, 1), 2, Pass::forward,
+  const kernels::cuda::Trial trial(job_of(window({8, 5, 3}, 8, 3, 1, 1), 5, Pass::forward,
                                           at::kBFloat16, kernels::Activation::relu));
   kernels::use_plans({});
   const auto untimed = run(trial.job()).output;

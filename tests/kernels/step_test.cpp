@@ -18,8 +18,8 @@ TEST_CASE("a step follows the gradient, then keeps to the ball and the box") {
   CHECK(largest_difference(in_l2.point, row({0.56, 0.42, 0.98, 0.5})) < 1e-15);
 }
 
-TEST_CASE("the fused step equals the plain one for any size, type and alignment", "[kernels]") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+TEST_CASE("the fused step equals the plain one for any size, type and alignment",
+          "[kernels][gpu]") {
   const kernels::StepRule rule{GENERATE(Norm::linf, Norm::l2), 0.07, 0.03};
   const auto type = GENERATE(at::kFloat, at::kDouble, at::kHalf, at::kBFloat16);
   const int64_t width = GENERATE(1, 37, 4104);

@@ -4,8 +4,7 @@
 namespace temper::test {
 
 TEST_CASE("the thresholds' kernels equal their definitions, with ties, zeros and any total",
-          "[kernels]") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+          "[kernels][gpu]") {
   const int64_t width = GENERATE(1, 7, 1500);
   const Notices notices;
   auto keys = (uniform(1, {8, width}, at::kDouble) - 0.2).clamp_min(0).pow(5);

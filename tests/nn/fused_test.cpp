@@ -55,15 +55,14 @@ struct Reversed : torch::autograd::Function<Reversed> {
 
 }  // namespace
 
-TEST_CASE("the fast path equals plain autograd for every architecture, also after an SGD step") {
+TEST_CASE("the fast path equals plain autograd for every architecture, also after an SGD step",
+          "[gpu]") {
   const std::string arch =
       GENERATE("resnet-18-5", "resnet-50-2", "resnet-8", "preact-resnet-18-8", "preact-resnet-50-2",
                "wrn-16-2", "small-cnn-3", "dm-wrn-10-1", "dm-preact-resnet-10-4",
                "preact-resnet-raw-nobn-10-4", "torchvision-resnet-10-8", "wrn-10-1");
   const auto type = GENERATE(at::kFloat, at::kDouble);
   const auto backend = GENERATE(Backend::fastest, Backend::portable);
-  const kernels::GpuEmulation emulation(backend == Backend::fastest &&
-                                        GENERATE(with_and_without_emulation()) == 1);
   CAPTURE(arch, type, backend);
   const double tolerance = type == at::kFloat ? 2e-5 : 1e-12;
   const auto module = keyed_model({arch, 7, 3, 13, 10, {{0.4, 0.5, 0.6}, {0.25}}}, type);
@@ -76,8 +75,7 @@ TEST_CASE("the fast path equals plain autograd for every architecture, also afte
   check_equals_plain(model, images, backend, tolerance);
 }
 
-TEST_CASE("the fast path takes any batch size and layout") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+TEST_CASE("the fast path takes any batch size and layout", "[gpu]") {
   const nn::Classifier model(keyed_model({"wrn-10-1", 3, 1, 6, 9}));
   for (const int64_t size : {70, 1, 33}) {
     check_equals_plain(model, uniform(size, {size, 1, 9, 6}).transpose(2, 3), Backend::fastest,
@@ -85,16 +83,14 @@ TEST_CASE("the fast path takes any batch size and layout") {
   }
 }
 
-TEST_CASE("the fast path computes in autocast's type") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+TEST_CASE("the fast path computes in autocast's type", "[gpu]") {
   const nn::Classifier model(tiny_model());
   const auto images = tiny_batch(6).images;
   check_equals_plain(model, images, Backend::fastest, 2e-2, nn::Precision::bf16);
   check_equals_plain(model, images, Backend::fastest, 4e-3, nn::Precision::fp16);
 }
 
-TEST_CASE("the GPU's convolutions fuse each kind of block in 16 bits") {
-  const kernels::GpuEmulation emulation;
+TEST_CASE("the GPU's convolutions fuse each kind of block in 16 bits", "[.gpu][hopper]") {
   const Notices notices;
   const std::string arch =
       GENERATE("resnet-14-8", "preact-resnet-14-8", "preact-resnet-raw-nobn-14-8", "dm-wrn-16-1");
@@ -159,8 +155,7 @@ TEST_CASE("a built-in model is recorded once, and another each time") {
   CHECK_THAT(FastPath(model, images).obstacle(), has("batch's statistics"));
 }
 
-TEST_CASE("a user's model made of known operations takes the fast path") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+TEST_CASE("a user's model made of known operations takes the fast path", "[gpu]") {
   const auto weight = [](uint64_t seed, at::IntArrayRef sizes) {
     return uniform(seed, sizes) - 0.5;
   };
@@ -176,8 +171,7 @@ TEST_CASE("a user's model made of known operations takes the fast path") {
                      2e-5);
 }
 
-TEST_CASE("operations without a layer run between the fused ones, at any batch size") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+TEST_CASE("operations without a layer run between the fused ones, at any batch size", "[gpu]") {
   const auto mix = uniform(1, {16, 16}) - 0.5;
   const auto row = uniform(2, {1, 1, 1, 16}) - 0.5;
   const auto stem = uniform(3, {16, 3, 3, 3}) - 0.5;

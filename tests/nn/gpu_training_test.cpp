@@ -11,8 +11,7 @@
 namespace temper::test {
 
 TEST_CASE("the fused BatchNorm has the plain one's results, gradients and statistics",
-          "[kernels]") {
-  const kernels::GpuEmulation emulation;
+          "[kernels][.gpu]") {
   const Notices notices;
   const auto type = GENERATE(at::kBFloat16, at::kHalf);
   const auto activation =
@@ -50,8 +49,8 @@ TEST_CASE("the fused BatchNorm has the plain one's results, gradients and statis
   CHECK(notices.text().empty());
 }
 
-TEST_CASE("a training pass on Temper's layers is as near to float32 as one on libtorch's") {
-  const kernels::GpuEmulation emulation;
+TEST_CASE("a training pass on Temper's layers is as near to float32 as one on libtorch's",
+          "[.gpu][hopper]") {
   const Notices notices;
   const std::string arch =
       GENERATE("preact-resnet-8-8", "resnet-8-8", "dm-wrn-10-1", "small-cnn-8");
@@ -59,16 +58,17 @@ TEST_CASE("a training pass on Temper's layers is as near to float32 as one on li
   int batch_norms = 0;
   const auto gradient = [&](nn::Precision precision, bool fused) {
     const auto module = keyed_model({arch, 5, 3, 8, 8});
-    const nn::Classifier model(module);
+    const auto model = fused ? nn::Classifier(module).for_training() : nn::Classifier(module);
     batch_norms = 0;
     const auto logits = [&] {
       const nn::Autocast mixed(device(), precision);
+      model(batch.images);  // the first pass is compared with plain ones
       const nn::Interceptor watch(
           [&](const c10::OperatorHandle& op, nn::Interceptor::Stack& stack) {
             batch_norms += op.schema().name() == "aten::batch_norm" ? 1 : 0;
             op.callBoxed(stack);
           });
-      return (fused ? model.for_training() : model)(batch.images);
+      return model(batch.images);
     }();
     (1024 * nn::cross_entropy(logits, batch.labels).mean()).backward();
     return gradients(*module);
@@ -80,6 +80,29 @@ TEST_CASE("a training pass on Temper's layers is as near to float32 as one on li
   CHECK(relative_error(gradient(nn::Precision::fp16, true), truth) < 2 * plain + 0.03);
   CHECK(batch_norms == 0);
   CHECK(notices.text().empty());
+}
+
+TEST_CASE(
+    "a training pass whose layers lose one weight's gradient is found, and nothing is changed",
+    "[.gpu]") {
+  const bool planted = GENERATE(false, true);
+  const auto precision = GENERATE(nn::Precision::bf16, nn::Precision::fp16);
+  const auto module = keyed_model({"preact-resnet-8-8", 5, 3, 8, 8});
+  const auto gain = module->register_parameter("gain", at::ones({3, 8, 8}, device()));
+  const nn::Classifier plain(
+      [&](const at::Tensor& images) {
+        const bool loses = planted && nn::fused::GpuTraining::active();
+        return module->forward(images * (loses ? gain.lerp(gain.detach(), 0.75) : gain));
+      },
+      module);
+  const Fallbacks fallbacks;
+  const nn::Autocast mixed(device(), precision);
+  const auto gradient = [&](const nn::Classifier& model) {
+    return torch::autograd::grad({model(tiny_batch(12).images).square().sum()}, {gain})[0];
+  };
+  CHECK(relative_error(gradient(plain.for_training()), gradient(plain)) < 0.4);
+  CHECK(fallbacks.texts().size() == (planted ? 1 : 0));
+  CHECK(module->buffers().back().item<int>() == 2);  // a BatchNorm's count of batches
 }
 
 }  // namespace temper::test

@@ -68,4 +68,15 @@ void Project::wait_for(const io::Path& file) const {
   wait_until([&] { return exists(*this / file); });
 }
 
+void check_ran_without_fallbacks(const io::Path& run) {
+  const auto read = [&](const char* file) {
+    return nlohmann::json::parse(io::read_file(run / file));
+  };
+  for (const auto& rank :
+       {read("devices.jsonl")["ranks"][0], read("evaluation/report.json")["run"]["devices"][0]}) {
+    CHECK(rank["fallbacks"] == nlohmann::json::array());
+    if (!device().is_cpu()) CHECK(rank["device"] == device().str());
+  }
+}
+
 }  // namespace temper::test

@@ -32,6 +32,9 @@ class Project : public TempFolder {
   void check_equals_straight() const;
 };
 
+/// Checks that a run and its final evaluation took the test device, and fell back nowhere.
+void check_ran_without_fallbacks(const io::Path& run);
+
 /// Settings under which it learns the stripes, however the machine rounds.
 inline const Words kUntilLearnt{"optimizer.epochs=12", "optimizer.milestones=10",
                                 "data.batch_size=15", "data.crop=0"};

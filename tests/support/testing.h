@@ -20,7 +20,8 @@ using Catch::Approx;
 
 inline auto has(const std::string& part) { return Catch::Matchers::ContainsSubstring(part); }
 
-/// The CPU, unless TEMPER_TEST_DEVICE names another.
+/// The CPU, unless TEMPER_TEST_DEVICE names another. Cases tagged [.gpu] need a GPU, and those
+/// tagged [gpu] use one if they can. Both run on the simulated GPU.
 at::Device device();
 
 /// ‖value − truth‖ / ‖truth‖, which is NaN if either holds NaN.
@@ -43,11 +44,6 @@ std::vector<Value> values(const at::Tensor& tensor) {
 
 /// The message of the InputError that `action` throws, or "accepted".
 std::string refusal(const std::function<void()>& action);
-
-/// For GENERATE: whether to emulate a GPU, where the tests do not run on one.
-inline auto with_and_without_emulation() {
-  return Catch::Generators::from_range(device().is_cpu() ? std::vector{0, 1} : std::vector{0});
-}
 
 /// Collects notices while it lives.
 class Notices {

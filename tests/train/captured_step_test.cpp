@@ -1,8 +1,8 @@
-// Without a GPU, a replay calls the captured work again, with the values that the host had then.
 #include <temper/apps/config/recipe_reader.h>
 #include <temper/apps/runs/training_run.h>
 #include <temper/defenses/trades.h>
 #include <temper/io/formats/safetensors.h>
+#include <temper/kernels/plans.h>
 #include <temper/nn/losses.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/project.h>
@@ -58,7 +58,7 @@ void take_steps(train::TrainStep& train_step, const train::Recipe& recipe, bool 
                                recipe.data.cutout,
                                recipe.data.cutmix},
                               epoch);
-    train_step.replays().doubt();
+    train_step.replays().recheck();
     for (int64_t step = 0; step < kStepsInEpoch; ++step) {
       auto batch = loader.pending(step);
       if (!captured)
@@ -74,7 +74,6 @@ void take_steps(train::TrainStep& train_step, const train::Recipe& recipe, bool 
 }
 
 void check_replays_equal_steps(const Words& settings, const std::shared_ptr<dist::Group>& among) {
-  const kernels::GpuEmulation emulation;
   const Notices notices;
   at::globalContext().setDeterministicCuDNN(true);
   const auto recipe = recipe_with(settings);
@@ -96,7 +95,7 @@ void check_replays_equal_steps(const Words& settings, const std::shared_ptr<dist
 
 }  // namespace
 
-TEST_CASE("replayed steps give the weights of steps that are launched one by one") {
+TEST_CASE("replayed steps give the weights of steps that are launched one by one", "[.gpu]") {
   check_replays_equal_steps(
       GENERATE(Words{"averaging.decay=0.9", "data.cutmix=0.5", "data.cutout=2",
                      "threat.ramp_epochs=3", "optimizer.low_momentum=0.8", "optimizer.clip_norm=1"},
@@ -110,17 +109,16 @@ TEST_CASE("replayed steps give the weights of steps that are launched one by one
 }
 
 TEST_CASE("on several ranks the passes are replayed, and the gradients reduced after them",
-          "[.ranks]") {
+          "[.gpu-ranks]") {
   check_replays_equal_steps({"defense.name=trades"}, group());
 }
 
-TEST_CASE("a defense sees each epoch, whether it reads it on the host or on the device") {
+TEST_CASE("a defense sees each epoch, whether it reads it on the host or on the device", "[.gpu]") {
   static const bool added =
       defenses::defenses().add<WeightedByEpoch<Reads::host>>("reads-host", "") &&
       defenses::defenses().add<WeightedByEpoch<Reads::host_but_promises_not_to>>("lies", "") &&
       defenses::defenses().add<WeightedByEpoch<Reads::device>>("reads-device", "");
   REQUIRE(added);
-  const kernels::GpuEmulation emulation;
   at::globalContext().setDeterministicCuDNN(true);
   const std::string name = GENERATE("reads-host", "lies", "reads-device");
   const Notices notices;
@@ -143,8 +141,7 @@ TEST_CASE("a class derived from a built-in defense or attack has promised nothin
   CHECK_FALSE(recipe_with({"attack.restarts=2"}).build_defense()->capturable());
 }
 
-TEST_CASE("the fused optimizers and the average follow the plain ones", "[kernels]") {
-  const kernels::GpuEmulation emulation;
+TEST_CASE("the fused optimizers and the average follow the plain ones", "[kernels][.gpu]") {
   const Notices notices;
   const auto recipe =
       recipe_with(Words{"optimizer.weight_decay=0.1"} +
@@ -173,8 +170,8 @@ TEST_CASE("the fused optimizers and the average follow the plain ones", "[kernel
   CHECK(notices.text().empty());
 }
 
-TEST_CASE("timed plans are stored, serve a resumed run, and are chosen again on another card") {
-  const kernels::GpuEmulation emulation;
+TEST_CASE("timed plans are stored, serve a resumed run, and are chosen again on another card",
+          "[.gpu]") {
   at::globalContext().setDeterministicCuDNN(true);
   const Project project;
   const auto state_after = [&](const std::string& output, const Words& settings) {

@@ -55,7 +55,7 @@ void check_against_pytorch(const std::shared_ptr<dist::Group>& among) {
     CAPTURE(name);
     const auto truth = pytorch.at(pytorch.contains(name) ? name : variant.first + " 1");
     // The fixture's gradients hold the weight decay, which a GPU's update does not write back.
-    if (kernels::works_as_gpu(device()) && variant.first == "smoothed tricks")
+    if (kernels::uses_gpu_kernels(device()) && variant.first == "smoothed tricks")
       found[3] = truth.narrow(0, 3, found[3].numel());
     CHECK(largest_difference(at::cat(found), truth) < 1e-9);
   }
@@ -63,15 +63,11 @@ void check_against_pytorch(const std::shared_ptr<dist::Group>& among) {
 
 }  // namespace
 
-TEST_CASE("each method has the losses, gradients and weights of its formula in PyTorch") {
-  const kernels::GpuEmulation emulation(GENERATE(with_and_without_emulation()) == 1);
+TEST_CASE("each method has the losses, gradients and weights of its formula in PyTorch", "[gpu]") {
   check_against_pytorch(dist::solo());
 }
 
 TEST_CASE("each method has them on several ranks too", "[.ranks]") {
-  check_against_pytorch(group());
-  if (!device().is_cpu()) return;
-  const kernels::GpuEmulation emulation;
   check_against_pytorch(group());
 }
 

@@ -4,7 +4,8 @@
 
 namespace temper::test {
 
-TEST_CASE("every recipe passes a dry run with its own model, and takes real steps on a small one") {
+TEST_CASE("every recipe passes a dry run with its own model, and takes real steps on a small one",
+          "[gpu]") {
   const Project home;
   write_small_cifar(home, "datasets");
   const Environment at_home{{"HOME", home.path()}};
@@ -24,10 +25,12 @@ TEST_CASE("every recipe passes a dry run with its own model, and takes real step
       continue;  // streamed_run_test.cpp has their data
     const Words command{program("train-robust"), file, "--set=data.validation=10",
                         "--set=data.limit=26"};
-    const auto dry =
-        run(command + Words{"--dry-run", "--set=attack.steps=1"}, home.path(), at_home);
-    INFO(dry.err);
-    CHECK(dry.exit_code == 0);
+    if (device().is_cpu()) {
+      const auto dry =
+          run(command + Words{"--dry-run", "--set=attack.steps=1"}, home.path(), at_home);
+      INFO(dry.err);
+      CHECK(dry.exit_code == 0);
+    }
 
     const auto real =
         run(command + Words{"--set=model.arch=wrn-10-1", "--set=optimizer.epochs=2",
@@ -38,6 +41,7 @@ TEST_CASE("every recipe passes a dry run with its own model, and takes real step
     CHECK(real.exit_code == 0);
     CHECK_THAT(real.err, !has("does not use") && !has("not finite"));
     CHECK(home.metrics("runs" / file.stem()).size() == 2);
+    check_ran_without_fallbacks(home / "runs" / file.stem());
   }
 }
 

@@ -52,7 +52,7 @@ TEST_CASE("a stored run on class folders keeps its images in memory, and its res
             .fingerprint() == 3287994525);
 }
 
-TEST_CASE("the ImageNet recipes take steps, and the Fast one has its authors' rates") {
+TEST_CASE("the ImageNet recipes take steps, and the Fast one has its authors' rates", "[gpu]") {
   const auto fast = apps::read_recipe(source("recipes/imagenet-fast.toml"));
   const auto rate = [&](int64_t epoch, int64_t step) {
     return 0.4 * fast.schedule.factor(epoch, step, 10);
@@ -82,6 +82,7 @@ TEST_CASE("the ImageNet recipes take steps, and the Fast one has its authors' ra
             home.path(), {{"HOME", home.path()}});
     INFO(outcome.err);
     CHECK(outcome.exit_code == 0);
+    check_ran_without_fallbacks(home / "runs" / io::Path(name).stem());
   }
 }
 

@@ -1,0 +1,1 @@
+#include <temper/kernels/cuda/enqueue.cu>

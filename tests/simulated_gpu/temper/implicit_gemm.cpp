@@ -1,0 +1,1 @@
+#include <temper/kernels/hopper/implicit_gemm.cu>
