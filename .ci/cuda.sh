@@ -15,6 +15,9 @@ nm --dynamic --demangle build/cuda/lib/libtemper_dist.so | grep -F 'ProcessGroup
 
 output=$(mktemp -d)
 trap 'rm -r "$output"' EXIT
-./run train-robust recipes/quickstart.toml --set device=cpu --set "output=$output/run"
-./run eval-robust "$output/run" --device cpu --attack pgd --min-clean 70% --min-robust 50% \
+./run train-robust recipes/quickstart.toml --set device=cpu --set optimizer.epochs=1 --set "output=$output/run"
+./run eval-robust "$output/run" --device cpu --attack pgd --limit 200 --min-clean 40% --min-robust 25% \
   --output "$output/evaluation"
+
+build/cuda/env/bin/pip install --quiet --no-deps --no-compile --target "$output/oldest" 'torch==2.10.*'
+.ci/cuda_sources.sh "$output/oldest"

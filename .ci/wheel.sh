@@ -21,6 +21,7 @@ unset PYTHONDONTWRITEBYTECODE # each test process would compile PyTorch again
 python3 -m venv user
 quietly log user/bin/pip install --no-compile 'torch==2.16.*' torchvision pytest safetensors scipy tqdm
 quietly log user/bin/pip install --no-deps torchattacks==3.5.1
+(cd "$root" && .ci/cuda_sources.sh "$work"/user/lib/python3*/site-packages)
 # The tools see that PyTorch, and leave nothing in the user's environment.
 python3 -m venv builder
 realpath user/lib/python3*/site-packages >"$(realpath builder/lib/python3*/site-packages)/user.pth"

@@ -128,10 +128,14 @@ class IterativeAttack : public ScheduledAttack {
     threat().ball().kernel() ? update_verified(name, state, definition, fused) : definition(state);
   }
 
+  /// Enough for APGD to halve its step, and for Square to shrink its windows.
+  static constexpr int kCheckedUses = 40;
+
   /// The same for a kernel that knows every norm that the attack takes.
   void update_verified(const std::string& name, State& state,
                        const std::function<void(State&)>& definition,
-                       const std::function<void(State&)>& fused) const {
+                       const std::function<void(State&)>& fused,
+                       int checked_uses = kCheckedUses) const {
     const auto on_tensors = [](const std::function<void(State&)>& change) {
       return [&change](const kernels::TensorVector& given) {
         auto changed = unpacked(given);
@@ -139,11 +143,9 @@ class IterativeAttack : public ScheduledAttack {
         return packed(changed);
       };
     };
-    // Enough for APGD to halve its step, and for Square to shrink its windows.
-    constexpr int kCheckedUses = 40;
     state = unpacked(kernels::run_verified(name + "'s " + threat().ball().name() + " update",
                                            packed(state), on_tensors(fused), on_tensors(definition),
-                                           kCheckedUses));
+                                           checked_uses));
   }
 
  private:

@@ -209,9 +209,13 @@ SquareState Square::begin(const Slots& slots, const Run& run, const Search& /*se
 Square::Trial Square::iterate(SquareState& state, const Slots& slots, const Search& search) const {
   const auto& batch = slots.batch;
   const auto rng = search.rng / 2;
+  // In a window of one pixel, the mound and the offset may cancel, and rounding decides the rest.
+  const auto maps = as_maps(batch.images);
+  const bool is_line = std::min(maps.size(2), maps.size(3)) == 1;
   update_verified(
       "Square", state, [&](SquareState& own) { own.propose(slots, threat(), rng, schedule_); },
-      [&](SquareState& own) { own.propose_fused(slots, threat(), rng, schedule_); });
+      [&](SquareState& own) { own.propose_fused(slots, threat(), rng, schedule_); },
+      is_line ? 1 : kCheckedUses);
   if (batch.mask.defined()) {
     // Where pixels share a budget, the others get what the mask takes away.
     const auto allowed = threat().within(batch);

@@ -13,6 +13,7 @@ TEST_CASE("every attack stays in the ball and in range, and leaves no trace, on 
                                                    {"l1", 1, 1.0 / 110},
                                                    {"l0", 0, 1.0 / 20}}));
   const auto name = GENERATE_COPY(from_range(attacks_in(norm)));
+  const Fallbacks fallbacks;
   std::mt19937 random(norm.back());  // NOLINT(bugprone-random-generator-seed)
   const auto up_to = [&](int64_t most) { return 1 + static_cast<int64_t>(random() % most); };
   for (int trial = 0; trial < 6; ++trial) {
@@ -48,6 +49,7 @@ TEST_CASE("every attack stays in the ball and in range, and leaves no trace, on 
     CHECK(snapshot(*module).equal(before));
     CHECK(generator.get_state().equal(draws));
   }
+  for (const auto& text : fallbacks.texts()) CHECK_THAT(text, !has("plain version"));
 }
 
 TEST_CASE("an attack refuses a norm that it is not defined for, and a missing bound") {

@@ -20,8 +20,7 @@ using Catch::Approx;
 
 inline auto has(const std::string& part) { return Catch::Matchers::ContainsSubstring(part); }
 
-/// The CPU, unless TEMPER_TEST_DEVICE names another. Cases tagged [.gpu] need a GPU, and those
-/// tagged [gpu] use one if they can. Both run on the simulated GPU.
+/// The CPU, unless TEMPER_TEST_DEVICE names another.
 at::Device device();
 
 /// ‖value − truth‖ / ‖truth‖, which is NaN if either holds NaN.

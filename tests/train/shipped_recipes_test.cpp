@@ -32,11 +32,11 @@ TEST_CASE("every recipe passes a dry run with its own model, and takes real step
       CHECK(dry.exit_code == 0);
     }
 
-    const auto real =
-        run(command + Words{"--set=model.arch=wrn-10-1", "--set=optimizer.epochs=2",
-                            "--set=data.batch_size=8", "--set=awp.from_epoch=1",
-                            "--set=evaluation.limit=4", "--set=evaluation.final=fgsm"},
-            home.path(), at_home);
+    const auto real = run(command + Words{"--set=model.arch=wrn-10-1", "--set=optimizer.epochs=2",
+                                          "--set=data.batch_size=8", "--set=awp.from_epoch=1",
+                                          "--set=evaluation.limit=4", "--set=evaluation.steps=2",
+                                          "--set=evaluation.final=fgsm"},
+                          home.path(), at_home);
     INFO(real.err);
     CHECK(real.exit_code == 0);
     CHECK_THAT(real.err, !has("does not use") && !has("not finite"));
