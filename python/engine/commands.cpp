@@ -25,9 +25,7 @@ std::tuple<std::string, std::string, Words> call(
   struct sigaction on_terminate{};
   sigaction(SIGINT, nullptr, &on_interrupt);
   sigaction(SIGTERM, nullptr, &on_terminate);
-  c10::OptionalDeviceGuard current_gpu;
-  if (at::hasCUDA() && (!device || device->is_cuda()))
-    current_gpu.reset_device(device.value_or(at::kCUDA));
+  const c10::DeviceGuard current_gpu(device.value_or(at::hasCUDA() ? at::kCUDA : at::kCPU));
   const auto restore =
       c10::make_scope_exit([&, deterministic = at::globalContext().deterministicCuDNN()] {
         at::globalContext().setDeterministicCuDNN(deterministic);
