@@ -6,7 +6,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 # Each folder may use those before it; tests/layout_test.cpp reads this line.
-set(TEMPER_LAYERS core kernels dist nn attacks defenses io data eval train apps)
+set(TEMPER_LAYERS core kernels dist nn attacks defenses io data eval train report store engine apps)
 
 if(SKBUILD)
   include(cmake/Wheel.cmake)

@@ -12,4 +12,4 @@ quietly "$build/log" cmake -S tests/embedding -B "$build" -G Ninja \
   -D "TEMPER_GIT_URL=file://$PWD" -D "TEMPER_GIT_TAG=$(git rev-parse HEAD)" \
   -D "CMAKE_PREFIX_PATH=$build/env" -D CMAKE_CXX_COMPILER=g++ -D CMAKE_C_COMPILER=gcc
 quietly "$build/log" cmake --build "$build" --parallel "$(nproc)"
-"$build/embedding"
+"$build/embedding" | grep -E 'robust (5.|6.) of 64'

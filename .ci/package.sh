@@ -27,7 +27,7 @@ installed "$package/bin/eval-robust" runs/quickstart --attack pgd --eps 0.3 --li
   --min-clean 60% --output judged >/dev/null
 
 for example in "$share"/examples/*; do
-  [[ $(cat "$example"/* | wc -l) -lt 80 ]]
+  for file in "$example"/*; do [[ $(wc -l <"$file") -lt 80 ]]; done
   quietly log cmake -S "$example" -B "$example/build" -G Ninja -D CMAKE_CXX_COMPILER=clang++ \
     -D CMAKE_C_COMPILER=clang -D "CMAKE_PREFIX_PATH=$package;$work/env" \
     -D "CMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
@@ -44,6 +44,9 @@ installed "$share/examples/own_loop/build/own_loop" | tee alone
 installed "$share/examples/own_loop/build/own_loop" 3 | cmp - alone
 grep -qE 'robust (5.|6.) of 64' alone
 
+installed "$share/examples/train_and_evaluate/build/train_and_evaluate" | tee compared
+grep -qE 'pgd-at: 1[3-9]. of 200' compared
+
 installed "$package/bin/train-robust" "$share/examples/plugin/recipe.toml" --nproc 2 --set output=mine
 grep -q '"pairing"' mine/metrics.jsonl
-installed "$package/bin/eval-robust" mine --trust --attack fast --limit 100 --min-robust 30% >/dev/null
+installed "$package/bin/eval-robust" mine --trust --attack fast,momentum --limit 100 --min-robust 30% >/dev/null

@@ -8,43 +8,61 @@ namespace {
 
 const bool kApgdAdded = attacks().add<Apgd>("apgd-ce", "Auto-PGD on the cross-entropy");
 const bool kApgdDlrAdded = attacks().add<ApgdDlr>("apgd-dlr", "Auto-PGD on the DLR loss");
-const bool kTargetedApgdAdded =
-    attacks().add<TargetedApgd>("apgd-t", "Auto-PGD towards each runner-up");
+const bool kTargetedApgdAdded = attacks().add<TargetedApgd>(
+    "apgd-t", "Auto-PGD that targets each of the next most likely classes");
 
 constexpr int64_t kProgressNumbers = sizeof(kernels::bodies::ApgdProgress) / sizeof(double);
 
-/// The step size's schedule, in section 3.1 of the paper. Returns the new progress, and whether to
-/// go back to the best point.
-std::pair<at::Tensor, at::Tensor> record_loss(const at::Tensor& progress, const at::Tensor& loss,
-                                              int64_t steps) {
-  const auto share = [steps](double fraction) {
-    return kernels::bodies::ApgdProgress::share(steps, fraction);
-  };
-  const auto old = progress.unbind(1);
-  const auto [step_size, last_loss, checked_loss, halved, window] =
-      std::tie(old[0], old[2], old[3], old[4], old[5]);
-  const auto best_loss = at::where(loss > old[1], loss, old[1]);
-  const auto done = old[6] + 1;
-  const auto rises = old[7] + (loss > last_loss);
+/// The step size's schedule, in section 3.1 of the paper, with one entry for each sample. Its
+/// members are those of `kernels::bodies::ApgdProgress`.
+struct StepSchedule {
+  at::Tensor step_size, best_loss, last_loss, checked_loss, halved, window, done, rises;
 
-  const auto checks = done >= window;
-  const auto oscillates = rises <= 0.75 * window;
-  const auto stagnates = (halved == 0) & (best_loss <= checked_loss);
-  const auto back = checks & (oscillates | stagnates);
-  const auto shorter = (window - share(0.03)).clamp_min(share(0.06));
-  return {at::stack({at::where(back, step_size / 2, step_size), best_loss, loss,
-                     at::where(checks, best_loss, checked_loss), at::where(checks, back, halved),
-                     at::where(checks, shorter, window), done * ~checks, rises * ~checks},
-                    1),
-          back};
-}
+  static StepSchedule of(const at::Tensor& progress) {
+    const auto column = progress.unbind(1);
+    return {column[0], column[1], column[2], column[3], column[4], column[5], column[6], column[7]};
+  }
 
-/// The first loss will be compared with zero and not with the start's, as in the authors' code.
-at::Tensor first_progress(const at::Tensor& loss, const at::Tensor& radii, int64_t steps) {
-  const auto zero = at::zeros_like(loss);
-  const double window = kernels::bodies::ApgdProgress::share(steps, 0.22);
-  return at::stack({2 * radii, loss, zero, loss, zero + 1, zero + window, zero, zero}, 1);
-}
+  at::Tensor progress() const {
+    return at::stack({step_size, best_loss, last_loss, checked_loss, halved, window, done, rises},
+                     1);
+  }
+
+  /// The first loss will be compared with zero and not with the start's, as in the authors' code.
+  static StepSchedule starting(const at::Tensor& loss, const at::Tensor& radii, int64_t steps) {
+    const auto zero = at::zeros_like(loss);
+    return {.step_size = 2 * radii,
+            .best_loss = loss,
+            .last_loss = zero,
+            .checked_loss = loss,
+            .halved = zero + 1,
+            .window = zero + kernels::bodies::ApgdProgress::share(steps, 0.22),
+            .done = zero,
+            .rises = zero};
+  }
+
+  /// Returns whether each sample goes back to its best point, with half the step.
+  at::Tensor record(const at::Tensor& loss, int64_t steps) {
+    const auto share = [steps](double fraction) {
+      return kernels::bodies::ApgdProgress::share(steps, fraction);
+    };
+    rises = rises + (loss > last_loss);
+    last_loss = loss;
+    best_loss = at::where(loss > best_loss, loss, best_loss);
+    done = done + 1;
+    const auto at_checkpoint = done >= window;
+    const auto oscillates = rises <= 0.75 * window;
+    const auto stagnates = (halved == 0) & (best_loss <= checked_loss);
+    auto back = at_checkpoint & (oscillates | stagnates);
+    step_size = at::where(back, step_size / 2, step_size);
+    halved = at::where(at_checkpoint, back, halved);
+    checked_loss = at::where(at_checkpoint, best_loss, checked_loss);
+    window = at::where(at_checkpoint, (window - share(0.03)).clamp_min(share(0.06)), window);
+    done = done * ~at_checkpoint;
+    rises = rises * ~at_checkpoint;
+    return back;
+  }
+};
 
 /// 30%, 30% and 40% of the steps, if there are enough for that.
 std::vector<int64_t> l1_stages(const Threat& threat, int64_t steps) {
@@ -73,17 +91,19 @@ void ApgdState::update(const AttackedModel::LossAndGrad& here, const Slots& slot
   const auto loss = here.objective.to(clean.dtype()).to(at::kDouble);
   const auto first = slots.iteration == 0;
 
-  const auto improved = each(first | (loss > progress.select(1, 1)));
+  auto schedule = StepSchedule::of(progress);
+  const auto improved = each(first | (loss > schedule.best_loss));
   best = at::where(improved, point, best);
   best_gradient = at::where(improved, here.gradient, best_gradient);
-  const auto [recorded, back] = record_loss(progress, loss, steps);
-  progress =
-      at::where(first.unsqueeze(1), first_progress(loss, allowed.radii(clean), steps), recorded);
+  const auto back = schedule.record(loss, steps);
+  progress = at::where(first.unsqueeze(1),
+                       StepSchedule::starting(loss, allowed.radii(clean), steps).progress(),
+                       schedule.progress());
 
   const auto from = at::where(each(back & ~first), best, point);
   const auto gradient = at::where(each(back & ~first), best_gradient, here.gradient).flatten(1);
-  auto size = progress.narrow(1, 0, 1);
-  if (threat.ball().kernel() == Norm::l2)  // the authors divide by the length plus 1e-12
+  auto size = StepSchedule::of(progress).step_size.unsqueeze(1);
+  if (threat.ball().kernel() == kernels::Norm::l2)  // the authors divide by the length plus 1e-12
     size = size / (1 + 1e-12 / threat.ball().length(gradient.to(at::kDouble))).nan_to_num(1);
   const auto move = size.to(clean.dtype()) * threat.ball().steepest(gradient);
   const auto stepped = allowed.project(clean, from + move.view(clean.sizes()));
@@ -116,7 +136,7 @@ void ApgdState::update_fused(const AttackedModel::LossAndGrad& here, const Slots
         elements<int64_t>(slots.iteration),
         kernels::row_width(from),
         steps,
-        threat.norm() == Norm::linf,
+        threat.ball().kernel() == kernels::Norm::linf,
         threat.eps(),
         elements<double>(slots.batch.radii)};
     kernels::launch(body, from.device(), from.size(0), body.width);

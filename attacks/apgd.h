@@ -7,7 +7,8 @@ namespace temper::attacks {
 struct ApgdOptions {
   int64_t steps = 100;
   int64_t restarts = 1;
-  /// It is off whenever `eot` is above 1: a randomised model that is asked often errs by chance.
+  /// Whether to stop attacking a sample once it is misclassified. Stopping is off whenever `eot` is
+  /// above 1, because a randomised model that is asked often errs by chance.
   bool stop_at_success = true;
   bool fast_path = true;
   uint64_t seed = 0;
@@ -31,14 +32,18 @@ struct ApgdState {
 
   static ApgdState starting_at(const at::Tensor& start);
 
+  /// The loss at `best`.
+  at::Tensor best_loss() const { return progress.select(1, 1); }
+
   /// Takes note of the loss and gradient at `point`, and moves on, in a run of `steps` steps.
   void update(const AttackedModel::LossAndGrad& here, const Slots& slots, const Threat& threat,
               int64_t steps);
   void update_fused(const AttackedModel::LossAndGrad& here, const Slots& slots,
                     const Threat& threat, int64_t steps);
-  /// The same in L1 (Croce and Hein, 2021; arXiv:2103.01208), where steps are sparse and have no
-  /// momentum. A run has a stage with each of these numbers of steps, and one more iteration in
-  /// each. The last stage is at epsilon, the one before at twice that, and so on.
+  /// APGD's update in L1 (Croce and Hein, 2021; arXiv:2103.01208), where steps are sparse and have
+  /// no momentum. `stages` has the number of steps in each stage of a run, and each stage takes one
+  /// more iteration than that. The last stage is at epsilon, the one before at twice epsilon, and
+  /// so on.
   void update_in_l1(const AttackedModel::LossAndGrad& here, const Slots& slots,
                     const Threat& threat, const std::vector<int64_t>& stages);
 };
@@ -70,7 +75,7 @@ class Apgd : public IterativeAttack<ApgdState> {
   }
 
   int64_t steps_;
-  /// Empty unless the norm is L1.
+  /// The number of steps in each stage of a run; empty unless the norm is L1.
   std::vector<int64_t> l1_stages_;
   std::shared_ptr<const Objective> fixed_;
 };
@@ -79,6 +84,8 @@ class ApgdDlr : public Apgd {
  public:
   explicit ApgdDlr(const Threat& threat, const Options& options = {})
       : Apgd(threat, checked(options), std::make_shared<Dlr>(), 0) {}
+
+  std::string caveat(int64_t classes) const override { return Dlr::substitution(classes, false); }
 };
 
 struct TargetedApgdOptions : ApgdOptions {
@@ -93,6 +100,8 @@ class TargetedApgd : public Apgd {
   using Options = TargetedApgdOptions;
   explicit TargetedApgd(const Threat& threat, const Options& options = {})
       : Apgd(threat, checked(options), std::make_shared<Dlr>(), options.targets) {}
+
+  std::string caveat(int64_t classes) const override { return Dlr::substitution(classes, true); }
 };
 
 }  // namespace temper::attacks

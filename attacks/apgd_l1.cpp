@@ -32,10 +32,22 @@ struct StagePlace {
   }
 };
 
+/// What L1 keeps in the first columns of `ApgdState::progress`. All are N×1.
+struct SparseSchedule {
+  at::Tensor step_size;
+  at::Tensor best_loss;
+  /// How many values the best point had changed at the last check, and how many a step moves.
+  at::Tensor changed;
+  at::Tensor moved;
+
+  static SparseSchedule of(const at::Tensor& progress) {
+    const auto column = progress.split(1, 1);
+    return {column[0], column[1], column[2], column[3]};
+  }
+};
+
 }  // namespace
 
-// `progress` begins with the step size, the best loss,
-// and how many values the best point had changed at the last check.
 void ApgdState::update_in_l1(const AttackedModel::LossAndGrad& here, const Slots& slots,
                              const Threat& threat, const std::vector<int64_t>& stages) {
   const auto& images = slots.batch.images;
@@ -45,25 +57,26 @@ void ApgdState::update_in_l1(const AttackedModel::LossAndGrad& here, const Slots
       StagePlace(slots.iteration.unsqueeze(1), stages);
   const auto eps = threat.within(slots.batch).radii(images).unsqueeze(1);
   const auto radius = multiple * eps;
-  const auto old = progress.split(1, 1);
+  const auto old = SparseSchedule::of(progress);
 
   const auto loss = here.objective.to(at::kDouble).unsqueeze(1);
-  const auto improved = begins | (loss > old[1]);
+  const auto improved = begins | (loss > old.best_loss);
   best = at::where(each(improved), point, best);
   best_gradient = at::where(each(improved), here.gradient, best_gradient);
   const auto changed = (best.flatten(1) - clean).abs_().sign_().sum(1, true).to(at::kDouble);
-  const auto sparser = checks & (changed < 0.95 * old[2]);
-  const auto size = at::where(begins | sparser, radius,
-                              at::where(checks, at::maximum(old[0] / 1.5, radius / 10), old[0]));
+  const auto sparser = checks & (changed < 0.95 * old.changed);
+  const auto size =
+      at::where(begins | sparser, radius,
+                at::where(checks, at::maximum(old.step_size / 1.5, radius / 10), old.step_size));
   // A run from the clean image begins with 5% of the values, and counts as sparser at its first
   // check.
   const auto values = static_cast<double>(clean.size(1));
   const auto at_clean = begins & (changed == 0);
-  const auto count = at::where(begins | checks, changed, old[2]).masked_fill(at_clean, values);
+  const auto count = at::where(begins | checks, changed, old.changed).masked_fill(at_clean, values);
   const auto taken =
-      at::where(begins | checks, changed / 1.5, old[3]).masked_fill(at_clean, values / 20);
-  progress =
-      at::cat({size, at::where(improved, loss, old[1]), count, taken, progress.slice(1, 4)}, 1);
+      at::where(begins | checks, changed / 1.5, old.moved).masked_fill(at_clean, values / 20);
+  progress = at::cat(
+      {size, at::where(improved, loss, old.best_loss), count, taken, progress.slice(1, 4)}, 1);
 
   const auto back = each(sparser | hands_over);
   const auto gradient = at::where(back, best_gradient, here.gradient).flatten(1);

@@ -124,7 +124,7 @@ kernels::StepResult Attack::perturb(const nn::Classifier& model, const nn::Batch
     if (!found.point.defined() || found.point.sizes() != batch.images.sizes())
       refuse("the attack's search must return points of ", shape_text(batch.images.sizes()),
              ", like the images");
-    if (!found.stalled.defined()) found.stalled = at::zeros_like(batch.labels, at::kBool);
+    if (!found.bad_gradient.defined()) found.bad_gradient = at::zeros_like(batch.labels, at::kBool);
     if (keeps_to_threat() && !batch.radii.defined() && !batch.mask.defined()) return found;
     found.point =
         at::where(found.point.isnan(), batch.images, found.point.detach()).to(batch.images.dtype());
@@ -145,7 +145,7 @@ Result judge(const Threat& threat, const nn::Batch& batch, const kernels::StepRe
   const auto clean = batch.images.detach();
   const auto met = goal_met(logits.to(batch.labels.device()), batch).to(points.device());
   return {points, threat.within(batch).allows(clean, points) & met, threat.distance(clean, points),
-          candidates.stalled, nn::predict(logits)};
+          candidates.bad_gradient, nn::predict(logits)};
 }
 
 at::Tensor confirm(const nn::Classifier& model, const Threat& threat, const nn::Batch& batch,

@@ -11,22 +11,21 @@ namespace temper::attacks {
 /// Each tensor has one entry for each sample.
 struct Result {
   at::Tensor adversarial;
-  /// Whether it lies in the ball and in [0, 1], and the plain module in fp32 meets the goal on it.
+  /// Whether the example lies in the ball and in [0, 1], and the plain module in fp32 meets the
+  /// attack's goal on it.
   at::Tensor success;
-  /// Of this example from its clean image. A nearer one may well exist, even after an attack that
-  /// `minimises_distance`.
+  /// The example's distance from its clean image. A nearer example may well exist, even after an
+  /// attack that `minimises_distance`.
   at::Tensor distance;
   /// Whether a gradient on the way was all zero or not finite, so that a failure proves little.
-  at::Tensor stalled;
-  /// The plain module's class for it, or -1 for NaN logits.
+  at::Tensor bad_gradient;
+  /// The class that the plain module predicts for the example, or -1 for NaN logits.
   at::Tensor prediction;
   /// The gradient steps or queries that it went through, over all runs.
   at::Tensor steps = {};
-  /// For all samples: why the accuracy that is left is only a loose upper bound. Empty after a
-  /// gradient attack on the model itself.
+  /// Why the remaining accuracy is only a loose upper bound; one text covers all samples. It is
+  /// empty after a gradient attack on the model itself.
   std::string upper_bound = {};
-
-  const at::Tensor& bad_gradient() const { return stalled; }
 };
 
 /// More samples than fit in one batch.
@@ -34,10 +33,10 @@ class Queue {
  public:
   virtual ~Queue() = default;
 
-  /// At most `count` more, with a key; none at the end.
+  /// Returns a batch of at most `count` more samples, with a key; it is empty at the queue's end.
   virtual nn::Batch take(int64_t count) = 0;
-  /// Results come in any order. A sample's ticket counts those taken before it.
-  virtual void finish(const at::Tensor& tickets, const Result& result) = 0;
+  /// Results come in any order. A sample's position is the number of samples taken before it.
+  virtual void finish(const at::Tensor& positions, const Result& result) = 0;
   /// Called often, with how many samples' worth of work the unfinished ones have had. It may throw.
   virtual void advance(double /*samples*/) {}
 };
@@ -56,7 +55,7 @@ class Attack {
                         const at::Tensor& labels,
                         const Objective& objective = CrossEntropy{}) const;
 
-  /// The same search, with every verdict checked.
+  /// Searches for adversarial examples as `operator()` does, and checks every verdict.
   Result run(const nn::Classifier& model, const nn::Batch& batch,
              const Objective& objective = CrossEntropy{}, const Progress& progress = {}) const;
 
@@ -65,14 +64,20 @@ class Attack {
                   const nn::Batch& batch, const Objective& objective = CrossEntropy{},
                   const Progress& progress = {}) const;
 
-  /// As `run` for all of a queue, with at most `batch_size` samples in memory.
+  /// Does what `run` does for every sample of a queue, with at most `batch_size` samples in memory.
   virtual void drain(const nn::Classifier& model, Queue& queue, int64_t batch_size,
                      const Objective& objective) const;
 
   virtual bool needs_gradient() const { return true; }
-  /// Whether it looks for each sample's nearest adversarial example, and so takes an unbounded
-  /// threat.
+  /// Whether the attack looks for each sample's nearest adversarial example, and so takes an
+  /// unbounded threat.
   virtual bool minimises_distance() const { return false; }
+  /// Whether the attack's images can serve a transfer attack. Images that lie on one model's
+  /// decision boundary cannot.
+  virtual bool transfers() const { return !minimises_distance(); }
+  /// What an evaluation has to warn of for a model with this many classes. It is usually empty.
+  virtual std::string caveat(int64_t /*classes*/) const { return {}; }
+
   /// Whether a training step that calls it may be captured: see `Defense::capturable`.
   virtual bool capturable() const { return false; }
   const Threat& threat() const { return threat_; }
@@ -99,7 +104,6 @@ class Attack {
   /// Checks the batch, and returns it detached, contiguous and on one device.
   nn::Batch admitted(nn::Batch batch) const;
   kernels::RngKey rng_key_for(const nn::Batch& batch) const;
-  kernels::RngKey stream_for(const nn::Batch& batch) const { return rng_key_for(batch); }
 
  private:
   /// `steps`, unless null, receives each sample's count.
@@ -129,5 +133,11 @@ at::Tensor confirm(const nn::Classifier& model, const Threat& threat, const nn::
                    const at::Tensor& candidates);
 
 Registry<Attack, Threat>& attacks();
+
+/// An attack by its registered name, with the options that differ from its defaults.
+struct AttackChoice {
+  std::string name;
+  Options options = {};
+};
 
 }  // namespace temper::attacks

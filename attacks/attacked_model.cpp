@@ -12,7 +12,7 @@
 namespace temper::attacks {
 namespace {
 
-/// For passes through the model, which can be taken again if graphs hold the memory that they need.
+/// Runs passes through the model, and takes them again if CUDA Graphs hold the memory they need.
 auto with_memory(const at::Tensor& points, const auto& passes) {
   decltype(passes()) result;
   kernels::CudaGraphCache::ahead_of_graphs(points.device(), [&] { result = passes(); });
@@ -22,7 +22,7 @@ auto with_memory(const at::Tensor& points, const auto& passes) {
 }  // namespace
 
 void visit_access(Fields& field, bool& fast_path, int64_t* eot) {
-  field("fast_path", fast_path, "fuse the model where that is possible");
+  field("fast_path", fast_path, "fuse the model's layers for speed where possible");
   if (eot)
     field("eot", *eot, "passes that each gradient is averaged over (EOT)").at_least(1).at_most(1e4);
 }

@@ -51,13 +51,13 @@ class AttackedModel {
   AttackedModel(const nn::Classifier& model, const at::Tensor& images, const Access& access,
                 Progress progress = {});
 
-  /// Without a graph.
+  /// The model's logits, without an autograd graph.
   at::Tensor logits(const at::Tensor& points) const;
-  /// The same, and sooner if each point is nearly the last one of its sample.
+  /// Returns what `logits` does, but sooner if each point is close to its sample's previous point.
   at::Tensor logits_after_small_changes(const at::Tensor& points, const at::Tensor& samples) const;
 
-  /// Of the plain module in full precision, which decide every reported figure. For a model that
-  /// is `voting`, they are each class's votes.
+  /// The plain module's logits in full precision, which decide every reported figure. A `voting`
+  /// model gives each class's votes instead.
   at::Tensor plain_logits(const at::Tensor& points) const;
 
   /// The logits and the objective are those of the last pass.
@@ -70,27 +70,24 @@ class AttackedModel {
   /// The objective at `points`, and its gradient with respect to them.
   LossAndGrad loss_and_grad(const at::Tensor& points, const Objective& objective,
                             const nn::Batch& batch, const at::Tensor& clean_logits) const;
-  using Probe = LossAndGrad;
-  Probe probe(const at::Tensor& points, const Objective& objective, const nn::Batch& batch,
-              const at::Tensor& clean_logits) const {
-    return loss_and_grad(points, objective, batch, clean_logits);
-  }
 
   /// `work(inputs)`, as a CUDA Graph where it recurs and the fast path allows. See
   /// kernels::CudaGraphCache.
   kernels::TensorVector replayed(const std::string& name, const kernels::TensorVector& inputs,
                                  const kernels::Operation& work) const;
 
-  /// Whether its passes take a GPU's way and never wait for it, so that a CUDA Graph can hold them.
+  /// Whether the model's passes take the GPU path and never wait for the GPU, so that a CUDA Graph
+  /// can hold them.
   bool capturable() const;
 
   const nn::Classifier& model() const { return model_; }
-  /// Null if the access rules it out.
+  /// The model's fast path, or null if the access options rule it out.
   const nn::fused::FastPath* fast_path() const { return fast_ ? &*fast_ : nullptr; }
 
-  /// For a search to say how far it has come. Throws Cancelled if the caller wants it to stop.
+  /// Reports how far a search has come. Throws Cancelled if the caller wants the search to stop.
   void advance(double done) const;
-  /// For a search whose samples take different numbers of steps. `rows` are of the first images.
+  /// Adds to the step counts, for a search whose samples take different numbers of steps. `rows`
+  /// index the images that the search began with.
   void add_steps(const at::Tensor& rows, const at::Tensor& steps) const;
   /// What was added for each sample; if nothing was, the gradients taken, or else the calls of
   /// `logits`.
@@ -133,6 +130,5 @@ class AttackedModel {
   mutable int64_t queries_ = 0;
   mutable at::Tensor steps_;
 };
-using Victim = AttackedModel;
 
 }  // namespace temper::attacks

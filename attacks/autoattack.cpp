@@ -5,26 +5,26 @@
 
 namespace temper::attacks {
 
-std::vector<std::string> stages_of(Version version) {
-  if (version == Version::rand) return {"apgd-ce", "apgd-dlr"};
-  if (version == Version::fast) return {"apgd-ce", "apgd-t"};
-  return {"apgd-ce", "apgd-t", "fab-t", "square"};
-}
-
-void set_suite_options(const std::string& attack, const NormBall& ball, const Fields& options) {
-  if (ball.order() != 1) return;
-  if (attack == "apgd-ce") options.set("restarts", int64_t{5});
-  if (attack == "apgd-t") options.set("targets", int64_t{5});
+std::vector<AttackChoice> stages_of(Version version, const NormBall& ball) {
+  std::vector<AttackChoice> stages{{"apgd-ce"}, {"apgd-t"}, {"fab-t"}, {"square"}};
+  if (ball.order() == 1) {
+    stages[0].options["restarts"] = 5;
+    stages[1].options["targets"] = 5;
+  }
+  if (version != Version::standard) stages.resize(2);
+  if (version == Version::rand) {
+    stages[1] = {"apgd-dlr"};
+    for (auto& stage : stages) stage.options["eot"] = kEotPasses;
+  }
+  return stages;
 }
 
 AutoAttack::AutoAttack(const Threat& threat, const Options& options)
     : Attack(threat, {.fast_path = false}, options.seed) {
-  for (const auto& name : stages_of(options.version)) {
-    const auto blueprint = attacks().find(name);
-    set_suite_options(name, threat.ball(), blueprint.fields);
+  for (const auto& stage : stages_of(options.version, threat.ball())) {
+    const auto blueprint = attacks().find(stage.name, stage.options);
     blueprint.fields.set("fast_path", options.fast_path);
-    blueprint.fields.set("eot",
-                         options.eot.value_or(options.version == Version::rand ? kEotPasses : 1));
+    if (options.eot) blueprint.fields.set("eot", *options.eot);
     stages_.push_back(blueprint.build(threat));
   }
 }

@@ -6,17 +6,14 @@ namespace temper::attacks {
 
 enum class Version : uint8_t {
   standard,
-  /// For randomised models.
+  /// The version for randomised models.
   rand,
   /// The two APGDs of the standard version. Its figure is not AutoAttack's.
   fast,
 };
 
-/// A version's attacks in order, by their registered names.
-std::vector<std::string> stages_of(Version version);
-
-/// Gives one of those attacks the options that it has in a suite in this norm.
-void set_suite_options(const std::string& attack, const NormBall& ball, const Fields& options);
+/// A version's attacks in order, with the options that they have in this norm.
+std::vector<AttackChoice> stages_of(Version version, const NormBall& ball);
 
 /// The passes that gradients of a randomised model are averaged over.
 inline constexpr int64_t kEotPasses = 20;

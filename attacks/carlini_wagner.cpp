@@ -5,17 +5,19 @@
 namespace temper::attacks {
 namespace {
 
-const bool kCarliniWagnerAdded =
-    attacks().add<CarliniWagner>("cw", "Carlini and Wagner's attack, for the least L2");
+const bool kCarliniWagnerAdded = attacks().add<CarliniWagner>(
+    "cw", "Carlini and Wagner's attack, which minimises the L2 distance");
 
 }  // namespace
 
 void CarliniWagnerOptions::visit(Fields& field) {
   visit_minimum_norm(field, steps, stop_at_success, fast_path,
                      "the most gradient steps in a round");
-  field("rounds", rounds, "rounds in the search for c").at_least(1).at_most(100);
+  field("rounds", rounds, "rounds in the search for c, the margin's weight in the loss")
+      .at_least(1)
+      .at_most(100);
   field("c", c, "the margin's weight in the first round").above(0).at_most(1e10);
-  field("kappa", kappa, "how far the wrong class has to lead").at_least(0);
+  field("kappa", kappa, "how far a wrong class's logit has to lead the label's").at_least(0);
   field("step_size", step_size, "Adam's learning rate").above(0);
 }
 

@@ -5,14 +5,14 @@
 namespace temper::attacks {
 
 struct CarliniWagnerOptions {
-  /// Of each round, which ends sooner if a tenth of them has not lowered the loss.
+  /// The most steps in a round. A round ends sooner if a tenth of them has not lowered the loss.
   int64_t steps = 10'000;
   int64_t rounds = 9;
   /// The margin's weight in the first round.
   double c = 0.001;
   /// How far the wrong class has to lead.
   double kappa = 0;
-  /// Adam's.
+  /// Adam's learning rate.
   double step_size = 0.01;
   bool stop_at_success = false;
   bool fast_path = true;
@@ -30,7 +30,7 @@ struct CarliniWagnerState : NearestExample {
   at::Tensor too_low;
   at::Tensor enough;
   at::Tensor round;
-  /// Of this round: its step, whether it has succeeded, and the loss at its last check.
+  /// The current round's step, whether that round has succeeded, and the loss at its last check.
   at::Tensor step;
   at::Tensor succeeded;
   at::Tensor checked_loss;

@@ -20,12 +20,12 @@ struct StageQueue final : Queue {
     return next.numel() > 0 ? cascade.fetch(next) : nn::Batch{next};
   }
 
-  void finish(const at::Tensor& tickets, const Result& found) override {
-    if (tickets.numel() == 0) return;
-    const auto done = samples.index({tickets});
+  void finish(const at::Tensor& positions, const Result& found) override {
+    if (positions.numel() == 0) return;
+    const auto done = samples.index({positions});
     results.record(done, cascade.surrogate && attack
                              ? judge(attack->threat(), cascade.fetch(done),
-                                     {found.adversarial, found.bad_gradient()},
+                                     {found.adversarial, found.bad_gradient},
                                      plain_logits(cascade.model, found.adversarial))
                              : found);
     finished += done.numel();

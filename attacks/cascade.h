@@ -12,7 +12,7 @@ struct Cascade {
   /// The samples at these indices of the results, with a key.
   std::function<nn::Batch(const at::Tensor& samples)> fetch;
   int64_t batch_size;
-  /// For a transfer attack: the model that is searched in place of the one that is judged.
+  /// The model that a transfer attack searches in place of the model that is judged.
   std::optional<nn::Classifier> surrogate = {};
 
   /// `attack` is null in stage 0. `progress` is told often how many samples' worth of work has been

@@ -5,7 +5,8 @@
 namespace temper::attacks {
 namespace {
 
-const bool kDdnAdded = attacks().add<Ddn>("ddn", "decoupled direction and norm, for the least L2");
+const bool kDdnAdded =
+    attacks().add<Ddn>("ddn", "decoupled direction and norm, which minimises the L2 distance");
 
 }  // namespace
 

@@ -91,7 +91,7 @@ void FabState::update_fused(const AttackedModel::LossAndGrad& here, const at::Te
                                                     real(gradient),
                                                     real(clean),
                                                     kernels::row_width(from),
-                                                    threat.norm() == Norm::linf};
+                                                    threat.ball().kernel() == kernels::Norm::linf};
     kernels::launch(body, from.device(), from.size(0), 10 * body.width);
   });
 }

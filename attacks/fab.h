@@ -49,6 +49,8 @@ class Fab : public IterativeAttack<FabState> {
   explicit Fab(const Threat& threat, const Options& options = {})
       : Fab(threat, checked(options), 0) {}
 
+  bool transfers() const override { return false; }
+
  protected:
   Fab(const Threat& threat, const Options& options, int64_t targets);
 

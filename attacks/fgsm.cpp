@@ -18,7 +18,12 @@ PgdOptions as_one_step(const Threat& threat, const FgsmOptions& options) {
           .eot = options.eot};
 }
 
-const bool kFgsmAdded = attacks().add<Fgsm>("fgsm", "one gradient step");
+Options fgsm_evaluation_defaults(const Options& given, const Threat& /*threat*/) {
+  return {{"random_start", given.contains("restarts") && given.at("restarts") != 1}};
+}
+
+const bool kFgsmAdded = attacks().add<Fgsm>(
+    "fgsm", "the fast gradient sign method: one gradient step", fgsm_evaluation_defaults);
 
 }  // namespace
 
@@ -28,7 +33,8 @@ void FgsmOptions::visit(Fields& field) {
   field("restarts", restarts, "number of runs from new starts; 1 means one run")
       .at_least(1)
       .at_most(1e6);
-  field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that BatchNorm uses");
+  field("batch_norm", batch_norm, {"eval", "batch"},
+        "the statistics that BatchNorm uses during the attack");
   visit_access(field, fast_path, &eot);
 }
 

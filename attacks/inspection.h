@@ -6,11 +6,12 @@ namespace temper::attacks {
 
 /// How an attack would reach a model.
 struct Inspection {
-  /// What keeps it off the fast path, beginning with the operation if one does; empty if it is on.
+  /// What keeps the model off the fast path, beginning with the operation if one is the cause;
+  /// empty if the model is on the fast path.
   std::string obstacle;
-  /// Such as "oneDNN", or "plain autograd".
+  /// The back end that runs the model, such as "oneDNN" or "plain autograd".
   std::string backend;
-  /// Why it gives no gradient; empty if it gives one.
+  /// Why the model gives no gradient; empty if it gives one.
   std::string no_gradient;
   /// The operations that run under plain autograd inside the fast path.
   std::vector<std::string> unfused = {};
@@ -18,7 +19,8 @@ struct Inspection {
   bool fast() const { return obstacle.empty(); }
 };
 
-/// For images like these, in the precision of the caller's autocast. It leaves no trace.
+/// Finds out how `model` runs on images like these, in the precision of the caller's autocast. The
+/// call leaves no trace.
 Inspection inspect(const nn::Classifier& model, const at::Tensor& images);
 
 }  // namespace temper::attacks

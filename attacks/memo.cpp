@@ -21,7 +21,7 @@ kernels::StepResult Memo::recall(const at::Tensor& images,
   if (memo->next_ == memo->found_.size()) memo->found_.push_back(search());
   const auto& found = memo->found_[memo->next_++];
   return found.point.sizes() == images.sizes()
-             ? kernels::StepResult{found.point.clone(), found.stalled}
+             ? kernels::StepResult{found.point.clone(), found.bad_gradient}
              : search();
 }
 

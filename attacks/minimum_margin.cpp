@@ -3,8 +3,8 @@
 namespace temper::attacks {
 namespace {
 
-const bool kMinimumMarginAdded =
-    attacks().add<MinimumMargin>("mm3", "short runs of Auto-PGD towards three runners-up");
+const bool kMinimumMarginAdded = attacks().add<MinimumMargin>(
+    "mm3", "short runs of Auto-PGD towards the three next most likely classes");
 
 }  // namespace
 

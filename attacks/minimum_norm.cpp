@@ -86,7 +86,8 @@ at::Tensor adam_direction(const at::Tensor& gradient, at::Tensor& mean, at::Tens
 void visit_minimum_norm(Fields& field, int64_t& steps, bool& stop_at_success, bool& fast_path,
                         const char* what_steps_are) {
   field("steps", steps, what_steps_are).at_least(1).at_most(1e7);
-  field("stop_at_success", stop_at_success, "stop at the first example within a given epsilon");
+  field("stop_at_success", stop_at_success,
+        "stop at the first adversarial example within a given epsilon");
   visit_access(field, fast_path, nullptr);
 }
 

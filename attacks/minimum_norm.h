@@ -30,7 +30,7 @@ struct NearestExample {
   }
 };
 
-/// From `first` at step 0 down to `last` at step `steps`, along half a cosine. It is N×1.
+/// An N×1 value that falls along half a cosine, from `first` at step 0 to `last` at step `steps`.
 at::Tensor on_cosine(double first, double last, const at::Tensor& step, int64_t steps,
                      at::ScalarType type);
 
@@ -54,7 +54,7 @@ class MinimumNormAttack : public IterativeAttack<State> {
   using Search = ScheduledAttack::Search;
   using Trial = ScheduledAttack::Trial;
 
-  /// Its first iteration has to try the clean image.
+  /// The derived attack's first iteration has to try the clean image.
   template <class Options>
   MinimumNormAttack(const Threat& threat, const Options& options, int64_t iterations)
       : IterativeAttack<State>(threat, {.fast_path = options.fast_path}, /*seed=*/0,

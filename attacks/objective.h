@@ -45,7 +45,7 @@ class Margin final : public Objective {
 /// It needs three classes, and four with targets; with fewer it is its numerator, with a notice.
 class Dlr final : public Objective {
  public:
-  /// That notice; empty if there are enough classes.
+  /// The notice that the DLR loss is replaced by its numerator; empty if there are enough classes.
   static std::string substitution(int64_t classes, bool targeted);
 
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,

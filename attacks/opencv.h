@@ -25,7 +25,8 @@ inline at::Tensor to_tensor(const cv::Mat& image) {
   return (blue_first.slice(2, 0, 3).permute({2, 0, 1}).flip(0) / (bytes ? 255 : 1)).contiguous();
 }
 
-/// The reverse, in the type of `like` and with its alpha. Bytes are rounded to the nearest.
+/// Converts a C×H×W tensor to a matrix with the type and the alpha channel of `like`. Bytes are
+/// rounded to the nearest value.
 inline cv::Mat to_mat(const at::Tensor& image, const cv::Mat& like) {
   if (image.sizes() != to_tensor(like).sizes())
     refuse("the tensor is ", shape_text(image.sizes()), ", which is not the image's size");
@@ -40,7 +41,8 @@ inline cv::Mat to_mat(const at::Tensor& image, const cv::Mat& like) {
 }
 
 struct MatResult : Result {
-  /// Of the input's type. They are in the budget as they stand, and the verdicts are theirs.
+  /// The adversarial images, in the input's type. They are within the budget as they stand, and the
+  /// verdicts are for these very images.
   std::vector<cv::Mat> images;
 };
 
@@ -62,7 +64,7 @@ inline MatResult run(const Attack& attack, const nn::Classifier& model,
     const auto bytes = attack.threat().within(batch).to_bytes(batch.images, result.adversarial);
     const auto rounded = (bytes.cpu() / 255).to(bytes.device());
     const auto verdict =
-        judge(attack.threat(), batch, {rounded, result.stalled}, plain_logits(model, rounded));
+        judge(attack.threat(), batch, {rounded, result.bad_gradient}, plain_logits(model, rounded));
     result.adversarial = rounded;
     result.success = verdict.success;
     result.distance = verdict.distance;

@@ -7,19 +7,34 @@
 namespace temper::attacks {
 namespace {
 
-const bool kPgdAdded = attacks().add<Pgd>("pgd", "projected gradient descent");
+/// PGD's defaults in an evaluation follow the papers: 20 steps of a quarter of the radius, or
+/// longer steps if those would not cross the ball.
+Options pgd_evaluation_defaults(const Options& given, const Threat& threat) {
+  const int64_t steps = given.contains("steps") ? *given.at("steps").as<int64_t>() : 20;
+  Options defaults{{"steps", steps}};
+  if (threat.eps() > 0)
+    defaults["step_size"] = threat.eps() * std::clamp(2.5 / static_cast<double>(steps), 0.25, 1.0);
+  return defaults;
+}
+
+const bool kPgdAdded =
+    attacks().add<Pgd>("pgd", "projected gradient descent", pgd_evaluation_defaults);
 
 }  // namespace
 
 void PgdOptions::visit(Fields& field) {
   field("steps", steps, "gradient steps in each run").at_least(1).at_most(1e6);
-  field("step_size", step_size, "length of a step; 2.5 eps / steps if left out").above(0);
-  field("start", start, {"auto", "uniform", "gaussian", "clean"}, "where a run starts");
+  field("step_size", step_size,
+        "the length of a step; by default 2.5 eps / steps, and in an evaluation at least eps / 4")
+      .above(0);
+  field("start", start, {"auto", "uniform", "gaussian", "clean"},
+        "the point from which each run of the attack starts");
   field("restarts", restarts, "number of runs from new starts; 1 means one run")
       .at_least(1)
       .at_most(1e6);
   field("stop_at_success", stop_at_success, "stop attacking a sample once it is misclassified");
-  field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that BatchNorm uses");
+  field("batch_norm", batch_norm, {"eval", "batch"},
+        "the statistics that BatchNorm uses during the attack");
   visit_access(field, fast_path, &eot);
 }
 
@@ -43,8 +58,9 @@ Pgd::Pgd(const Threat& threat, const Options& options)
     refuse("stop_at_success shrinks the batch, so it cannot go with batch_norm = \"batch\"");
   }
   if (step_size_ * static_cast<double>(options.steps) < threat.eps() * (1 - 1e-9)) {
-    doubt(c10::str(options.steps, " steps of ", number_text(step_size_), " cannot reach eps ",
-                   number_text(threat.eps()), ", so this attack is weaker than its epsilon says"));
+    add_warning(c10::str(options.steps, " steps of ", number_text(step_size_), " cannot reach eps ",
+                         number_text(threat.eps()),
+                         ", so this attack is weaker than its epsilon says"));
   }
 }
 
@@ -75,47 +91,20 @@ PgdState Pgd::begin(const Slots& slots, const Run& run, const Search& search) co
 }
 
 Pgd::Trial Pgd::iterate(PgdState& state, const Slots& slots, const Search& search) const {
-  if (!options_.stop_at_success) {
-    const auto end = take_all_steps(state.point, slots, search);
-    state.point = end.point;
-    return {.points = end.point, .bad_gradient = end.bad_gradient()};
-  }
-  const auto& batch = slots.batch;
-  const auto here =
-      search.model.loss_and_grad(state.point, search.objective, batch, slots.clean_logits);
-  const auto next =
-      threat().within(batch).step(batch.images, here.point, here.gradient, step_size_);
-  const auto promising = goal_met(here.logits, batch);
-  state.point = next.point;
-  return {here.point, promising, next.bad_gradient() & ~promising};
-}
-
-kernels::StepResult Pgd::take_all_steps(const at::Tensor& start, const Slots& slots,
-                                        const Search& search) const {
-  const auto steps = [&](const kernels::TensorVector& given) {
-    auto batch = slots.batch;
-    for (size_t i = 0; i < batch.columns().size(); ++i) *batch.columns()[i] = given[2 + i];
-    if (batch.key) batch.key = {batch.key->seed, batch.key->epoch, given.end()[-2], given.back()};
-    const auto allowed = threat().within(batch);
-    kernels::StepResult end{given[0], at::zeros_like(batch.labels, at::kBool)};
-    for (int64_t i = 1; i <= options_.steps; ++i) {
-      const auto here = search.model.loss_and_grad(end.point, search.objective, batch, given[1]);
-      const auto next = allowed.step(batch.images, end.point, here.gradient, step_size_);
-      end = {next.point, end.bad_gradient() | next.bad_gradient()};
-      search.model.advance(static_cast<double>(i) /
-                           static_cast<double>(options_.restarts * options_.steps));
-    }
-    return kernels::TensorVector{end.point, end.bad_gradient()};
+  const auto step = [&](at::Tensor& point, const Slots& of) -> Trial {
+    const auto here =
+        search.model.loss_and_grad(point, search.objective, of.batch, of.clean_logits);
+    const auto next =
+        threat().within(of.batch).step(of.batch.images, here.point, here.gradient, step_size_);
+    point = next.point;
+    if (!options_.stop_at_success) return {.points = point, .bad_gradient = next.bad_gradient};
+    const auto promising = goal_met(here.logits, of.batch);
+    return {here.point, promising, next.bad_gradient & ~promising};
   };
-  kernels::TensorVector inputs{start, slots.clean_logits};
-  auto batch = slots.batch;
-  for (const auto* column : batch.columns()) inputs.push_back(*column);
-  inputs.insert(inputs.end(),
-                {slots.samples, batch.key ? batch.key->epoch_on_device : at::Tensor()});
-  const auto end = search.objective.replayable() && threat().ball().capturable()
-                       ? replayed(search, batch, inputs, steps)
-                       : steps(inputs);
-  return {end[0], end[1]};
+  if (options_.stop_at_success) return step(state.point, slots);
+  const auto end = take_all_steps(state.point, slots, search, step);
+  state.point = end.points;
+  return end;
 }
 
 Pgd::Trial Pgd::conclude(const PgdState& state, const Slots& slots, const Search& search) const {

@@ -15,7 +15,7 @@ enum class Start : uint8_t {
 
 struct PgdOptions {
   int64_t steps = 10;
-  /// In the threat's norm, for pixels in [0, 1]. By default it is 2.5 eps / steps.
+  /// A step's length in the threat's norm, for pixels in [0, 1]. The default is 2.5 eps / steps.
   std::optional<double> step_size = {};
   Start start = Start::automatic;
   /// The number of runs, so 1 means no restart.
@@ -31,11 +31,6 @@ struct PgdOptions {
 
   void visit(Fields& field);
 };
-
-/// A quarter of the radius, as papers evaluate with, or more where that would not cross the ball.
-inline double evaluation_step_size(const Threat& threat, int64_t steps) {
-  return threat.eps() * std::clamp(2.5 / static_cast<double>(steps), 0.25, 1.0);
-}
 
 struct PgdState {
   at::Tensor point;
@@ -58,8 +53,6 @@ class Pgd : public IterativeAttack<PgdState> {
   PgdState begin(const Slots& slots, const Run& run, const Search& search) const override;
   Trial iterate(PgdState& state, const Slots& slots, const Search& search) const override;
   Trial conclude(const PgdState& state, const Slots& slots, const Search& search) const override;
-  kernels::StepResult take_all_steps(const at::Tensor& start, const Slots& slots,
-                                     const Search& search) const;
 
   Options options_;
   double step_size_;

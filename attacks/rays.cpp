@@ -5,7 +5,8 @@
 namespace temper::attacks {
 namespace {
 
-const bool kRaysAdded = attacks().add<Rays>("rays", "RayS, for the least Linf from labels alone");
+const bool kRaysAdded = attacks().add<Rays>(
+    "rays", "RayS, which minimises the Linf distance from predicted labels alone");
 
 }  // namespace
 

@@ -21,7 +21,8 @@ struct RaysState : NearestExample {
   /// The values whose signs are being tried the other way.
   at::Tensor block_start;
   at::Tensor block_size;
-  /// Whether they have passed their first query, and between which radii their boundary then lies.
+  /// Whether the signs being tried have passed their first query, and the radii between which the
+  /// boundary then lies.
   at::Tensor bisects;
   at::Tensor low;
   at::Tensor high;

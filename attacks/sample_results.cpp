@@ -45,7 +45,7 @@ int64_t SampleResults::survivors(size_t stage) const {
 void SampleResults::record(const at::Tensor& samples, const Result& result) {
   const auto wide = [](const at::Tensor& column) { return column.to(at::kCPU, at::kDouble); };
   const auto table = at::stack({wide(samples), wide(result.success), wide(result.prediction),
-                                wide(result.distance), wide(result.bad_gradient())},
+                                wide(result.distance), wide(result.bad_gradient)},
                                1);
   const auto rows = table.accessor<double, 2>();
   for (int64_t i = 0; i < rows.size(0); ++i) {

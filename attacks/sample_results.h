@@ -13,7 +13,7 @@ struct SampleResult {
   double stage;
   double broken;
   double clean_prediction;
-  /// Of the adversarial example.
+  /// The class predicted for the adversarial example.
   double prediction;
   double distance;
   /// Whether a gradient was all zero or not finite.
@@ -31,17 +31,17 @@ class SampleResults {
   explicit SampleResults(int64_t samples, at::Tensor images = {}, bool keeps_nearest = false);
 
   std::span<SampleResult> entries() const;
-  /// One member of them all.
+  /// One member of every sample's entry.
   at::Tensor column(double SampleResult::* member) const;
   const at::Tensor& images() const { return images_; }
-  /// The gradient steps and queries that each has had since this was made.
+  /// The gradient steps and queries that each sample has had since this object was made.
   const at::Tensor& steps() const { return steps_; }
 
   /// The samples that are to go through this stage next.
   at::Tensor awaiting(size_t stage) const;
   /// The stage that found a sample's adversarial example, which is 0 if it was wrong already.
   std::optional<size_t> found_by(int64_t sample) const;
-  /// How many were still correct after it.
+  /// How many samples were still correct after `stage`.
   int64_t survivors(size_t stage) const;
   /// Takes note of what their present stage has done to these samples.
   void record(const at::Tensor& samples, const Result& result);
@@ -55,7 +55,7 @@ class SampleResults {
   at::Tensor entries_;
   at::Tensor images_;
   at::Tensor steps_;
-  /// If it keeps the nearest: that one's stage, or 0.
+  /// With `keeps_nearest`, the stage that found each sample's nearest example, or 0.
   at::Tensor nearest_stage_;
 };
 

@@ -16,15 +16,15 @@ struct WholeBatch final : Queue {
     return std::exchange(waiting, {waiting.images.slice(0, 0, 0)});
   }
 
-  void finish(const at::Tensor& tickets, const Result& result) override {
-    found.point.index_put_({tickets}, result.adversarial);
-    found.stalled.index_put_({tickets}, result.stalled);
-    attacked.add_steps(tickets, result.steps);
-    finished += static_cast<double>(tickets.numel());
+  void finish(const at::Tensor& positions, const Result& result) override {
+    found.point.index_put_({positions}, result.adversarial);
+    found.bad_gradient.index_put_({positions}, result.bad_gradient);
+    attacked.add_steps(positions, result.steps);
+    finished += static_cast<double>(positions.numel());
   }
 
   void advance(double samples) override {
-    attacked.advance((finished + samples) / static_cast<double>(found.stalled.numel()));
+    attacked.advance((finished + samples) / static_cast<double>(found.bad_gradient.numel()));
   }
 
   const AttackedModel& attacked;
@@ -52,36 +52,39 @@ bool reads_only_tensors(const Objective& objective) {
 }  // namespace
 
 /// The slots with all that the scheduler keeps of them.
-struct Occupants : Slots {
-  at::Tensor tickets = {};
+struct ActiveSlots : Slots {
+  at::Tensor positions = {};
   at::Tensor run = {};
   at::Tensor bad_gradient = {};
   /// Whether this run has had its last iteration.
   at::Tensor over = {};
-  /// Without `stop_at_success`: whether this run has had a promising point, and the last one.
+  /// Whether this run has had a promising point, and the last such point. Both are used only
+  /// without `stop_at_success`.
   at::Tensor found = {};
   at::Tensor last_found = {};
   /// The best end of a run so far.
   at::Tensor best = {};
   at::Tensor best_score = {};
-  /// In bursts: the point that its run ends with, if the last burst has reached that end.
+  /// When iterations run in bursts, the point that a slot's run ends with, if the last burst has
+  /// reached that end.
   at::Tensor ending = {};
   kernels::TensorVector state = {};
 
   int64_t size() const { return samples.defined() ? samples.size(0) : 0; }
 
   std::vector<at::Tensor*> columns() {
-    std::vector all{&samples, &clean_logits, &iteration, &runner_up,  &tickets, &run, &bad_gradient,
-                    &found,   &last_found,   &best,      &best_score, &ending,  &over};
+    std::vector all{&samples,    &clean_logits, &iteration, &runner_up,  &positions,
+                    &run,        &bad_gradient, &found,     &last_found, &best,
+                    &best_score, &ending,       &over};
     std::ranges::copy(batch.columns(), std::back_inserter(all));
     if (batch.key) all.push_back(&batch.key->samples);
     for (auto& tensor : state) all.push_back(&tensor);
     return all;
   }
 
-  Occupants where(const at::Tensor& holds) const {
+  ActiveSlots where(const at::Tensor& holds) const {
     const auto rows = rows_where(holds);
-    Occupants chosen = *this;
+    ActiveSlots chosen = *this;
     if (rows.size(0) == size()) return chosen;
     for (auto* column : chosen.columns()) *column = rows_of(*column, rows);
     return chosen;
@@ -97,7 +100,7 @@ struct Occupants : Slots {
     for (size_t i = 0; auto* column : columns()) *column = all[i++];
   }
 
-  void append(Occupants more) {
+  void append(ActiveSlots more) {
     if (size() == 0) {
       *this = std::move(more);
       return;
@@ -171,7 +174,7 @@ class ScheduledAttack::Scheduler {
     if (plan_.targets > 0 && batch.targets.defined())
       refuse(
           "this attack chooses its own targets; leave out the batch's, or use PGD or plain APGD");
-    Occupants fresh{{batch, samples}};
+    ActiveSlots fresh{{batch, samples}};
     if (plan_.targets > 0 || search_.objective.compares_with_clean()) {
       const int64_t count = burst_ > 1 ? round_batch_size(batch.size()) : batch.size();
       fresh.clean_logits =
@@ -180,7 +183,7 @@ class ScheduledAttack::Scheduler {
     if (burst_ > 1) fresh.ending = batch.images;
     if (plan_.targets > 0)
       targets_ = std::clamp<int64_t>(fresh.clean_logits.size(1) - 1, 1, plan_.targets);
-    fresh.tickets = at::arange(taken_, taken_ + batch.size(), batch.labels.options());
+    fresh.positions = at::arange(taken_, taken_ + batch.size(), batch.labels.options());
     fresh.bad_gradient = at::zeros_like(batch.labels, at::kBool);
     fresh.best = batch.images;
     fresh.best_score = at::full_like(batch.labels, -HUGE_VAL, at::kDouble);
@@ -188,7 +191,7 @@ class ScheduledAttack::Scheduler {
     start_run(std::move(fresh), 0);
   }
 
-  void start_run(Occupants some, int64_t number) {
+  void start_run(ActiveSlots some, int64_t number) {
     const auto& labels = some.batch.labels;
     some.run = at::full_like(labels, number);
     some.iteration = at::zeros_like(labels);
@@ -206,7 +209,7 @@ class ScheduledAttack::Scheduler {
     slots_.append(std::move(some));
   }
 
-  at::Tensor is_over(const Occupants& some, const Trial& trial) const {
+  at::Tensor is_over(const ActiveSlots& some, const Trial& trial) const {
     const auto over = some.iteration == plan_.iterations;
     return trial.ends_run.defined() ? over | some.over | trial.ends_run : over;
   }
@@ -232,7 +235,7 @@ class ScheduledAttack::Scheduler {
   /// in one; a slot is idle after that. Returns the slots' tensors, and then whether each has had a
   /// promising point, the first and the last of those, and the steps to the first.
   kernels::TensorVector burst(const kernels::TensorVector& given) const {
-    Occupants some = slots_;
+    ActiveSlots some = slots_;
     some.assign(given);
     // It is none of the inputs, and the graph's key has the host's epoch.
     if (some.batch.key) some.batch.key->epoch_on_device.reset();
@@ -286,7 +289,7 @@ class ScheduledAttack::Scheduler {
     if (ended.size() > 0) end_run(std::move(ended));
   }
 
-  void end_run(Occupants ended) {
+  void end_run(ActiveSlots ended) {
     auto [points, promising, unused, score, ends_run] =
         burst_ > 1 && !plan_.concludes_on_host
             ? Trial{ended.ending}
@@ -311,24 +314,24 @@ class ScheduledAttack::Scheduler {
 
   /// Hands the queue the `promising` samples that the plain module confirms, and those that are
   /// `exhausted`. Returns which these are. `steps` are those of the present run.
-  at::Tensor release(const Occupants& from, const at::Tensor& points, const at::Tensor& promising,
+  at::Tensor release(const ActiveSlots& from, const at::Tensor& points, const at::Tensor& promising,
                      const at::Tensor& exhausted, const at::Tensor& steps) {
     const auto rows = rows_where(promising | exhausted);
     if (rows.numel() == 0) return exhausted;
     Result result{rows_of(points, rows), {}, {}, rows_of(from.bad_gradient, rows), {}};
     auto leaving = rows_of(exhausted, rows);
     if (judges_failures_ || !leaving.all().item<bool>()) {
-      result =
-          judge(attack_.threat(), from.batch.select(rows), {result.adversarial, result.stalled},
-                search_.model.plain_logits(result.adversarial));
+      result = judge(attack_.threat(), from.batch.select(rows),
+                     {result.adversarial, result.bad_gradient},
+                     search_.model.plain_logits(result.adversarial));
       leaving |= result.success;
     }
     result.steps = rows_of(from.run * plan_.steps + steps, rows);
     const auto kept = rows_where(leaving);
-    for (auto* column : {&result.adversarial, &result.success, &result.distance, &result.stalled,
-                         &result.prediction, &result.steps})
+    for (auto* column : {&result.adversarial, &result.success, &result.distance,
+                         &result.bad_gradient, &result.prediction, &result.steps})
       *column = rows_of(*column, kept);
-    queue_.finish(from.tickets.index({rows_of(rows, kept)}).cpu(), result);
+    queue_.finish(from.positions.index({rows_of(rows, kept)}).cpu(), result);
     return exhausted.index_put({rows}, leaving);
   }
 
@@ -337,7 +340,7 @@ class ScheduledAttack::Scheduler {
   Search search_;
   Queue& queue_;
   bool judges_failures_;
-  Occupants slots_;
+  ActiveSlots slots_;
   int64_t targets_ = 1;
   int64_t taken_ = 0;
   /// The iterations between two looks at the slots.
@@ -353,6 +356,38 @@ kernels::TensorVector ScheduledAttack::replayed(const Search& search, const nn::
   if (plan_.draws_in_iterations || !reads_only_tensors(search.objective))
     key += batch.host_values();
   return search.model.replayed(key, inputs, work);
+}
+
+ScheduledAttack::Trial ScheduledAttack::take_all_steps(
+    const at::Tensor& start, const Slots& slots, const Search& search,
+    const std::function<Trial(at::Tensor&, const Slots&)>& step) const {
+  // A graph reads only its inputs, so all of the slots' tensors are among them.
+  const auto tensors_of = [](Slots& own, at::Tensor& points) {
+    std::vector all{&points, &own.clean_logits, &own.samples};
+    std::ranges::copy(own.batch.columns(), std::back_inserter(all));
+    if (own.batch.key)
+      all.insert(all.end(), {&own.batch.key->samples, &own.batch.key->epoch_on_device});
+    return all;
+  };
+  const auto steps = [&](const kernels::TensorVector& given) {
+    auto [own, points] = std::pair(slots, at::Tensor());
+    for (size_t i = 0; auto* tensor : tensors_of(own, points)) *tensor = given[i++];
+    auto bad_gradient = at::zeros_like(own.batch.labels, at::kBool);
+    for (int64_t done = 1; done <= plan_.steps; ++done) {
+      bad_gradient = bad_gradient | step(points, own).bad_gradient;
+      search.model.advance(static_cast<double>(done) /
+                           static_cast<double>(plan_.restarts * plan_.steps));
+    }
+    return kernels::TensorVector{points, bad_gradient};
+  };
+  auto [own, points] = std::pair(slots, start);
+  if (own.batch.key) own.batch.key->samples = slots.samples;
+  kernels::TensorVector inputs;
+  for (const auto* tensor : tensors_of(own, points)) inputs.push_back(*tensor);
+  const auto end = search.objective.replayable() && threat().ball().capturable()
+                       ? replayed(search, slots.batch, inputs, steps)
+                       : steps(inputs);
+  return {.points = end[0], .bad_gradient = end[1]};
 }
 
 void ScheduledAttack::drain(const nn::Classifier& model, Queue& queue, int64_t batch_size,

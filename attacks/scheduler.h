@@ -7,7 +7,7 @@ namespace temper::attacks {
 /// The samples that are under attack. Every tensor has one row for each.
 struct Slots {
   nn::Batch batch;
-  /// Their indices, for keyed noise.
+  /// The samples' indices, for keyed noise.
   at::Tensor samples = {};
   /// Defined if the objective or the choice of targets needs them.
   at::Tensor clean_logits = {};
@@ -31,13 +31,14 @@ class ScheduledAttack : public Attack {
 
  protected:
   struct Plan {
-    /// Of one run. They may differ, as where the first iteration only scores the start.
+    /// The iterations and the steps of one run. They may differ, as when the first iteration only
+    /// scores the start.
     int64_t iterations;
     int64_t steps;
     int64_t restarts = 1;
     /// Each restart has a run towards each of this many runners-up, or one run if it is 0.
     int64_t targets = 0;
-    /// If not, a run goes to its end, and its last promising point is judged once.
+    /// If this is false, a run goes to its end, and its last promising point is judged once.
     bool stop_at_success = true;
     /// Whether an iteration's trial is the point before its step.
     bool tries_before_stepping = true;
@@ -57,7 +58,7 @@ class ScheduledAttack : public Attack {
   };
 
   struct Run {
-    /// Both count from 0.
+    /// The run's number and its restart both count from 0.
     int64_t number;
     int64_t restart;
 
@@ -71,9 +72,11 @@ class ScheduledAttack : public Attack {
     /// Whether each seems to meet the goal within the ball.
     at::Tensor promising = {};
     at::Tensor bad_gradient = {};
-    /// Of a run's end. A sample that no run succeeds on keeps the highest, or else the last run's.
+    /// The score of a run's final point. A sample on which no run succeeds keeps the point with the
+    /// highest score, or else the last run's point.
     at::Tensor score = {};
-    /// Of an iteration: whether the run ends early with it. The plan has to conclude on the host.
+    /// Whether the run ends early with this iteration. To use this, the plan has to conclude on the
+    /// host.
     at::Tensor ends_run = {};
   };
 
@@ -85,10 +88,10 @@ class ScheduledAttack : public Attack {
   /// iterations are then one CUDA Graph.
   virtual bool iterates_on_device(const Search& /*search*/) const { return false; }
 
-  /// `work(inputs)` on the tensors of `batch`, as a CUDA Graph that later calls replay too.
-  kernels::TensorVector replayed(const Search& search, const nn::Batch& batch,
-                                 const kernels::TensorVector& inputs,
-                                 const kernels::Operation& work) const;
+  /// Has `step` move the points from `start`, once for each of the plan's steps, in a run that is
+  /// one iteration. On a GPU the steps are one CUDA Graph, which later calls replay too.
+  Trial take_all_steps(const at::Tensor& start, const Slots& slots, const Search& search,
+                       const std::function<Trial(at::Tensor& points, const Slots&)>& step) const;
 
   virtual kernels::TensorVector begin_packed(const Slots& slots, const Run& run,
                                              const Search& search) const = 0;
@@ -99,6 +102,11 @@ class ScheduledAttack : public Attack {
 
  private:
   class Scheduler;
+
+  /// `work(inputs)` on the tensors of `batch`, as a CUDA Graph that later calls replay too.
+  kernels::TensorVector replayed(const Search& search, const nn::Batch& batch,
+                                 const kernels::TensorVector& inputs,
+                                 const kernels::Operation& work) const;
 
   bool keeps_to_threat() const override { return true; }
 
@@ -131,7 +139,8 @@ class IterativeAttack : public ScheduledAttack {
   /// Enough for APGD to halve its step, and for Square to shrink its windows.
   static constexpr int kCheckedUses = 40;
 
-  /// The same for a kernel that knows every norm that the attack takes.
+  /// Changes the state as `update` does, for a kernel that handles every norm that the attack
+  /// takes.
   void update_verified(const std::string& name, State& state,
                        const std::function<void(State&)>& definition,
                        const std::function<void(State&)>& fused,

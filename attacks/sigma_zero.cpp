@@ -5,7 +5,8 @@
 namespace temper::attacks {
 namespace {
 
-const bool kSigmaZeroAdded = attacks().add<SigmaZero>("sigma-zero", "σ-zero, for the least L0");
+const bool kSigmaZeroAdded =
+    attacks().add<SigmaZero>("sigma-zero", "σ-zero, which minimises the L0 distance");
 
 }  // namespace
 

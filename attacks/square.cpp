@@ -120,7 +120,7 @@ class Sampler {
   double order_;
   int64_t height_;
   int64_t width_;
-  /// Those after the first, on the schedule's scale; negative at the start.
+  /// The queries made after the first, on the schedule's scale; negative at the start.
   at::Tensor queries_;
   at::Tensor y_;
   at::Tensor x_;
@@ -181,7 +181,9 @@ void SquareState::propose_fused(const Slots& slots, const Threat& threat, kernel
 }
 
 void SquareOptions::visit(Fields& field) {
-  field("steps", steps, "queries in each run, after the first").at_least(1).at_most(1e7);
+  field("steps", steps, "queries in each run, not counting the first query")
+      .at_least(1)
+      .at_most(1e7);
   field("restarts", restarts, "number of runs from new starts; 1 means one run")
       .at_least(1)
       .at_most(1e4);

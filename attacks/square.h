@@ -47,6 +47,7 @@ class Square : public IterativeAttack<SquareState> {
   explicit Square(const Threat& threat, const Options& options = {});
 
   bool needs_gradient() const override { return false; }
+  bool transfers() const override { return false; }
 
  private:
   SquareState begin(const Slots& slots, const Run& run, const Search& search) const override;

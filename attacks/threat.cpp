@@ -15,18 +15,26 @@ namespace {
 }  // namespace
 
 Threat::Threat(std::shared_ptr<const NormBall> ball, double eps)
-    : ball_(std::move(ball)), eps_(eps) {
+    : ball_(std::move(ball)), norm_name_(plain_name(ball_->name())), eps_(eps) {
   if (!std::isfinite(eps) || eps < 0) refuse("eps is ", eps, ", but must be finite and at least 0");
   if (ball_->bounds_each_pixel() && eps >= 1) refuse_pixel_levels(eps);
 }
 
 Threat Threat::named(const std::string& norm, std::optional<double> eps) {
   const auto ball = norms().find(norm).build();
-  return {ball, eps.value_or(ball->usual_eps())};
+  Threat threat(ball, eps.value_or(ball->usual_eps()));
+  threat.norm_name_ = plain_name(norm);
+  return threat;
 }
 
-Threat Threat::unbounded(const std::string& norm) {
-  auto threat = named(norm);
+Threat Threat::with_eps(double eps) const {
+  Threat threat(ball_, eps);
+  threat.norm_name_ = norm_name_;
+  return threat;
+}
+
+Threat Threat::without_bound() const {
+  auto threat = *this;
   threat.eps_ = HUGE_VAL;
   return threat;
 }
@@ -34,11 +42,6 @@ Threat Threat::unbounded(const std::string& norm) {
 double Threat::order(const char* user, std::initializer_list<double> among) const {
   const auto own = ball_->order();
   if (own && std::ranges::count(among, *own) > 0) return *own;
-  refuse(user, " is not defined for the ", ball_->name(), " norm");
-}
-
-Norm Threat::norm(const char* user) const {
-  if (const auto known = ball_->kernel()) return *known;
   refuse(user, " is not defined for the ", ball_->name(), " norm");
 }
 

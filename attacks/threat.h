@@ -7,8 +7,6 @@
 
 namespace temper {
 
-using kernels::Norm;
-
 /// One value for each sample, shaped to broadcast over `batch`.
 inline at::Tensor by_sample(const at::Tensor& values, const at::Tensor& batch) {
   std::vector<int64_t> sizes(batch.dim(), 1);
@@ -23,37 +21,37 @@ class Threat {
  public:
   /// Refuses an epsilon that is negative, or that was plainly meant in pixel levels.
   Threat(std::shared_ptr<const NormBall> ball, double eps);
-  Threat(Norm norm, double eps) : Threat(named(norm == Norm::linf ? "linf" : "l2", eps)) {}
-  static Threat linf(double eps) { return {Norm::linf, eps}; }
-  static Threat l2(double eps) { return {Norm::l2, eps}; }
+  static Threat linf(double eps) { return named("linf", eps); }
+  static Threat l2(double eps) { return named("l2", eps); }
   static Threat l1(double eps) { return named("l1", eps); }
-  /// It counts values, so a pixel in colour is three.
+  /// An L0 threat counts changed values, so a colour pixel counts as three.
   static Threat l0(double eps) { return named("l0", eps); }
   /// Any change within [0, 1], for an attack that `minimises_distance`. Its epsilon is infinite.
-  static Threat unbounded(const std::string& norm);
-  /// In a norm from `norms()`, by default at its usual epsilon.
+  static Threat unbounded(const std::string& norm) { return named(norm).without_bound(); }
+  /// A threat in a norm from `norms()`, by default at that norm's usual epsilon.
   static Threat named(const std::string& norm, std::optional<double> eps = {});
-  /// In the same norm.
-  Threat with_eps(double eps) const { return {ball_, eps}; }
+  /// A threat in this threat's norm, with another epsilon.
+  Threat with_eps(double eps) const;
 
-  /// The epsilon that the field reports on CIFAR.
-  static double usual_eps(Norm norm) { return Threat(norm, 0).ball().usual_eps(); }
+  /// A threat in this threat's norm, without a bound.
+  Threat without_bound() const;
 
   const NormBall& ball() const { return *ball_; }
-  /// For code that knows only these two. It refuses any other norm, naming the `user`.
-  Norm norm(const char* user = "this method") const;
-  /// The norm's p, for code that knows only those `among`. It refuses any other likewise.
+  /// The norm's name in `norms()`, such as "linf".
+  const std::string& norm_name() const { return norm_name_; }
+  /// The norm's p. It refuses a norm that is not `among` these, and names the `user` that needs
+  /// one.
   double order(const char* user, std::initializer_list<double> among) const;
   double eps() const { return eps_; }
   bool is_bounded() const { return std::isfinite(eps_); }
-  /// As in "Linf 8/255".
+  /// The norm and epsilon as text, such as "Linf 8/255".
   std::string text() const;
 
-  /// The same threat as a batch's own radii and mask narrow it. All that follows heeds them.
+  /// This threat, narrowed by a batch's own radii and mask. All the methods below heed them.
   Threat within(const nn::Batch& batch) const;
   /// Each sample's radius, in float64 and on the images' device.
   at::Tensor radii(const at::Tensor& clean) const;
-  /// The same as N×1, in the images' type.
+  /// Each sample's radius as an N×1 tensor, in the images' type.
   at::Tensor radius_column(const at::Tensor& clean) const;
 
   /// Refuses an epsilon larger than the distance between any two images of this many values.
@@ -77,7 +75,7 @@ class Threat {
   at::Tensor point_on_surface(const at::Tensor& clean, kernels::RngKey rng,
                               const at::Tensor& samples) const;
 
-  /// The same for a given direction.
+  /// The point that `direction` reaches when stretched to the length eps and then clipped.
   at::Tensor on_surface(const at::Tensor& clean, const at::Tensor& direction) const;
 
   /// 8-bit images near `points` that are still in the ball around 8-bit clean images. Rounding can
@@ -93,6 +91,7 @@ class Threat {
   double diameter(int64_t values) const;
 
   std::shared_ptr<const NormBall> ball_;
+  std::string norm_name_;
   double eps_;
   at::Tensor radii_;
   at::Tensor mask_;

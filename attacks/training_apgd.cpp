@@ -6,14 +6,15 @@ namespace temper::attacks {
 namespace {
 
 const bool kTrainingApgdAdded = attacks().add<TrainingApgd>(
-    "apgd-train", "Auto-PGD to train with, which gives the highest loss");
+    "apgd-train", "Auto-PGD for training, which returns the point of highest loss");
 
 }  // namespace
 
 void TrainingApgdOptions::visit(Fields& field) {
   field("steps", steps, "gradient steps").at_least(1).at_most(1e6);
   field("random_start", random_start, "start at a random point of the ball's surface");
-  field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that BatchNorm uses");
+  field("batch_norm", batch_norm, {"eval", "batch"},
+        "the statistics that BatchNorm uses during the attack");
   visit_access(field, fast_path, nullptr);
 }
 
@@ -54,8 +55,7 @@ TrainingApgd::Trial TrainingApgd::iterate(ApgdState& state, const Slots& slots,
     search.model.advance(static_cast<double>(step + 1) / static_cast<double>(steps + 1));
   }
   const auto last = search.objective(search.model.logits(state.point), batch, slots.clean_logits);
-  state.best =
-      at::where(by_sample(last > state.progress.select(1, 1), state.best), state.point, state.best);
+  state.best = at::where(by_sample(last > state.best_loss(), state.best), state.point, state.best);
   return {.points = state.best, .bad_gradient = bad_gradient};
 }
 

@@ -1,9 +1,9 @@
 // Temper's side of the benchmarks. It prints "ready". For each line on stdin, "warm up" or a number
 // of calls, it does the work and answers with a line of JSON; "judge" asks for the last result.
 // peers/worker.py takes the same arguments.
-#include <temper/apps/config/flags.h>
-#include <temper/apps/config/recipe_reader.h>
+#include <temper/apps/commands/flags.h>
 #include <temper/attacks/pgd.h>
+#include <temper/engine/recipe_reader.h>
 #include <temper/io/weights.h>
 #include <temper/kernels/plans.h>
 #include <temper/nn/fused/fast_path.h>
@@ -91,14 +91,15 @@ void print_time(const std::string& kind, const std::string& plan, double seconds
   std::cerr << fmt::format("{}: {}: {:.1f} µs\n", kind, plan, 1e6 * seconds);
 }
 
-int serve(apps::Program& program, apps::Command& /*command*/, const Arguments& arguments) {
+int serve(apps::Program& program, const Arguments& arguments) {
   const bool trains =
       arguments.work != "pgd" && arguments.work != "layers" && arguments.work != "bandwidth";
-  auto recipe = apps::parse_recipe(
+  auto recipe = engine::parse_recipe(
       "data.path = '.'\nattack.step_size = '2/255'\noptimizer.lr = 0.01", "the benchmark",
-      {"device=" + arguments.device, "precision=" + arguments.precision,
-       "defense.name=" + (trains ? arguments.work : "standard")});
-  const auto device = apps::choose_device(apps::DeviceChoice::parse(recipe.device));
+      {{"device", arguments.device},
+       {"precision", arguments.precision},
+       {"defense.name", trains ? arguments.work : "standard"}});
+  const auto device = apps::take_device(engine::DeviceChoice::parse(recipe.device));
   recipe.settle_precision(device);
   const auto group = program.join(device, {});
 
@@ -158,8 +159,8 @@ int serve(apps::Program& program, apps::Command& /*command*/, const Arguments& a
 }  // namespace temper::bench
 
 int main(int count, char** words) {
-  return temper::apps::run_program(count, words, [](auto& program, auto& command) {
-    return temper::apps::run_with_flags(program, command, "Time Temper's work on request.",
+  return temper::apps::run_program(count, words, [](auto& program, auto& given) {
+    return temper::apps::run_with_flags(program, given, "Time Temper's work on request.",
                                         temper::bench::serve);
   });
 }

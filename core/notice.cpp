@@ -10,7 +10,7 @@
 namespace temper {
 namespace {
 
-thread_local Doubts* newest_doubts = nullptr;
+thread_local WarningCollector* newest_collector = nullptr;
 
 struct Notices {
   std::mutex mutex;
@@ -64,12 +64,13 @@ std::vector<std::string> Fallbacks::texts() const {
   return texts_;
 }
 
-void doubt(const std::string& text) {
-  if (!newest_doubts) return notice(text);
-  if (std::ranges::count(newest_doubts->texts, text) == 0) newest_doubts->texts.push_back(text);
+void add_warning(const std::string& text) {
+  if (!newest_collector) return notice(text);
+  if (std::ranges::count(newest_collector->texts, text) == 0)
+    newest_collector->texts.push_back(text);
 }
 
-Doubts::Doubts() : outer_(std::exchange(newest_doubts, this)) {}
-Doubts::~Doubts() { newest_doubts = outer_; }
+WarningCollector::WarningCollector() : outer_(std::exchange(newest_collector, this)) {}
+WarningCollector::~WarningCollector() { newest_collector = outer_; }
 
 }  // namespace temper

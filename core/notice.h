@@ -36,21 +36,22 @@ class Fallbacks {
   std::vector<std::string> texts_;
 };
 
-/// A reason to doubt a figure. It goes to this thread's newest `Doubts`, or else is a notice.
-void doubt(const std::string& text);
+/// A reason to doubt a figure. It goes to this thread's newest `WarningCollector`, or else is a
+/// notice.
+void add_warning(const std::string& text);
 
-/// While it lives, it gathers this thread's doubts for a report, each once.
-class Doubts {
+/// While it lives, it gathers this thread's warnings for a report, each once.
+class WarningCollector {
  public:
-  Doubts();
-  ~Doubts();
-  Doubts(const Doubts&) = delete;
-  Doubts& operator=(const Doubts&) = delete;
+  WarningCollector();
+  ~WarningCollector();
+  WarningCollector(const WarningCollector&) = delete;
+  WarningCollector& operator=(const WarningCollector&) = delete;
 
-  std::vector<std::string> texts;
+  mutable std::vector<std::string> texts;
 
  private:
-  Doubts* outer_;
+  WarningCollector* outer_;
 };
 
 }  // namespace temper

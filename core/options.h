@@ -1,5 +1,7 @@
 #pragma once
 
+#include <temper/core/value.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdint>
@@ -22,13 +24,7 @@ struct Choice {
   std::vector<std::string> names;
   std::function<size_t()> get;
   std::function<void(size_t)> set;
-
-  /// Refuses a name that is not among `names`, calling the field `label`.
-  void choose(const std::string& name, const std::string& label) const;
 };
-
-/// Options by name, each as a flag would give it.
-using OptionTexts = std::map<std::string, std::string>;
 
 /// One member of an options struct: its name, where it lives, and what it may hold.
 struct Field {
@@ -43,6 +39,9 @@ struct Field {
   double lowest = -std::numeric_limits<double>::infinity();
   double highest = std::numeric_limits<double>::infinity();
   bool lowest_allowed = true;
+  /// Only Temper sets an internal option, to record what a stored run was made with. Listings leave
+  /// it out.
+  bool is_internal = false;
 
   Field& at_least(double bound);
   Field& above(double bound);
@@ -51,18 +50,18 @@ struct Field {
   /// Refuses a value outside the bounds, calling the field `label`.
   void check(const std::string& label) const;
 
-  /// Its value, with commas between a list's members; nothing if it is not set.
-  std::optional<std::string> text() const;
-  /// Sets it from such a text, and checks it.
-  void parse(const std::string& text, const std::string& label) const;
+  /// Nothing if it is not set.
+  std::optional<Value> value() const;
+  /// Refuses a value of the wrong type or outside the bounds, calling the field `label`.
+  void assign(const Value& value, const std::string& label) const;
 };
 
 /// What an options struct's `visit(Fields&)` lists its members to. Parsing, validation and help
 /// all follow from that one list.
 class Fields {
  public:
-  template <class Value>
-  Field& operator()(std::string name, Value& value, std::string help) {
+  template <class Type>
+  Field& operator()(std::string name, Type& value, std::string help) {
     return list_.emplace_back(Field{std::move(name), &value, std::move(help)});
   }
 
@@ -76,17 +75,17 @@ class Fields {
     return list_.emplace_back(Field{std::move(name), std::move(choice), std::move(help)});
   }
 
-  void append(const Fields& more) {
-    list_.insert(list_.end(), more.list_.begin(), more.list_.end());
+  void append(const Fields& more, const std::string& prefix = {}) {
+    for (const Field& field : more.list_) list_.emplace_back(field).name.insert(0, prefix);
   }
 
   /// Returns false if no field of that name holds this type.
-  template <class Value>
-  bool set(const std::string& name, const Value& value) const {
+  template <class Type>
+  bool set(const std::string& name, const Type& value) const {
     for (const Field& field : list_) {
       if (field.name != name) continue;
-      const auto* plain = std::get_if<Value*>(&field.target);
-      const auto* optional = std::get_if<std::optional<Value>*>(&field.target);
+      const auto* plain = std::get_if<Type*>(&field.target);
+      const auto* optional = std::get_if<std::optional<Type>*>(&field.target);
       if (plain) **plain = value;
       if (optional) **optional = value;
       return plain || optional;
@@ -98,15 +97,10 @@ class Fields {
     return std::ranges::find(list_, name, &Field::name) != list_.end();
   }
 
-  /// Null if there is none of that name.
-  Field* find(const std::string& name) {
-    const auto found = std::ranges::find(list_, name, &Field::name);
-    return found == list_.end() ? nullptr : &*found;
-  }
-
-  OptionTexts texts() const;
+  /// The values of the fields that are set.
+  Options values() const;
   /// Refuses an unknown name or a wrong value, with `owner` before the name.
-  void parse(const OptionTexts& texts, const std::string& owner) const;
+  void assign(const Options& options, const std::string& owner) const;
 
   const std::vector<Field>& list() const { return list_; }
 
@@ -114,7 +108,7 @@ class Fields {
   std::vector<Field> list_;
 };
 
-/// For a component that has nothing to set.
+/// The options of a component that has nothing to set.
 struct NoOptions {
   void visit(Fields& /*field*/) {}
 };
@@ -134,7 +128,8 @@ std::string key_of(Options options) {
   Fields fields;
   options.visit(fields);
   std::string key;
-  for (const auto& [name, value] : fields.texts()) key.append(name).append("=" + value + "\n");
+  for (const auto& [name, value] : texts_of(fields.values()))
+    key.append(name).append("=" + value + "\n");
   return key;
 }
 

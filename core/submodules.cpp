@@ -3,33 +3,26 @@
 #include <torch/nn/modules/batchnorm.h>
 
 namespace temper {
-namespace {
 
-void add_with_children(torch::nn::Module& module, const std::string& name, Submodules& all) {
-  all.push_back(
-      {name, [&module] { return module.is_training(); }, [&module](bool on) { module.train(on); }});
-  Submodule& own = all.back();
-  own.module = &module;
-  if (const auto* host = dynamic_cast<const HostsSubmodules*>(&module)) {
-    for (const auto& hosted : host->hosted_submodules()) all.emplace_back(hosted).module = &module;
-  } else {
-    for (const auto& item : module.named_parameters(/*recurse=*/false))
-      own.parameters[item.key()] = *item;
-    for (const auto& item : module.named_buffers(/*recurse=*/false))
-      own.buffers[item.key()] = *item;
-    own.is_batch_norm = own.buffers.contains("running_mean") ||
-                        module.as<torch::nn::BatchNorm1d>() ||
-                        module.as<torch::nn::BatchNorm2d>() || module.as<torch::nn::BatchNorm3d>();
-  }
-  for (const auto& child : module.named_children())
-    add_with_children(**child, name.empty() ? child.key() : name + "." + child.key(), all);
+bool is_batch_norm(const torch::nn::Module& layer) {
+  return layer.named_buffers(/*recurse=*/false).contains("running_mean") ||
+         layer.as<torch::nn::BatchNorm1d>() || layer.as<torch::nn::BatchNorm2d>() ||
+         layer.as<torch::nn::BatchNorm3d>();
 }
-
-}  // namespace
 
 Submodules submodules_of(const torch::nn::Module& model) {
   Submodules all;
-  add_with_children(const_cast<torch::nn::Module&>(model), "", all);
+  const_cast<torch::nn::Module&>(model).apply(
+      [&](const std::string& name, torch::nn::Module& layer) {
+        all.push_back({name, [&layer] { return layer.is_training(); },
+                       [&layer](bool on) { layer.train(on); }});
+        Submodule& own = all.back();
+        for (const auto& item : layer.named_parameters(/*recurse=*/false))
+          own.parameters[item.key()] = *item;
+        for (const auto& item : layer.named_buffers(/*recurse=*/false))
+          own.buffers[item.key()] = *item;
+        own.is_batch_norm = is_batch_norm(layer);
+      });
   return all;
 }
 

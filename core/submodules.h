@@ -6,30 +6,24 @@ namespace temper {
 
 /// One module of a model, whatever runs it.
 struct Submodule {
-  /// As in "layer1.0.bn1"; empty for the model itself.
+  /// The module's path, such as "layer1.0.bn1"; empty for the model itself.
   std::string name;
   std::function<bool()> is_training;
-  /// It may set the modes of the modules inside this one too.
+  /// Sets this module's mode, and may set the modes of the modules inside it too.
   std::function<void(bool)> set_training;
-  /// Its own, by names such as "weight" and "running_mean".
+  /// The module's own tensors, by names such as "weight" and "running_mean".
   std::map<std::string, at::Tensor> parameters = {};
   std::map<std::string, at::Tensor> buffers = {};
   bool is_batch_norm = buffers.contains("running_mean");
-  /// The C++ module that it is, or that runs it.
-  torch::nn::Module* module = nullptr;
 };
 
 /// Parents come before their children.
 using Submodules = std::vector<Submodule>;
 
-/// For a C++ module that runs a model of another kind, and holds that one's tensors as its own.
-class HostsSubmodules {
- public:
-  virtual ~HostsSubmodules() = default;
-  virtual Submodules hosted_submodules() const = 0;
-};
+/// Whether `layer` keeps running statistics, or is one of libtorch's BatchNorm layers.
+bool is_batch_norm(const torch::nn::Module& layer);
 
-/// They are valid for as long as the model lives.
+/// Lists a model's modules. The entries are valid for as long as the model lives.
 Submodules submodules_of(const torch::nn::Module& model);
 
 }  // namespace temper

@@ -86,6 +86,30 @@ std::vector<std::string> split(std::string_view text, char separator) {
   return parts;
 }
 
+std::vector<std::string> split_list(std::string_view text) {
+  std::vector<std::string> values(1);
+  int depth = 0;
+  char quote = 0;
+  for (const char letter : text) {
+    if (letter == ',' && depth == 0 && quote == 0) {
+      values.emplace_back();
+      continue;
+    }
+    if (letter == quote || (quote == 0 && (letter == '"' || letter == '\'')))
+      quote = quote == 0 ? letter : '\0';
+    if (quote == 0) depth += static_cast<int>(letter == '[') - static_cast<int>(letter == ']');
+    values.back() += letter;
+  }
+  for (auto& value : values) value = split(value, '\0').front();
+  return values;
+}
+
+std::string unquoted(const std::string& text) {
+  const bool quoted = text.size() > 1 && text.front() == text.back() &&
+                      (text.front() == '"' || text.front() == '\'');
+  return quoted ? text.substr(1, text.size() - 2) : text;
+}
+
 std::string some_of(const std::vector<std::string>& words, size_t most) {
   if (words.size() <= most) return join(words);
   return join({words.begin(), words.begin() + static_cast<ptrdiff_t>(most)}) + " and " +

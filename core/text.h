@@ -9,6 +9,12 @@
 
 namespace temper {
 
+/// Splits `text` at commas, but a comma inside brackets or quotes belongs to its value.
+std::vector<std::string> split_list(std::string_view text);
+
+/// The text without the quotes around it, if it has any.
+std::string unquoted(const std::string& text);
+
 /// Reads "0.03", "8/255" or "8 / 255". Anything else, or a result that is not finite, gives
 /// nothing.
 std::optional<double> parse_number(std::string_view text);
@@ -19,7 +25,7 @@ std::string number_text(double value);
 
 std::string lower_case(std::string_view text);
 
-/// In lower case and with dashes for underscores, which is how names are compared.
+/// The name in lower case and with dashes for underscores, which is how names are compared.
 std::string plain_name(std::string_view name);
 
 std::string join(const std::vector<std::string>& words, std::string_view separator = ", ");
@@ -27,7 +33,7 @@ std::string join(const std::vector<std::string>& words, std::string_view separat
 /// The parts between separators, empty ones included, without the spaces around them.
 std::vector<std::string> split(std::string_view text, char separator = ',');
 
-/// The first `most` of them, and how many more there are.
+/// The first `most` of the words, and how many more there are.
 std::string some_of(const std::vector<std::string>& words, size_t most = 5);
 
 /// "did you mean 'x'?" if a candidate is close to `word`, and otherwise the list of candidates.

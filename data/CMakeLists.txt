@@ -5,7 +5,7 @@ temper_library(data
           sources/folder_layout.cpp sources/idx.cpp sources/image_files.cpp sources/image_list.cpp
           sources/listed_files.cpp sources/listing_cache.cpp sources/numpy.cpp
           sources/streamed_images.cpp sources/svhn.cpp sources/webdataset.cpp
-          transforms/mixing.cpp transforms/preprocessing.cpp transforms/random_crop.cpp
+          transforms/cutout.cpp transforms/mixing.cpp transforms/preprocessing.cpp transforms/random_crop.cpp
           transforms/resample.cpp
   USES Temper::io)
 target_link_libraries(temper_data PRIVATE ZLIB::ZLIB)

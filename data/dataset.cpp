@@ -1,6 +1,7 @@
 #include <temper/core/error.h>
 #include <temper/core/text.h>
 #include <temper/data/dataset.h>
+#include <temper/data/sources/numbered_classes.h>
 #include <temper/kernels/gpu.h>
 #include <temper/kernels/noise.h>
 
@@ -10,108 +11,180 @@
 namespace temper::data {
 namespace {
 
-struct RepeatedChannels final : ImageSet {
-  RepeatedChannels(std::shared_ptr<const ImageSet> grey, int64_t channels)
-      : grey(std::move(grey)), channels(channels) {}
-
-  at::Tensor labels() const override { return grey->labels(); }
-  std::vector<std::string> class_names() const override { return grey->class_names(); }
+struct TensorImages final : ImageSet {
+  at::Tensor labels() const override { return all_labels; }
+  std::vector<std::string> class_names() const override { return names; }
   at::Tensor fetch(const at::Tensor& indices) const override {
-    return grey->fetch(indices).expand({-1, channels, -1, -1});
+    const auto rows = indices.to(pixels.device());
+    // index_select would first copy all of a channels-last array.
+    return pixels.is_contiguous() ? pixels.index_select(0, rows) : pixels.index({rows});
   }
-  void prefetch(const at::Tensor& indices) const override { grey->prefetch(indices); }
-  std::string file(int64_t index) const override { return grey->file(index); }
-  std::string identity() const override { return grey->identity(); }
+  bool is_in_memory() const override { return true; }
+  std::string file(int64_t index) const override { return files.empty() ? "" : files.at(index); }
+
+  at::Tensor pixels;
+  at::Tensor all_labels;
+  std::vector<std::string> names;
+  std::vector<std::string> files;
+};
+
+/// Another set's images, each batch after a conversion.
+struct ConvertedImages final : ImageSet {
+  using Conversion = std::function<at::Tensor(const at::Tensor&)>;
+  ConvertedImages(std::shared_ptr<const ImageSet> inner, Conversion convert)
+      : inner(std::move(inner)), convert(std::move(convert)) {}
+
+  at::Tensor labels() const override { return inner->labels(); }
+  std::vector<std::string> class_names() const override { return inner->class_names(); }
+  at::Tensor fetch(const at::Tensor& indices) const override {
+    return convert(inner->fetch(indices));
+  }
+  void prefetch(const at::Tensor& indices) const override { inner->prefetch(indices); }
+  bool is_in_memory() const override { return inner->is_in_memory(); }
+  std::string file(int64_t index) const override { return inner->file(index); }
+  std::string identity() const override { return inner->identity(); }
   std::shared_ptr<const ImageSet> randomly_cropped(const RandomCrop& crop) const override {
-    const auto cropped = grey->randomly_cropped(crop);
-    return cropped ? std::make_shared<RepeatedChannels>(cropped, channels) : nullptr;
+    const auto cropped = inner->randomly_cropped(crop);
+    return cropped ? std::make_shared<ConvertedImages>(cropped, convert) : nullptr;
   }
 
-  std::shared_ptr<const ImageSet> grey;
-  int64_t channels;
+  std::shared_ptr<const ImageSet> inner;
+  Conversion convert;
+};
+
+void hand_over(const at::Tensor& part, const std::function<void(std::string_view)>& take) {
+  const auto dense = part.cpu().contiguous();
+  take({static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
+}
+
+struct Crc {
+  void operator()(std::string_view part) {
+    value = crc32_z(value, reinterpret_cast<const Bytef*>(part.data()), part.size());
+  }
+  uLong value = 0;
 };
 
 }  // namespace
 
+Dataset::Dataset(const at::Tensor& pixels, const at::Tensor& labels,
+                 std::vector<std::string> class_names, std::vector<std::string> files)
+    : labels(labels), class_names(std::move(class_names)) {
+  if (!pixels.defined() || pixels.dim() != 4 || !labels.defined() ||
+      !labels.sizes().equals({pixels.size(0)}))
+    refuse("a dataset needs N×C×H×W pixels, and N labels");
+  const auto held = std::make_shared<TensorImages>();
+  held->pixels = pixels.is_floating_point() ? pixels.detach().cpu() : pixels;
+  held->all_labels = labels;
+  held->names = this->class_names;
+  held->files = std::move(files);
+  images = held;
+}
+
 Dataset Dataset::of(std::shared_ptr<const ImageSet> images) {
-  return {{}, images->labels(), images->class_names(), {}, std::move(images)};
+  Dataset dataset;
+  dataset.labels = images->labels();
+  dataset.class_names = images->class_names();
+  dataset.images = std::move(images);
+  return dataset;
 }
 
 std::vector<int64_t> Dataset::image_sizes() const { return fetch(0, 1).sizes().slice(1).vec(); }
 
 at::Tensor Dataset::fetch(const at::Tensor& indices) const {
-  if (!on_demand) return pixels.index_select(0, indices.to(pixels.device()));
-  if (indices.numel() == 0) return fetch(at::zeros({1}, at::kLong)).slice(0, 0, 0);
-  const auto images = on_demand->fetch(indices.cpu());
-  if (images.dim() != 4 || images.size(0) != indices.numel() || images.scalar_type() != at::kByte) {
-    refuse("asked for ", indices.numel(), " images, the dataset gives ", shape_text(images.sizes()),
-           " of type ", images.scalar_type(), ", but must give them as N×C×H×W bytes");
+  if (indices.numel() == 0) return fetch(at::zeros({1}, indices.options())).slice(0, 0, 0);
+  const auto fetched = images->fetch(indices.to(labels.device()));
+  if (fetched.dim() != 4 || fetched.size(0) != indices.numel() ||
+      (fetched.scalar_type() != at::kByte && !fetched.is_floating_point())) {
+    refuse("asked for ", indices.numel(), " images, the dataset gives ",
+           shape_text(fetched.sizes()), " of type ", fetched.scalar_type(),
+           ", but must give them as N×C×H×W bytes or floats");
   }
-  return images.contiguous();
+  if (fetched.is_floating_point() && !((fetched >= 0) & (fetched <= 1)).all().item<bool>()) {
+    refuse("the dataset has floats from ", fetched.min().item<double>(), " to ",
+           fetched.max().item<double>(),
+           ", but pixels lie in [0, 1]; normalisation belongs in the model");
+  }
+  return fetched.contiguous();
 }
 
 at::Tensor Dataset::fetch(int64_t first, int64_t end) const {
-  return on_demand ? fetch(at::arange(first, std::min(end, size()))) : pixels.slice(0, first, end);
+  return fetch(at::arange(first, std::min(end, size()), labels.options()));
+}
+
+Dataset Dataset::checked(const std::string& what) const {
+  if (!images || !labels.defined() || labels.dim() != 1 || labels.scalar_type() != at::kLong)
+    refuse(what, " needs images, and one int64 label for each");
+  if (size() == 0 || c10::multiply_integers(image_sizes()) == 0) refuse(what, " is empty");
+  Dataset named = *this;
+  named.labels = labels.cpu();
+  constexpr int64_t kMostNumbered = 100'000;
+  if (class_names.empty())
+    add_numbered_classes(named.class_names,
+                         std::min(labels.max().item<int64_t>(), kMostNumbered) + 1);
+  if (const auto strays = ((labels < 0) | (labels >= named.classes())).nonzero();
+      strays.numel() > 0) {
+    const auto first = strays[0].item<int64_t>();
+    refuse(what, " has ", named.classes(), " classes, but image ", first, " has the label ",
+           labels[first].item<int64_t>());
+  }
+  return named;
+}
+
+Dataset Dataset::in_bytes() const {
+  Dataset rounded = *this;
+  if (has_floats())
+    rounded.images = std::make_shared<ConvertedImages>(images, [](const at::Tensor& floats) {
+      return (floats.to(at::kFloat) * 255).round().to(at::kByte);
+    });
+  return rounded;
 }
 
 Dataset Dataset::first(int64_t count) const {
   Dataset fewer = *this;
-  if (!on_demand) fewer.pixels = pixels.slice(0, 0, count);
   fewer.labels = labels.slice(0, 0, count);
-  if (!files.empty()) fewer.files.resize(fewer.size());
   return fewer;
 }
 
 Dataset Dataset::with_channels(int64_t channels) const {
   Dataset coloured = *this;
-  if (image_sizes()[0] != 1 || channels == 1) return coloured;
-  if (on_demand) {
-    coloured.on_demand = std::make_shared<RepeatedChannels>(on_demand, channels);
-  } else {
-    coloured.pixels = pixels.expand({-1, channels, -1, -1}).contiguous();
-  }
+  if (image_sizes()[0] == 1 && channels != 1)
+    coloured.images = std::make_shared<ConvertedImages>(
+        images, [channels](const at::Tensor& grey) { return grey.expand({-1, channels, -1, -1}); });
   return coloured;
 }
 
 Dataset Dataset::resident_on(at::Device device) const {
+  if (device.is_cpu() || !images->is_in_memory() || has_floats() ||
+      size() * c10::multiply_integers(image_sizes()) > kernels::gpu_memory(device).free / 4)
+    return *this;
   Dataset moved = *this;
-  if (device.is_cpu() || on_demand || pixels.numel() > kernels::gpu_memory(device).free / 4)
-    return moved;
-  moved.pixels = pixels.to(device);
   moved.labels = labels.to(device);
+  moved.images = Dataset(fetch(0, size()).to(device), moved.labels).images;
   return moved;
 }
 
 void Dataset::for_all_bytes(const std::function<void(std::string_view)>& take) const {
-  const auto add = [&](const at::Tensor& part) {
-    const auto dense = part.cpu().contiguous();
-    take({static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
-  };
   constexpr int64_t kAtOnce = 128;
-  for (int64_t first = 0; first < (on_demand ? size() : pixels.size(0)); first += kAtOnce)
-    add(fetch(first, first + kAtOnce));
-  add(labels);
-}
-
-std::string Dataset::file(int64_t index) const {
-  if (!files.empty()) return files.at(index);
-  return on_demand ? on_demand->file(index) : "";
+  for (int64_t first = 0; first < size(); first += kAtOnce)
+    hand_over(fetch(first, first + kAtOnce), take);
+  hand_over(labels, take);
 }
 
 uint32_t Dataset::fingerprint() const {
-  uLong crc = 0;
-  const auto add = [&](std::string_view part) {
-    crc = crc32_z(crc, reinterpret_cast<const Bytef*>(part.data()), part.size());
-  };
-  if (const auto identity = on_demand ? on_demand->identity() : ""; identity.empty()) {
-    for_all_bytes(add);
-  } else {
-    constexpr int64_t kProbed = 64;
-    add(identity);
-    Dataset{fetch(at::arange(0, size(), (size() + kProbed - 1) / kProbed)), labels}.for_all_bytes(
-        add);
-  }
-  return crc;
+  constexpr int64_t kProbed = 64;
+  if (const auto identity = images->identity(); !identity.empty())
+    return sampled_fingerprint((size() + kProbed - 1) / kProbed, identity);
+  Crc crc;
+  for_all_bytes(std::ref(crc));
+  return crc.value;
+}
+
+uint32_t Dataset::sampled_fingerprint(int64_t step, const std::string& prefix) const {
+  Crc crc;
+  crc(prefix);
+  hand_over(fetch(at::arange(0, size(), step)), std::ref(crc));
+  hand_over(labels, std::ref(crc));
+  return crc.value;
 }
 
 Holdout hold_out(const Dataset& dataset, int64_t count) {

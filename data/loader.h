@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/data/dataset.h>
+#include <temper/data/transforms/transform.h>
 #include <temper/dist/shard.h>
 #include <temper/kernels/augment.h>
 #include <temper/nn/pending_batch.h>
@@ -8,7 +9,7 @@
 namespace temper::data {
 
 struct LoaderOptions {
-  /// Over all ranks. The last batch holds what is left.
+  /// The batch size, summed over all ranks. The last batch holds the samples that are left.
   int64_t batch_size = 128;
   bool shuffle = false;
   kernels::CropAndFlip augmentation = {};
@@ -16,14 +17,11 @@ struct LoaderOptions {
   at::Device device = at::kCPU;
   int64_t rank = 0;
   int64_t ranks = 1;
-  /// The side of Cutout's square, and CutMix's probability; 0 for neither.
-  int64_t cutout = 0;
-  double cutmix = 0;
+  /// These transforms run in order, after the crop and the flip. At most one may mix samples.
+  Transforms transforms = {};
   /// This share of each batch comes from `extra` instead, whose indices follow the dataset's.
   Dataset extra = {};
   double extra_share = 0;
-  /// Mixup's α; 0 for none.
-  double mixup = 0;
 };
 
 /// One pass over some of a dataset's samples. Which samples make up a batch, and how each is
@@ -39,12 +37,13 @@ class Loader {
   /// This rank's part of batch `index`.
   dist::Shard shard(int64_t index) const;
   nn::Batch batch(int64_t index) const;
-  /// The same batch. If all of the data is on the GPU, fetching and augmenting are still to do.
+  /// The batch that `batch(index)` gives, but with fetching and augmenting still to do if all of
+  /// the data is on the GPU.
   nn::PendingBatch pending(int64_t index) const;
 
  private:
   void mix_in_extra();
-  bool mixes() const { return options_.cutmix > 0 || options_.mixup > 0; }
+  bool mixes() const { return std::ranges::any_of(options_.transforms, &Transform::mixes); }
   /// This rank's entries of `order`. If it mixes, the first one's partner comes before them.
   at::Tensor entries(const at::Tensor& order, int64_t index) const;
   /// Cropped and flipped. `epoch` is on the device, or undefined.

@@ -17,24 +17,9 @@ std::optional<Dataset> Located::read(Split split, std::optional<int64_t> limit) 
                          : source->read(folder, split);
   if (!dataset) return dataset;
   if (dataset->origins.empty()) dataset->origins = {folder};
-  const char* which = split == Split::train ? "training" : "test";
-  const auto& [pixels, labels] = std::tie(dataset->pixels, dataset->labels);
-  const bool has_pixels = dataset->on_demand || (pixels.defined() && pixels.dim() == 4 &&
-                                                 pixels.scalar_type() == at::kByte);
-  if (!has_pixels || !labels.defined() || labels.scalar_type() != at::kLong ||
-      !labels.sizes().equals({dataset->on_demand ? labels.numel() : pixels.size(0)})) {
-    refuse("the dataset '", name, "' must give its pixels as N×C×H×W bytes, and N int64 labels");
-  }
-  if ((dataset->on_demand ? labels : pixels).numel() == 0)
-    refuse(folder.string(), ": the ", which, " set is empty");
-  const auto strays = ((labels < 0) | (labels >= dataset->classes())).nonzero();
-  if (strays.numel() > 0) {
-    const auto first = strays[0].item<int64_t>();
-    refuse(folder.string(), ": ", which, " image ", first, " has the label ",
-           labels[first].item<int64_t>(), ", but ", name, " has ", dataset->classes(), " classes");
-  }
-  if (!dataset->on_demand) pixels = pixels.contiguous();
-  return dataset;
+  const std::string which = split == Split::train ? "training" : "test";
+  dataset->provenance = {name, options, folder, source->has_splits(folder) ? which : "whole"};
+  return dataset->checked(c10::str(folder.string(), ": the ", which, " set of ", name));
 }
 
 bool sort_as_numbers(std::vector<std::string>& class_names) {
@@ -52,7 +37,7 @@ bool order_is_ambiguous(std::vector<std::string> class_names) {
   return sort_as_numbers(class_names) && !std::ranges::is_sorted(class_names);
 }
 
-Located locate(const std::string& name, const io::Path& path, const OptionTexts& options) {
+Located locate(const std::string& name, const io::Path& path, const Options& options) {
   const bool is_file = exists(path) && !is_directory(path);
   const io::Path root = is_file ? absolute(path).parent_path() : path;
   const auto place_of = [&](const Source& source) {
@@ -62,7 +47,7 @@ Located locate(const std::string& name, const io::Path& path, const OptionTexts&
     const auto blueprint = sources().find(name, options);
     const auto named = blueprint.build();
     if (const auto folder = place_of(*named))
-      return {plain_name(name), named, *folder, blueprint.fields.texts(),
+      return {plain_name(name), named, *folder, blueprint.fields.values(),
               is_file && folder != path ? path : io::Path()};
     if (plain_name(name) == "folders" && holds_images(path)) refuse(how_to_label(path));
     if (exists(path))

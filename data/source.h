@@ -28,19 +28,19 @@ class Source {
   virtual std::string layout() const = 0;
   /// Nothing if the folder lacks that split.
   virtual std::optional<Dataset> read(const io::Path& folder, Split split) const = 0;
-  /// The same where the user has named one `file` of that split, which is then what must be read.
+  /// Reads a split of which the user has named one `file`. That file is then what must be read.
   virtual std::optional<Dataset> read_named(const io::Path& folder, Split split,
                                             const io::Path& /*file*/) const {
     return read(folder, split);
   }
-  /// The same where only the first `limit` images are wanted. It may give more.
+  /// Reads a split of which only the first `limit` images are wanted. The result may have more.
   virtual std::optional<Dataset> read_first(const io::Path& folder, Split split,
                                             int64_t /*limit*/) const {
     return read(folder, split);
   }
   /// The split that a file of this name belongs to, if it is one of the dataset's.
   virtual std::optional<Split> split_of(const std::string& /*file*/) const { return std::nullopt; }
-  /// If not, all of the folder reads as the training set.
+  /// Whether the folder has splits. If it has none, all of it reads as the training set.
   virtual bool has_splits(const io::Path& /*folder*/) const { return true; }
   /// Whether a mirrored image keeps its class, so that flipping is the default.
   virtual bool mirrors() const { return true; }
@@ -59,7 +59,7 @@ struct Located {
   std::shared_ptr<Source> source;
   io::Path folder;
   /// All of the source's own.
-  OptionTexts options = {};
+  Options options = {};
   /// The file in the folder that the path has named, if it named one.
   io::Path file = {};
 
@@ -73,6 +73,6 @@ bool order_is_ambiguous(std::vector<std::string> class_names);
 bool sort_as_numbers(std::vector<std::string>& class_names);
 
 /// Finds the named dataset at `path`. Without a name, what is there decides.
-Located locate(const std::string& name, const io::Path& path, const OptionTexts& options = {});
+Located locate(const std::string& name, const io::Path& path, const Options& options = {});
 
 }  // namespace temper::data

@@ -9,8 +9,11 @@ struct AwpOptions {
   int64_t from_epoch = 1;
 
   void visit(Fields& field) {
-    field("gamma", gamma, "the shift, as a share of each weight's length").at_least(0).at_most(1);
-    field("from_epoch", from_epoch, "the first epoch with it").at_least(1);
+    field("gamma", gamma, "AWP's weight shift, as a share of each weight tensor's norm")
+        .at_least(0)
+        .at_most(1);
+    field("from_epoch", from_epoch, "the first epoch in which AWP perturbs the weights")
+        .at_least(1);
   }
 };
 

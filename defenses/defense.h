@@ -44,7 +44,8 @@ class Defense {
   /// indices.
   virtual at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) = 0;
 
-  /// Override both for a method that acts between the backward pass and the update.
+  /// A method that acts between the backward pass and the update overrides both `take_step` and
+  /// `backward_passes`.
   virtual void take_step(const OptimizerStep& step) {
     step.backward();
     step.update();
@@ -57,7 +58,7 @@ class Defense {
   /// Whether the loss heeds a batch's mixture and smoothing, as `nn::cross_entropy(logits, batch)`
   /// does. If not, a recipe that asks for them is refused.
   virtual bool takes_soft_labels() const { return false; }
-  /// Whether it calls the attack that it was built with.
+  /// Whether the defense calls the attack that it was built with.
   virtual bool uses_attack() const { return true; }
   /// The optimizer steps that each batch gets.
   virtual int64_t replays() const { return 1; }
@@ -83,7 +84,8 @@ class Defense {
   /// Returns a tensor to change in place, which checkpoints hold. After each step all ranks get
   /// what any of them wrote, or the mean where several wrote to one element.
   at::Tensor keep_state(const std::string& name, const at::Tensor& initial);
-  /// The same with a row for each sample, of which a step may write only its own samples'.
+  /// Keeps a tensor as `keep_state` does, with a row for each sample. A step may write only the
+  /// rows of its own samples.
   at::Tensor keep_state_by_sample(const std::string& name, const at::Tensor& initial);
 
  private:

@@ -16,6 +16,6 @@ FastFgsm::FastFgsm(const SharedAttack& attack, const Options& options)
     : PgdAt(one_long_step(attack->threat(), checked(options))) {}
 
 const bool kFastFgsmAdded =
-    defenses().add<FastFgsm>("fast-fgsm", "one step from a random start (Wong et al., 2020)");
+    defenses().add<FastFgsm>("fast-fgsm", "one FGSM step from a random start (Wong et al., 2020)");
 
 }  // namespace temper::defenses

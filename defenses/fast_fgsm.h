@@ -9,8 +9,9 @@ struct FastFgsmOptions {
   nn::Statistics batch_norm = nn::Statistics::batch;
 
   void visit(Fields& field) {
-    field("step", step, "length of the step, in multiples of eps").above(0).at_most(10);
-    field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that the step uses");
+    field("step", step, "length of the FGSM step, in multiples of eps").above(0).at_most(10);
+    field("batch_norm", batch_norm, {"eval", "batch"},
+          "the statistics that BatchNorm uses in the FGSM step");
   }
 };
 
@@ -21,7 +22,7 @@ class FastFgsm : public PgdAt {
  public:
   using Options = FastFgsmOptions;
 
-  /// Of `attack` it takes only the threat.
+  /// The defense uses only the threat of `attack`.
   explicit FastFgsm(const SharedAttack& attack, const Options& options = {});
 
   bool uses_attack() const override { return false; }

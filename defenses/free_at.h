@@ -19,7 +19,7 @@ class FreeAt : public Defense {
  public:
   using Options = FreeAtOptions;
 
-  /// Of `attack` it takes only the threat.
+  /// The defense uses only the threat of `attack`.
   explicit FreeAt(const SharedAttack& attack, const Options& options = {})
       : threat_(attack->threat()), options_(checked(options)) {}
 

@@ -34,6 +34,6 @@ at::Tensor NFgsm::loss(const nn::Classifier& model, const nn::Batch& batch) {
 }
 
 const bool kNFgsmAdded =
-    defenses().add<NFgsm>("n-fgsm", "strong noise and one step (de Jorge et al., 2022)");
+    defenses().add<NFgsm>("n-fgsm", "strong noise and one FGSM step (de Jorge et al., 2022)");
 
 }  // namespace temper::defenses

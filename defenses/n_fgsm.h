@@ -12,8 +12,9 @@ struct NFgsmOptions {
 
   void visit(Fields& field) {
     field("noise", noise, "radius of the noise, in multiples of eps").at_least(0).at_most(10);
-    field("step", step, "length of the step, likewise").above(0).at_most(10);
-    field("batch_norm", batch_norm, {"eval", "batch"}, "the statistics that the step uses");
+    field("step", step, "length of the FGSM step, in multiples of eps").above(0).at_most(10);
+    field("batch_norm", batch_norm, {"eval", "batch"},
+          "the statistics that BatchNorm uses in the FGSM step");
   }
 };
 
@@ -23,7 +24,7 @@ class NFgsm : public Defense {
  public:
   using Options = NFgsmOptions;
 
-  /// Of `attack` it takes only the threat.
+  /// The defense uses only the threat of `attack`.
   explicit NFgsm(const SharedAttack& attack, const Options& options = {});
 
   at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) override;

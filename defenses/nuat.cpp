@@ -87,7 +87,7 @@ at::Tensor NuAt::loss(const nn::Classifier& model, const nn::Batch& batch) {
   return (fit + weight * drift).mean();
 }
 
-const bool kNuAtAdded =
-    defenses().add<NuAt>("nuat", "one step and a nuclear norm (Sriramanan et al., 2021)");
+const bool kNuAtAdded = defenses().add<NuAt>(
+    "nuat", "one attack step and a nuclear-norm term (Sriramanan et al., 2021)");
 
 }  // namespace temper::defenses

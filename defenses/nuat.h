@@ -22,7 +22,7 @@ class NuAt : public Defense {
  public:
   using Options = NuAtOptions;
 
-  /// Of `attack` it takes only the threat, which must be L∞.
+  /// The defense uses only the threat of `attack`, which must be L∞.
   explicit NuAt(const SharedAttack& attack, const Options& options = {});
 
   void prepare(const Setup& setup) override;

@@ -1,4 +1,4 @@
-#include <temper/core/submodules.h>
+
 #include <temper/dist/buffers.h>
 
 #include <ATen/ATen.h>
@@ -28,13 +28,14 @@ void broadcast_together(Group& group, const std::vector<at::Tensor>& tensors) {
 }
 
 StatisticsAverage::StatisticsAverage(const torch::nn::Module& model) {
-  for (const auto& layer : submodules_of(model)) {
-    const auto* shared = dynamic_cast<const Synchronisable*>(layer.module);
-    if (shared && shared->synchronised()) continue;
-    for (const auto& [name, buffer] : layer.buffers) {
-      if (name == "running_mean" || name == "running_var") statistics_.push_back(buffer);
+  model.apply([&](const torch::nn::Module& layer) {
+    const auto* shared = dynamic_cast<const Synchronisable*>(&layer);
+    if (shared && shared->synchronised()) return;
+    for (const auto& buffer : layer.named_buffers(/*recurse=*/false)) {
+      if (buffer.key() == "running_mean" || buffer.key() == "running_var")
+        statistics_.push_back(*buffer);
     }
-  }
+  });
   if (!statistics_.empty()) agreed_ = current();
 }
 

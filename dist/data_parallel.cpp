@@ -8,12 +8,12 @@ namespace temper::dist {
 namespace {
 
 void check_synchronisable(const torch::nn::Module& model) {
-  for (const auto& layer : submodules_of(model)) {
-    if (!layer.is_batch_norm || dynamic_cast<const Synchronisable*>(layer.module)) continue;
-    refuse("'", layer.name, "' is a ", layer.module->name(),
+  model.apply([](const std::string& name, const torch::nn::Module& layer) {
+    if (!is_batch_norm(layer) || dynamic_cast<const Synchronisable*>(&layer)) return;
+    refuse("'", name, "' is a ", layer.name(),
            ", which cannot be synchronised; build it as "
            "temper::nn::BatchNorm, or leave BatchNorm unsynchronised");
-  }
+  });
 }
 
 void check_same_everywhere(Group& group, const std::vector<at::Tensor>& tensors) {

@@ -34,7 +34,8 @@ class DataParallel {
   /// Leaves on every rank the gradient of the mean loss over all `shard.total` samples of this
   /// optimizer step. `loss` is the mean over this rank's `shard.size`, which may be none.
   void backward(const at::Tensor& loss, const Shard& shard);
-  /// The same without communication, for each micro-batch but the last.
+  /// Adds gradients as `backward` does, but without communication. Call it for each micro-batch but
+  /// the last.
   void accumulate(const at::Tensor& loss, const Shard& shard);
 
   /// Ends a step whose passes were all `accumulate`, perhaps in a CUDA Graph, in one collective.

@@ -36,7 +36,7 @@ class Group {
   virtual int64_t collectives() const = 0;
 
   /// Ends every rank's process with the first cause that any of them gave, on stderr.
-  /// It returns only if there is no other rank.
+  /// This call returns only if there is no other rank.
   virtual void fail(const std::string& cause, int exit_code) = 0;
 
   /// A barrier without a timeout, for after work that each rank does alone.
@@ -57,7 +57,7 @@ std::shared_ptr<Group> solo();
 class Synchronisable {
  public:
   virtual ~Synchronisable() = default;
-  /// A null group ends it.
+  /// Makes the layer take its statistics over `group`. A null group ends the synchronisation.
   virtual void synchronise(std::shared_ptr<Group> group) = 0;
   virtual bool synchronised() const = 0;
 };

@@ -116,7 +116,8 @@ class Ranks final : public Group {
 
 void JoinOptions::visit(Fields& field) {
   field("timeout", timeout, "seconds to wait for another rank").at_least(1).at_most(1e6);
-  field("backend", backend, {"auto", "gloo"}, "auto is NCCL on GPUs; gloo lets ranks share one");
+  field("backend", backend, {"auto", "gloo"},
+        "how ranks communicate: auto is NCCL on GPUs; gloo can share a GPU");
 }
 
 std::shared_ptr<Group> join(at::Device device, const JoinOptions& options,

@@ -15,7 +15,7 @@ struct Placement {
   int local_rank = 0;
   std::string host = {};
   uint16_t port = 0;
-  /// If not, rank 0 serves it.
+  /// If the launcher does not serve the store, rank 0 does.
   bool launcher_serves_store = false;
 
   /// Reads torchrun's variables, which --nproc sets too, or else those of a Slurm job step.

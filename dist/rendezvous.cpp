@@ -14,7 +14,7 @@ namespace {
 using std::chrono::milliseconds;
 using Clock = std::chrono::steady_clock;
 
-/// Earlier releases may be built without it, and later ones warn if asked to do without.
+/// libtorch before 2.16 may be built without libuv, and later releases warn if asked to do without.
 constexpr bool kOnlyLibUv = TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 216;
 
 // Rank 0 posts a fresh token and where it listens. A stale invitation leads to nobody who knows its
@@ -27,8 +27,7 @@ void check_deadline(Clock::time_point deadline, const std::string& absent) {
   throw std::runtime_error(absent + " did not join within distributed.timeout");
 }
 
-std::string receive_guests(Meeting& meeting, const Placement& placement,
-                           Clock::time_point deadline) {
+std::string accept_ranks(Meeting& meeting, const Placement& placement, Clock::time_point deadline) {
   const auto listener = Socket::listen_for(placement.host);
   auto token = c10::str(std::random_device()(), std::random_device()());
   meeting.address = Socket::route_to(placement.host);
@@ -56,8 +55,8 @@ std::string receive_guests(Meeting& meeting, const Placement& placement,
   return token;
 }
 
-std::string call_on_leader(Meeting& meeting, const Placement& placement,
-                           Clock::time_point deadline) {
+std::string connect_to_leader(Meeting& meeting, const Placement& placement,
+                              Clock::time_point deadline) {
   for (;; std::this_thread::sleep_for(kRetryAfter)) {
     check_deadline(deadline, "rank 0 or another rank");
     if (!meeting.store->check({kInvitationKey})) continue;
@@ -90,7 +89,7 @@ Meeting meet(const Placement& placement, milliseconds timeout) {
       .useLibUV = kOnlyLibUv};
   Meeting meeting{c10::make_intrusive<c10d::TCPStore>(placement.host, options), {}, {}};
   const auto token =
-      (placement.rank == 0 ? receive_guests : call_on_leader)(meeting, placement, deadline);
+      (placement.rank == 0 ? accept_ranks : connect_to_leader)(meeting, placement, deadline);
   meeting.store = c10::make_intrusive<c10d::PrefixStore>("temper/" + token, meeting.store);
   return meeting;
 }

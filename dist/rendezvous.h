@@ -15,7 +15,7 @@ struct Meeting {
   c10::intrusive_ptr<c10d::Store> store;
   /// An address of this host that the other ranks can reach.
   std::string address;
-  /// By rank: rank 0 has one to each other rank, and they have one to rank 0.
+  /// Sockets by the peer's rank. Rank 0 has one to each other rank, and they have one to rank 0.
   std::map<int, Socket> links;
 };
 

@@ -15,7 +15,7 @@ class Socket {
   Socket(Socket&& other) noexcept : descriptor_(other.release()) {}
   Socket& operator=(Socket&& other) noexcept;
 
-  /// On a free port. If `host` names this machine's loopback, only there.
+  /// Listens on a free port. If `host` names this machine's loopback, it listens only there.
   static Socket listen_for(const std::string& host);
   /// Closed if nobody answers.
   static Socket connect(const std::string& host, uint16_t port);

@@ -1,4 +1,4 @@
-"""Print docs/api.md, from the declarations and comments of the stable headers."""
+"""Print docs/api.md, from the declarations and comments of the headers that users call."""
 
 import re
 from collections.abc import Iterator
@@ -6,23 +6,21 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 HEADERS = {
-    "attacks": "attack threat objective pgd fgsm apgd fab square autoattack attacked_model"
-    " minimum_margin training_apgd minimum_norm fmn ddn sigma_zero carlini_wagner rays"
-    " inspection opencv norms/norm_ball",
-    "defenses": "defense pgd_at trades mart awp fast_fgsm n_fgsm free_at nuat standard",
-    "nn": "classifier batch guard batch_norm losses precision network models/model"
-    " models/network_model",
-    "data": "dataset source",
-    "dist": "join group shard data_parallel launch",
-    "io": "open_model weights formats/safetensors",
-    "kernels": "noise step",
-    "core": "error notice options registry plugin submodules text",
+    "engine": "evaluate train context open_model open_dataset recipe_reader",
+    "eval": "report",
+    "train": "run",
+    "report": "table",
+    "attacks": "attack threat pgd",
+    "nn": "classifier",
+    "data": "dataset",
+    "core": "monitor",
 }
 INTRODUCTION = """# API reference
 
-These headers are the stable API: source written against them keeps compiling and working in later
-releases. Name the members of options and batches in braces, since more may be added at their ends.
-All other headers are internal. [Embedding](embedding.md) shows how the parts fit together.
+This page has the C++ calls that programs make. [Embedding](embedding.md) shows how they fit
+together, and names the base class of each kind of plugin. Every other attack, defense and base
+class is described in its own header. Name the members of options and batches in braces, since more
+may be added.
 
 `python docs/make_api.py > docs/api.md` writes this page from the headers."""
 TOKENS = re.compile(r"//.*|\"(?:\\.|[^\"])*\"|[{}()]")

@@ -1,3 +1,4 @@
 temper_library(eval
-  SOURCES accuracy.cpp corruptions.cpp diagnosis.cpp evaluation.cpp plan.cpp summary.cpp
+  SOURCES accuracy.cpp diagnosis.cpp evaluation.cpp gate.cpp identity.cpp job.cpp plan.cpp report.cpp
+          summary.cpp
   USES Temper::attacks Temper::data Temper::dist)

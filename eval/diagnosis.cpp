@@ -145,7 +145,7 @@ Diagnosis diagnose(const Job& job) {
     }
     found.randomised = found.randomised || other.randomised;
   }
-  if (!job.settings.attack.empty()) examine_gradients(job, batch, found);
+  if (!job.settings.threats.empty()) examine_gradients(job, batch, found);
   return found;
 }
 

@@ -12,7 +12,7 @@ struct Diagnosis {
   /// A 16-bit type that the model computes in of its own accord, through its weights or an
   /// autocast.
   nn::Precision own_precision = nn::Precision::fp32;
-  /// Reasons to doubt a figure for it.
+  /// Reasons to doubt a figure that is measured on this model.
   std::vector<std::string> warnings = {};
 };
 

@@ -11,7 +11,7 @@ namespace {
 at::Tensor blank_images(const Job& job, int64_t count) {
   auto sizes = job.dataset.image_sizes();
   sizes.insert(sizes.begin(), std::min(count, job.dataset.size()));
-  return at::zeros(sizes, job.type);
+  return at::zeros(sizes, job.settings.type());
 }
 
 }  // namespace
@@ -41,7 +41,7 @@ Verdict Evaluation::verdict(int64_t sample) const {
 
 bool Evaluation::run(Monitor& monitor) {
   std::optional<kernels::ExactFloats> without_tf32;
-  if (!job_.settings.tf32) without_tf32.emplace();
+  if (job_.settings.precision != Precision::tf32) without_tf32.emplace();
   const auto run_stages = [&](size_t first, size_t end) {
     auto interrupted = at::zeros({1});
     try {
@@ -59,7 +59,7 @@ bool Evaluation::run(Monitor& monitor) {
     while (told < warnings_.size()) monitor.warn(warnings_[told++]);
   };
   warnings_.clear();
-  for (const auto& texts : {job_.doubts, diagnosis_.warnings, plan_.warnings}) {
+  for (const auto& texts : {job_.warnings, diagnosis_.warnings, plan_.warnings}) {
     for (const auto& text : texts) warn(text);
   }
   tell_warnings();
@@ -77,14 +77,15 @@ void Evaluation::run_stage(size_t stage, Monitor& monitor) {
   const auto waiting = results_.awaiting(stage);
   const auto own = waiting.index({waiting % group_->size() == group_->rank()});
   const auto fetch = [&](const at::Tensor& samples) {
-    // For a randomised model, which draws from the global generator.
-    at::manual_seed((kernels::RngKey(job_.settings.seed) / kernels::Purpose::dropout / stage /
-                     samples[0].item<int64_t>())
-                        .key());
+    if (diagnosis_.randomised) {  // such a model draws from the global generator
+      at::manual_seed((kernels::RngKey(job_.settings.seed) / kernels::Purpose::dropout / stage /
+                       samples[0].item<int64_t>())
+                          .key());
+    }
     return job_.batch(samples);
   };
   monitor.begin(name + (attack ? " at " + attack->threat().text() : ""), 0, own.numel(), 0);
-  const nn::Autocast mixed(job_.device, job_.settings.precision);
+  const nn::Autocast mixed(job_.device, job_.settings.autocast());
   attacks::Cascade{job_.model, fetch, job_.batch_size, job_.surrogate}.run_stage(
       attack.get(), own, results_, [&](double done) {
         monitor.advance(static_cast<int64_t>(done), {});
@@ -118,11 +119,8 @@ void Evaluation::warn_of_clean_results() {
         "architecture and the order of the classes",
         100 * accuracy, 100 * chance));
   }
-  for (const auto& stage : plan_.stages) {
-    if (stage.name != "apgd-t" && stage.name != "apgd-dlr") continue;
-    const auto substitution =
-        attacks::Dlr::substitution(diagnosis_.classes, stage.name == "apgd-t");
-    if (!substitution.empty()) warn(substitution);
+  for (const auto& stage : std::span(plan_.stages).subspan(1)) {
+    if (const auto caveat = stage.attack->caveat(diagnosis_.classes); !caveat.empty()) warn(caveat);
   }
 }
 
@@ -154,9 +152,7 @@ void Evaluation::warn_of_attack_results() {
     warn(fmt::format(
         "gradient masking is suspected: at {}, {} succeeded on {} of {} samples that the "
         "gradient attacks had left",
-        attack.threat().text(),
-        plan_.stages[stage].name == "square" ? "Square" : plan_.stages[stage].name, broken,
-        results_.survivors(stage - 1)));
+        attack.threat().text(), plan_.stages[stage].name, broken, results_.survivors(stage - 1)));
   }
 }
 

@@ -14,9 +14,9 @@ using attacks::SampleResults;
 struct Verdict {
   /// The stage that found its adversarial example, which is 0 if it was wrong already.
   std::optional<size_t> stage;
-  /// How many of the plan's threats it withstands, from the smallest.
+  /// How many of the plan's threats the sample withstands, counted from the smallest.
   size_t withstood;
-  /// Whether it is correct, and withstands them all.
+  /// Whether the sample is classified correctly and withstands all of the plan's threats.
   bool robust;
 
   bool is_correct() const { return stage != 0U; }

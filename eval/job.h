@@ -1,7 +1,6 @@
 #pragma once
 
-#include <temper/attacks/threat.h>
-#include <temper/core/options.h>
+#include <temper/attacks/attack.h>
 #include <temper/data/dataset.h>
 #include <temper/nn/batch.h>
 #include <temper/nn/classifier.h>
@@ -9,54 +8,56 @@
 
 namespace temper::eval {
 
+using attacks::AttackChoice;
+
+/// What the attacks' passes compute in. Verdicts are taken in fp32, or in fp64 if the search is.
+enum class Precision : uint8_t { automatic, fp32, tf32, fp64, bf16, fp16 };
+inline const std::vector<std::string> kPrecisionNames{"auto", "fp32", "tf32",
+                                                      "fp64", "bf16", "fp16"};
+
+inline const std::string& name_of(Precision precision) {
+  return kPrecisionNames.at(static_cast<size_t>(precision));
+}
+
 /// All that decides an evaluation's verdicts, beside the model and the data.
 struct Settings {
-  /// From `norms()`.
-  std::string norm = "linf";
-  /// In rising order. An adversarial example at one counts at all after it.
-  std::vector<double> radii = {8.0 / 255};
-  /// "autoattack", "rand", "fast" or a registered attack, or several with commas between them. If
-  /// it is empty, the images are only classified.
-  std::string attack = "autoattack";
-  std::optional<int64_t> steps = {};
-  std::optional<double> step_size = {};
-  std::optional<int64_t> restarts = {};
+  /// The threats share one norm and have rising epsilons. An adversarial example at one epsilon
+  /// counts at all later ones. Without any threat, the images are only classified.
+  std::vector<Threat> threats = {};
+  /// Registered attacks or suites of them, which run in turn.
+  std::vector<AttackChoice> attacks = {};
+  /// Each option goes to every attack that has it, or to one attack if named as in "rays.steps".
+  Options attack_options = {};
   uint64_t seed = 0;
-  /// Of the search. Verdicts are never taken in less than fp32.
-  nn::Precision precision = nn::Precision::fp32;
-  /// The attacks' own options, or a suite's `eot`. Each goes to every attack that has it, or as in
-  /// "rays.steps" to one.
-  OptionTexts options = {};
+  Precision precision = Precision::fp32;
   /// The passes of a randomised model that each verdict is the majority of; by default 21.
   std::optional<int64_t> draws = {};
-  /// Whether a search in fp32 leaves a GPU's convolutions in TF32, as PyTorch does.
-  bool tf32 = false;
+
+  /// The attacks' names, with commas between them.
+  std::string attack_names() const;
+  /// `attack_options` together with each attack's own.
+  Options all_attack_options() const;
+  /// The type of the images that the model gets.
+  at::ScalarType type() const { return precision == Precision::fp64 ? at::kDouble : at::kFloat; }
+  nn::Precision autocast() const;
 };
 
 struct Job {
   nn::Classifier model;
   data::Dataset dataset;
   Settings settings = {};
-  /// For a transfer attack: the model that is searched in place of the one that is judged.
+  /// The model that a transfer attack searches in place of the model that is judged.
   std::optional<nn::Classifier> surrogate = {};
-  /// Where the models are, and the type that they take.
+  /// Where the models are.
   at::Device device = at::kCPU;
-  at::ScalarType type = at::kFloat;
   int64_t batch_size = 250;
   /// What has come up in opening the model and the data, for the report.
-  std::vector<std::string> doubts = {};
+  std::vector<std::string> warnings = {};
 
   const nn::Classifier& searched() const { return surrogate ? *surrogate : model; }
 
-  /// These samples, keyed by their indices.
-  nn::Batch batch(const at::Tensor& samples) const {
-    const auto pixels = dataset.fetch(samples).cpu();
-    // On the CPU, because a GPU multiplies by the reciprocal, which rounds otherwise.
-    return {.images = pixels.to(type).div(255).to(device),
-            .labels = dataset.labels.index({samples}).to(device),
-            .key = nn::DrawKey{settings.seed, 0, samples},
-            .trusted = true};
-  }
+  /// A batch of the samples with these indices, which are also its key.
+  nn::Batch batch(const at::Tensor& samples) const;
 };
 
 }  // namespace temper::eval

@@ -1,5 +1,4 @@
 #include <temper/attacks/autoattack.h>
-#include <temper/attacks/pgd.h>
 #include <temper/core/notice.h>
 #include <temper/eval/plan.h>
 
@@ -16,65 +15,41 @@ using attacks::Version;
 const std::map<std::string, Version> kSuites{
     {"autoattack", Version::standard}, {"rand", Version::rand}, {"fast", Version::fast}};
 
-io::OrderedJson as_json(const Fields& fields) {
-  io::OrderedJson object;
-  for (const Field& field : fields.list()) {
-    std::visit(c10::overloaded(
-                   [&](const Choice& choice) { object[field.name] = choice.names[choice.get()]; },
-                   [&]<class Value>(std::optional<Value>* value) {
-                     if (*value) object[field.name] = **value;
-                   },
-                   [&](auto* value) { object[field.name] = *value; }),
-               field.target);
-  }
-  return object;
-}
-
 constexpr int64_t kUsualDraws = 21;
-
-/// The settings' options, with those that have members of their own.
-OptionTexts all_options(const Settings& settings) {
-  auto options = settings.options;
-  const auto add = [&](const char* name, const auto& value) {
-    if (value) options[name] = number_text(static_cast<double>(*value));
-  };
-  add("steps", settings.steps);
-  add("step_size", settings.step_size);
-  add("restarts", settings.restarts);
-  return options;
-}
 
 /// One entry of the list of attacks.
 struct Listed {
   std::string name;
   std::optional<Version> suite = {};
-  OptionTexts options = {};
+  Options options = {};
 
   /// Takes its own of the `given` options, and adds their keys to `used`.
-  void take_options(const OptionTexts& given, bool is_alone, std::set<std::string>& used) {
+  void take_options(const Options& given, bool is_alone, std::set<std::string>& used) {
     int64_t eot = 1;
-    auto own = suite ? Registry<attacks::Attack, Threat>::Blueprint() : evaluation_defaults(name);
+    auto own =
+        suite ? Registry<attacks::Attack, Threat>::Blueprint() : attacks::attacks().find(name);
     if (suite) own.fields("eot", eot, "").at_least(1);
     for (const auto& [key, value] : given) {
-      const bool has_flag = key == "steps" || key == "step_size" || key == "restarts";
       if (key.starts_with(name + ".")) {
         options[key.substr(name.size() + 1)] = value;
-      } else if (own.fields.contains(key) || (is_alone && !has_flag)) {
+      } else if (own.fields.contains(key) || (is_alone && !suite)) {
         options.try_emplace(key, value);
       } else {
         continue;
       }
       used.insert(key);
     }
-    own.fields.parse(options, name);
+    own.fields.assign(options, name);
+    const auto typed = own.fields.values();
+    for (auto& [key, value] : options) value = typed.at(key);
   }
 };
 
 std::vector<Listed> listed_attacks(const Settings& settings) {
   auto known = attacks::attacks().names();
-  for (const auto& suite : kSuites) known.push_back(suite.first);
-  const auto names = split(settings.attack);
-  const auto given = all_options(settings);
+  std::ranges::copy(suite_names(), std::back_inserter(known));
+  const auto names = split(settings.attack_names());
+  const auto given = settings.all_attack_options();
   std::set<std::string> used;
   std::vector<Listed> list;
   for (const auto& name : names) {
@@ -87,46 +62,33 @@ std::vector<Listed> listed_attacks(const Settings& settings) {
   }
   for (const auto& [key, value] : given) {
     if (used.contains(key)) continue;
-    refuse(settings.attack, " would ignore ",
-           settings.options.contains(key) ? "attack." + key : "--" + plain_name(key),
-           "; leave it out, or choose another --attack");
+    refuse(settings.attack_names(), " would ignore attack.", key,
+           "; leave it out, or choose another attack");
   }
   return list;
 }
 
 /// `averages` makes EOT the default.
-Stage make_stage(const std::string& name, const Threat& threat, const Listed& listed, bool averages,
-                 bool transfer) {
-  const auto blueprint = evaluation_defaults(name);
-  const Fields& fields = blueprint.fields;
-  auto options = listed.options;
-  if (listed.suite) attacks::set_suite_options(name, threat.ball(), fields);
-  if (listed.suite && !fields.contains("eot")) options.erase("eot");
-  if (averages) fields.set("eot", attacks::kEotPasses);
+Stage make_stage(AttackChoice choice, const Threat& threat, bool averages, bool transfer) {
+  auto& [name, options] = choice;
+  const auto own = attacks::attacks().find(name).fields;
+  if (averages && own.contains("eot")) options.try_emplace("eot", attacks::kEotPasses);
   // The first point beyond one model's boundary is seldom beyond another's.
-  if (transfer || averages || !threat.is_bounded()) fields.set("stop_at_success", false);
-  fields.parse(options, listed.name);
-
-  // These defaults follow other options.
-  const auto given = as_json(fields);
-  if (name == "pgd" && !options.contains("step_size") && threat.eps() > 0)
-    fields.set("step_size", attacks::evaluation_step_size(threat, given["steps"]));
-  if (name == "fgsm" && !options.contains("random_start"))
-    fields.set("random_start", given["restarts"] > 1);
-  Stage stage{name, blueprint.build(threat), as_json(fields)};
-  const bool minimises = stage.attack->minimises_distance();
-  if (transfer && (minimises || name == "fab" || name == "fab-t" || name == "square"))
-    refuse(name, " stops at the boundary, so its images do not transfer; use pgd, fgsm or an APGD");
-  if (minimises && averages)
+  if ((transfer || averages || !threat.is_bounded()) && own.contains("stop_at_success"))
+    options.try_emplace("stop_at_success", false);
+  const auto blueprint = for_evaluation(name, threat, options);
+  Stage stage{name, blueprint.build(threat), blueprint.fields.values()};
+  if (transfer && !stage.attack->transfers())
+    refuse(name, " stops at the boundary, so its images do not transfer; use PGD, FGSM or an APGD");
+  if (averages && stage.attack->minimises_distance())
     refuse(name, " looks for the boundary, which a randomised model does not have; use rand");
   return stage;
 }
 
-/// For a model that is.
 std::string randomised_warning(const Plan& plan) {
   int64_t passes = 0;
   for (const auto& stage : plan.stages) {
-    if (stage.options.contains("eot")) passes = stage.options["eot"];
+    if (stage.options.contains("eot")) passes = std::stoll(stage.options.at("eot").text());
   }
   return c10::str(
       "the model is randomised: two passes over the same images differ; each verdict is the class "
@@ -160,8 +122,13 @@ std::vector<Stage> stages_at(const Threat& threat, const std::vector<Listed>& li
   std::vector<Stage> stages;
   for (const auto& listed : list) {
     const bool averages = model.randomised || listed.suite == Version::rand;
-    for (const auto& name : listed.suite ? stages_of(*listed.suite) : std::vector{listed.name}) {
-      auto stage = make_stage(name, threat, listed, averages, transfer);
+    for (auto choice : listed.suite ? stages_of(*listed.suite, threat.ball())
+                                    : std::vector{AttackChoice{listed.name}}) {
+      const auto own = attacks::attacks().find(choice.name).fields;
+      for (const auto& [key, value] : listed.options) {
+        if (own.contains(key)) choice.options[key] = value;
+      }
+      auto stage = make_stage(choice, threat, averages, transfer);
       if (model.has_gradient || !stage.attack->needs_gradient()) stages.push_back(std::move(stage));
     }
   }
@@ -171,18 +138,18 @@ std::vector<Stage> stages_at(const Threat& threat, const std::vector<Listed>& li
 void add_attacks(Plan& plan, const Settings& settings, const std::vector<Listed>& list,
                  const Diagnosis& model, bool transfer) {
   std::vector<Stage> stages;
-  for (const double eps : settings.radii) {
-    const Threat& threat = plan.threats.emplace_back(Threat::named(settings.norm, eps));
+  for (const Threat& threat : plan.threats = settings.threats) {
     std::ranges::move(stages_at(threat, list, model, transfer), std::back_inserter(stages));
   }
   if (stages.empty()) {
-    refuse(
-        settings.attack,
-        " needs a gradient, which the model does not give; use --attack square or --transfer-from");
+    refuse(settings.attack_names(),
+           " needs a gradient, which the model does not give; use an attack that needs none, such "
+           "as square, or transfer from another model");
   }
   plan.minimises = std::ranges::all_of(
       stages, [](const Stage& stage) { return stage.attack->minimises_distance(); });
-  if (plan.minimises) stages = stages_at(Threat::unbounded(settings.norm), list, model, transfer);
+  if (plan.minimises)
+    stages = stages_at(plan.threats.front().without_bound(), list, model, transfer);
   std::ranges::move(stages, std::back_inserter(plan.stages));
 
   plan.title = title_of(list, plan, model.has_gradient);
@@ -190,39 +157,46 @@ void add_attacks(Plan& plan, const Settings& settings, const std::vector<Listed>
   plan.standard = list.size() == 1 && first.suite == Version::standard && model.has_gradient;
   if (first.suite && first.options.contains("eot")) {
     plan.standard = false;
-    plan.title += "; with eot = " + first.options.at("eot");
+    plan.title += "; with eot = " + first.options.at("eot").text();
   }
 }
 
 }  // namespace
 
-Registry<attacks::Attack, Threat>::Blueprint evaluation_defaults(const std::string& attack) {
+Registry<attacks::Attack, Threat>::Blueprint for_evaluation(const std::string& attack,
+                                                            const Threat& threat,
+                                                            const Options& given) {
+  auto typed = attacks::attacks().find(attack, given).fields.values();
+  std::erase_if(typed, [&](const auto& option) { return !given.contains(option.first); });
   auto blueprint = attacks::attacks().find(attack);
   blueprint.fields.set("stop_at_success", true);
-  if (attack != "pgd") return blueprint;
-  blueprint.fields.set("steps", int64_t{20});
-  blueprint.fields.find("step_size")->help =
-      "length of a step; if left out, eps / 4, or more below 10 steps";
+  blueprint.fields.assign(attacks::attacks().evaluation_defaults(attack, typed, threat), attack);
+  blueprint.fields.assign(typed, attack);
   return blueprint;
 }
 
+std::vector<std::string> suite_names() {
+  const auto names = std::views::keys(kSuites);
+  return {names.begin(), names.end()};
+}
+
 Plan make_plan(const Settings& settings, const Diagnosis& model, bool transfer) {
-  Doubts doubts;
+  const WarningCollector collected;
   Plan plan{"no attack", false, {{"clean"}}};
-  auto list = settings.attack.empty() ? std::vector<Listed>() : listed_attacks(settings);
+  auto list = settings.threats.empty() ? std::vector<Listed>() : listed_attacks(settings);
   for (auto& listed : list) {
     if (model.randomised && model.has_gradient && listed.suite == Version::standard)
       listed.suite = Version::rand;
   }
   if (!list.empty()) add_attacks(plan, settings, list, model, transfer);
-  plan.warnings = doubts.texts;
+  plan.warnings = collected.texts;
   if (model.randomised) {
     plan.draws = settings.draws.value_or(kUsualDraws);
     plan.title += c10::str("; verdicts by the majority of ", plan.draws, " draws");
     plan.warnings.push_back(randomised_warning(plan));
   }
   if (transfer) plan.title += "; transferred from another model, so an upper bound";
-  if (settings.precision != nn::Precision::fp32) {
+  if (settings.autocast() != nn::Precision::fp32) {
     plan.standard = false;
     plan.title += "; searched in 16 bits, which is not standard";
   }

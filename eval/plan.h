@@ -2,15 +2,15 @@
 
 #include <temper/attacks/attack.h>
 #include <temper/eval/diagnosis.h>
-#include <temper/io/formats/json.h>
 
 namespace temper::eval {
 
 struct Stage {
   std::string name;
-  /// Null for the first stage, which classifies the clean images.
+  /// The stage's attack; null for the first stage, which classifies the clean images.
   std::shared_ptr<const attacks::Attack> attack = {};
-  io::OrderedJson options = {};
+  /// All of the attack's options, with its defaults filled in.
+  Options options = {};
 };
 
 /// What each sample goes through until an attack succeeds: every attack at the smallest radius,
@@ -24,15 +24,20 @@ struct Plan {
   int64_t draws = 1;
   /// Reasons to doubt the strength of its attacks.
   std::vector<std::string> warnings = {};
-  /// Those that accuracies are reported at, in rising order.
+  /// The threats at which accuracies are reported, in rising order.
   std::vector<Threat> threats = {};
-  /// If all of its attacks minimise the distance, each runs once without a bound, on every sample,
-  /// and the least distance decides at every radius.
+  /// Whether all of the plan's attacks minimise the distance. Each then runs once without a bound,
+  /// on every sample, and the least distance decides at every radius.
   bool minimises = false;
 };
 
-/// A registered attack's options, with the defaults that an evaluation gives them.
-Registry<attacks::Attack, Threat>::Blueprint evaluation_defaults(const std::string& attack);
+/// A registered attack with the `given` options, and an evaluation's defaults for the others.
+Registry<attacks::Attack, Threat>::Blueprint for_evaluation(const std::string& attack,
+                                                            const Threat& threat,
+                                                            const Options& given = {});
+
+/// The names of the suites of attacks, such as "autoattack".
+std::vector<std::string> suite_names();
 
 /// Refuses a setting that the attack would ignore.
 Plan make_plan(const Settings& settings, const Diagnosis& model, bool transfer);

@@ -1,219 +1,157 @@
+#include <temper/data/sources/corruptions.h>
 #include <temper/eval/summary.h>
-#include <temper/io/formats/json.h>
-
-#include <ATen/ATen.h>
 
 namespace temper::eval {
 namespace {
 
-io::OrderedJson by_class(const Evaluation& evaluation) {
-  const auto& dataset = evaluation.job().dataset;
-  const auto labels = dataset.labels.accessor<int64_t, 1>();
-  std::map<int64_t, std::array<int64_t, 3>> counts;
-  for (int64_t i = 0; i < dataset.size(); ++i) {
+SampleFigures sample_figures(const Evaluation& evaluation) {
+  const Plan& plan = evaluation.plan();
+  const auto& results = evaluation.results();
+  const int64_t count = evaluation.job().dataset.size();
+  std::vector<double> fails_at(count, HUGE_VAL);
+  std::vector<double> distances(count, plan.minimises ? HUGE_VAL : NAN);
+  for (int64_t i = 0; i < count; ++i) {
     const auto verdict = evaluation.verdict(i);
-    auto& [samples, clean, robust] = counts[labels[i]];
-    ++samples;
-    clean += verdict.is_correct() ? 1 : 0;
-    robust += verdict.robust ? 1 : 0;
+    if (verdict.stage) distances[i] = results.entries()[i].distance;
+    if (!verdict.robust)
+      fails_at[i] = verdict.is_correct() ? plan.threats[verdict.withstood].eps() : 0;
   }
-  auto classes = io::OrderedJson::array();
-  for (const auto& [label, count] : counts) {
-    classes.push_back({{"label", label},
-                       {"name", dataset.class_names.at(label)},
-                       {"samples", count[0]},
-                       {"clean", figure(count[1], count[0])},
-                       {"robust", figure(count[2], count[0])}});
+  return {evaluation.job().dataset.labels,
+          results.column(&SampleResult::clean_prediction).to(at::kLong),
+          at::tensor(fails_at, at::kDouble), at::tensor(distances, at::kDouble)};
+}
+
+std::vector<ClassFigures> by_class(const SampleFigures& samples, const data::Dataset& dataset) {
+  const auto count = [&](const at::Tensor& chosen) {
+    return samples.labels.masked_select(chosen).bincount({}, dataset.classes());
+  };
+  const auto counts =
+      at::stack({count(samples.labels >= 0), count(samples.correct()), count(samples.robust())}, 1);
+  const auto of = counts.accessor<int64_t, 2>();
+  std::vector<ClassFigures> classes;
+  for (int64_t label = 0; label < of.size(0); ++label) {
+    const int64_t all = of[label][0];
+    if (all > 0)
+      classes.push_back(
+          {label, dataset.class_names.at(label), {of[label][1], all}, {of[label][2], all}});
   }
   return classes;
 }
 
-io::OrderedJson curve_of(const Evaluation& evaluation) {
+std::vector<RobustFigure> curve_of(const Evaluation& evaluation, const SampleFigures& samples) {
   const Plan& plan = evaluation.plan();
-  const int64_t samples = evaluation.job().dataset.size();
-  std::vector<int64_t> robust(plan.threats.size());
+  const int64_t count = evaluation.job().dataset.size();
   std::vector<int64_t> found(plan.stages.size());
-  for (int64_t i = 0; i < samples; ++i) {
-    const auto verdict = evaluation.verdict(i);
-    for (size_t threat = 0; threat < verdict.withstood; ++threat) ++robust[threat];
-    if (verdict.stage) ++found[*verdict.stage];
+  for (int64_t i = 0; i < count; ++i) {
+    if (const auto stage = evaluation.verdict(i).stage) ++found[*stage];
   }
-  auto curve = io::OrderedJson::array();
+  std::vector<RobustFigure> curve;
   for (const Threat& threat : plan.threats) {
-    io::OrderedJson point{{"eps", threat.eps()}, {"threat", threat.text()}};
-    point.update(figure(robust[curve.size()], samples));
+    curve.push_back({Figure::of(samples.robust_at(threat.eps())), threat.eps(), threat.text()});
     for (size_t stage = 1; stage < plan.stages.size(); ++stage) {
       const auto& [name, attack, options] = plan.stages[stage];
-      if (!plan.minimises && attack->threat().eps() != threat.eps()) continue;
-      io::OrderedJson entry{{"name", name}, {"options", options}};
-      entry.update(plan.minimises ? io::OrderedJson{{"nearest", found[stage]}}
-                                  : figure(evaluation.results().survivors(stage), samples));
-      point["attacks"].push_back(entry);
+      if (plan.minimises) {
+        curve.back().attacks.push_back({{name, options}, {}, found[stage]});
+      } else if (attack->threat().eps() == threat.eps()) {
+        curve.back().attacks.push_back(
+            {{name, options}, Figure{evaluation.results().survivors(stage), count}});
+      }
     }
-    curve.push_back(point);
   }
   return curve;
 }
 
-/// Null where it is infinite.
-io::OrderedJson median_of(std::span<const double> rising) {
-  const size_t count = rising.size();
-  const double middle = count == 0 ? HUGE_VAL : (rising[(count - 1) / 2] + rising[count / 2]) / 2;
-  return std::isfinite(middle) ? io::OrderedJson(middle) : io::OrderedJson();
+double median_of(const at::Tensor& values) {
+  const auto rising = values.msort();
+  const int64_t count = values.numel();
+  return count == 0 ? HUGE_VAL : (rising[(count - 1) / 2] + rising[count / 2]).item<double>() / 2;
 }
 
-io::OrderedJson distances_of(const Evaluation& evaluation) {
-  const auto rising = rising_distances(evaluation);
-  const int64_t wrong = std::ssize(rising) - evaluation.results().survivors(0);
-  const int64_t unbroken = std::ranges::count(rising, HUGE_VAL);
-  return {{"norm", evaluation.plan().threats.front().ball().name()},
-          {"median", median_of(rising)},
-          {"median_counts", c10::str("all ", rising.size(), " samples: 0 for the ", wrong,
-                                     " that were wrong already, and infinity for the ", unbroken,
-                                     " without an adversarial example")},
-          {"median_of_correct", median_of(std::span(rising).subspan(wrong))},
-          {"wrong_already", wrong},
-          {"unbroken", unbroken}};
+CorruptionFigures corruption_figures(const SampleFigures& samples) {
+  const auto correct =
+      samples.robust().to(at::kDouble).view({data::kCorruptions.size(), data::kSeverities, -1});
+  const auto row = [](const std::string& name, const at::Tensor& by_severity) {
+    const auto* shares = by_severity.const_data_ptr<double>();
+    return CorruptionFigures::Row{
+        name, by_severity.mean().item<double>(), {shares, shares + data::kSeverities}};
+  };
+  CorruptionFigures figures{
+      {}, row("mean", correct.mean(at::IntArrayRef{0, 2})), {0, 1}, correct.size(2)};
+  for (int64_t i = 0; const char* name : data::kCorruptions)
+    figures.rows.push_back(row(name, correct[i++].mean(1)));
+  if (const auto of_images = correct.mean(at::IntArrayRef{0, 1}); of_images.numel() > 1) {
+    const auto mean = of_images.mean().item<double>();
+    const double reach = 1.96 * of_images.std().item<double>() / std::sqrt(of_images.numel());
+    figures.interval = {std::max(0.0, mean - reach), std::min(1.0, mean + reach)};
+  }
+  return figures;
+}
+
+std::vector<Example> first_examples(const Evaluation& evaluation) {
+  constexpr size_t kMostExamples = 8;
+  const auto& dataset = evaluation.job().dataset;
+  const auto& images = evaluation.results().images();
+  const auto class_name = [&](double label) -> std::string {
+    if (label < 0) return "NaN logits";
+    const auto index = static_cast<size_t>(label);
+    return index < dataset.class_names.size() ? dataset.class_names[index] : std::to_string(index);
+  };
+  std::vector<Example> examples;
+  for (int64_t i = 0; i < images.size(0) && examples.size() < kMostExamples; ++i) {
+    if (!evaluation.verdict(i).has_example()) continue;
+    const SampleResult& entry = evaluation.results().entries()[i];
+    examples.push_back({i, data::as_floats(dataset.fetch(i, i + 1)[0].cpu()), images[i].clone(),
+                        class_name(entry.clean_prediction), class_name(entry.prediction)});
+  }
+  return examples;
+}
+
+std::pair<std::string, std::string> precisions_of(const Evaluation& evaluation) {
+  const Job& job = evaluation.job();
+  if (const auto own = evaluation.diagnosis().own_precision; own != nn::Precision::fp32)
+    return {name_of(own), name_of(own)};
+  if (job.settings.precision == Precision::fp64) return {"fp64", "fp64"};
+  const bool tf32 = job.settings.precision == Precision::tf32 && kernels::uses_tf32(job.device);
+  return {tf32 ? "tf32" : name_of(job.settings.autocast()), "fp32"};
 }
 
 }  // namespace
 
-io::OrderedJson figure(int64_t correct, int64_t samples) {
-  return {{"correct", correct},
-          {"accuracy", static_cast<double>(correct) / static_cast<double>(samples)},
-          {"interval", confidence_interval(correct, samples)}};
-}
-
-std::vector<double> rising_distances(const Evaluation& evaluation) {
-  std::vector<double> distances(evaluation.job().dataset.size());
-  for (int64_t i = 0; i < std::ssize(distances); ++i)
-    distances[i] =
-        evaluation.verdict(i).stage ? evaluation.results().entries()[i].distance : HUGE_VAL;
-  std::ranges::sort(distances);
-  return distances;
-}
-
-bool is_standard_precision(const io::OrderedJson& word) {
-  return word == "auto" || word == "fp32" || word == "tf32";
-}
-
-std::array<double, 2> confidence_interval(int64_t successes, int64_t trials) {
-  constexpr double kZ = 1.959963984540054;
-  const auto hits = static_cast<double>(successes);
-  const auto all = static_cast<double>(trials);
-  const double centre = hits + kZ * kZ / 2;
-  const double reach = kZ * std::sqrt(hits * (all - hits) / all + kZ * kZ / 4);
-  return {std::max(0.0, (centre - reach) / (all + kZ * kZ)),
-          std::min(1.0, (centre + reach) / (all + kZ * kZ))};
-}
-
-io::OrderedJson precisions(const Evaluation& evaluation) {
-  const Job& job = evaluation.job();
-  if (const auto own = evaluation.diagnosis().own_precision; own != nn::Precision::fp32)
-    return {{"search", name_of(own)}, {"confirmation", name_of(own)}};
-  if (job.type == at::kDouble) return {{"search", "fp64"}, {"confirmation", "fp64"}};
-  const bool tf32 = job.settings.tf32 && kernels::uses_tf32(job.device);
-  return {{"search", tf32 ? "tf32" : name_of(job.settings.precision)}, {"confirmation", "fp32"}};
-}
-
-io::OrderedJson summarise(const Evaluation& evaluation) {
-  const Plan& plan = evaluation.plan();
-  const int64_t samples = evaluation.job().dataset.size();
-  const auto clean = figure(evaluation.results().survivors(0), samples);
-  const auto curve = curve_of(evaluation);
-  io::OrderedJson report{
-      {"format", kReportFormat},
-      {"samples", samples},
-      {"clean_accuracy", clean["accuracy"]},
-      {"robust_accuracy", curve.back()["accuracy"]},
-      {"attack", plan.title},
-      {"standard", plan.standard},
-      {"draws", plan.draws},
-      {"precision", precisions(evaluation)},
-      {"warnings", evaluation.warnings()},
-      {"distance",
-       plan.minimises
-           ? "in samples.csv, the least that was found"
-           : "in samples.csv, that of the adversarial example found, and not the least one"},
-      {"stalled_samples",
-       std::ranges::count(evaluation.results().entries(), 1, &SampleResult::bad_gradient)},
-      {"clean", clean},
-      {"curve", curve},
-      {"classes", by_class(evaluation)}};
-  if (plan.minimises) report["distances"] = distances_of(evaluation);
+Report begin_report(const Evaluation& evaluation, Identity identity) {
+  const auto& [job, plan] = std::tie(evaluation.job(), evaluation.plan());
+  identity.draws = plan.draws;
+  for (const Stage& stage : std::span(plan.stages).subspan(1))
+    identity.stages.push_back({stage.name, stage.options});
+  if (!evaluation.diagnosis().randomised) {
+    identity.model.logits = sample_logits(job.model, job);
+    if (identity.surrogate) identity.surrogate->logits = sample_logits(job.searched(), job);
+  }
+  const auto [search, confirmation] = precisions_of(evaluation);
+  Report report{identity, plan.threats.empty() ? "common corruptions" : plan.title, plan.standard,
+                search, confirmation};
+  for (const Threat& threat : plan.threats)
+    report.robust.push_back({{}, threat.eps(), threat.text()});
+  report.read = DataSummary::of(job.dataset);
   return report;
 }
 
-io::OrderedJson as_json(const Settings& settings) {
-  const auto optional = [](const auto& value) {
-    return value ? io::OrderedJson(*value) : io::OrderedJson();
-  };
-  // A new member stops this from compiling until it is listed. The precision is stored by its
-  // flag's word, and the draws as the plan has them.
-  const auto& [norm, radii, attack, steps, step_size, restarts, seed, precision, options, draws,
-               tf32] = settings;
-  return {{"norm", norm},
-          {"eps", radii},
-          {"attack", attack},
-          {"steps", optional(steps)},
-          {"step_size", optional(step_size)},
-          {"restarts", optional(restarts)},
-          {"seed", seed},
-          {"options", options.empty() ? io::OrderedJson() : io::OrderedJson(options)}};
-}
-
-io::OrderedJson current_settings(io::OrderedJson stored) {
-  if (!stored.is_object() || !stored.value("options", io::OrderedJson()).is_object()) return stored;
-  auto options = stored["options"];
-  // The key did not move PGD's step size then, as the flag did, so that was another setting.
-  if (stored["attack"] == "pgd" && options.contains("steps") && !options.contains("step_size") &&
-      stored["step_size"].is_null())
-    return stored;
-  for (const char* key : {"steps", "step_size", "restarts"}) {
-    if (!options.contains(key) || !options[key].is_string()) continue;
-    stored[key] = parse_number(options[key].get<std::string>()).value_or(NAN);
-    options.erase(key);
+void add_figures(const Evaluation& evaluation, Report& report) {
+  const auto& samples = report.samples = sample_figures(evaluation);
+  report.warnings = evaluation.warnings();
+  if (evaluation.plan().threats.empty()) {
+    report.corruptions = corruption_figures(samples);
+    return;
   }
-  stored["options"] = options.empty() ? io::OrderedJson() : options;
-  return stored;
-}
-
-io::OrderedJson as_json(const io::ZooEntry& published) {
-  io::OrderedJson figures{{"name", published.name}, {"clean_accuracy", published.clean_accuracy}};
-  if (!published.preprocess.empty()) figures["samples"] = "its 5000";
-  if (!published.robust_accuracy) return figures;
-  figures["threat"] = Threat::named(published.threat, published.eps).text();
-  figures["robust_accuracy"] = *published.robust_accuracy;
-  return figures;
-}
-
-std::string first_difference(const io::OrderedJson& ours, const io::OrderedJson& theirs) {
-  auto all = ours;
-  for (const auto& [key, value] : theirs.items()) {
-    if (theirs.is_object() && !all.contains(key)) all[key] = nullptr;
-  }
-  for (const auto& [key, value] : all.items()) {
-    const auto other =
-        theirs.is_object() ? theirs.value(key, io::OrderedJson()) : io::OrderedJson();
-    if (value == other) continue;
-    if (!value.is_object() || key == "options")
-      return c10::str(key, " is ", value.dump(), ", but ", other.dump());
-    if (const auto inner = first_difference(value, other); !inner.empty())
-      return c10::str(key, " ", inner);
-  }
-  return {};
-}
-
-std::string to_text(const io::OrderedJson& json) {
-  return json.dump(2, ' ', false, io::OrderedJson::error_handler_t::replace) + "\n";
-}
-
-io::OrderedJson read_json(const io::Path& file) {
-  const auto text = io::read_file(file);
-  io::check_json_limits(text, file.string());
-  auto json = io::OrderedJson::parse(text, nullptr, /*allow_exceptions=*/false);
-  if (!json.is_object()) refuse(file.string(), ": not a JSON file that eval-robust wrote");
-  return json;
+  report.clean = Figure::of(samples.correct());
+  report.robust = curve_of(evaluation, samples);
+  report.classes = by_class(samples, evaluation.job().dataset);
+  report.bad_gradients =
+      std::ranges::count(evaluation.results().entries(), 1, &SampleResult::bad_gradient);
+  report.examples = first_examples(evaluation);
+  if (!evaluation.plan().minimises) return;
+  report.distances = {
+      median_of(samples.distances), median_of(samples.distances.masked_select(samples.correct())),
+      report.clean.samples - report.clean.correct, samples.distances.isinf().sum().item<int64_t>()};
 }
 
 }  // namespace temper::eval

@@ -12,7 +12,7 @@ using Path = std::filesystem::path;
 /// The whole file. Refuses one that cannot be read or is larger than memory.
 std::string read_file(const Path& path);
 
-/// So many of its bytes from `start`. Refuses a file that ends before them.
+/// Reads `size` bytes of a file from `start`. Refuses a file that ends before them.
 std::string read_part(const Path& path, int64_t start, int64_t size);
 
 /// The whole file, unpacked if it is gzipped, but no more than the first `most` bytes.

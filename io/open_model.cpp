@@ -178,20 +178,22 @@ class Opener {
 
   OpenedModel from_own(const Safetensors& content) const {
     refuse_if_given("zoo", request_.zoo, "was trained by Temper");
-    const auto loaded = load_model(content, file_, request_.trust, options_);
+    const auto loaded = load_model(
+        content, file_,
+        {request_.trust, texts_of(request_.arch_options)["code"], options_, request_.network});
     check_arch(loaded.model->spec().arch);
     const auto& spec = loaded.model->spec();
-    const auto stated =
-        nn::models().find(nn::registered_name(spec.arch), request_.arch_options).fields.texts();
-    for (const auto& [name, text] : request_.arch_options) {
+    for (const auto& [name, value] : request_.arch_options) {
+      const auto stated =
+          nn::models().find(nn::registered_name(spec.arch), {{name, value}}).fields.values();
       if (spec.options.contains(name) && spec.options.at(name) == stated.at(name)) continue;
-      refuse(file_, " was made with another value of 'model.", name, "' than ", text);
+      refuse(file_, " was made with another value of 'model.", name, "' than ", value.text());
     }
     normalisation(loaded.model->spec().normalisation);
     auto opened = placed(loaded.model);
     opened.class_names = loaded.class_names;
     if (spec.height != spec_.height || spec.width != spec_.width) {
-      doubt(c10::str(
+      add_warning(c10::str(
           file_, " was trained on images of ", shape_text({spec.height, spec.width}), ", but gets ",
           shape_text({spec_.height, spec_.width}),
           request_.built_in ? "" : "; " + option("resize") + " scales them inside the model"));
@@ -207,8 +209,8 @@ class Opener {
       notice(c10::str(file_, ": skipping ", state.skipped.size(),
                       " unused keys: ", some_of(state.skipped, 3)));
     if (!beside.empty())
-      doubt(c10::str(file_, ": skipping ", beside.size(), " keys that are not a ", spec_.arch,
-                     "'s: ", some_of(beside)));
+      add_warning(c10::str(file_, ": skipping ", beside.size(), " keys that are not a ", spec_.arch,
+                           "'s: ", some_of(beside)));
     return model;
   } catch (const InputError& error) {
     refuse(error.what(), "; torch.export brings in any other network");
@@ -216,6 +218,8 @@ class Opener {
 
   static OpenedModel as_published(OpenedModel opened, const ZooEntry& entry) {
     opened.published = entry;
+    if (entry.threat != "corruptions")
+      std::tie(opened.norm, opened.eps) = std::tie(entry.threat, entry.eps);
     if (!entry.preprocess.empty()) opened.preprocessing = {{"preprocess", entry.preprocess}};
     return opened;
   }
@@ -267,11 +271,11 @@ class Opener {
     auto opened = placed(filled(state));
     if (request_.arch.empty() && spec_.family() == "cifar-resnet" &&
         state.weights.contains("layer4.0.conv1.weight")) {
-      doubt(c10::str(file_,
-                     " does not show whether max pooling follows its stem, and is taken to have "
-                     "none; otherwise give ",
-                     option("arch"), " cifar-resnet-pool",
-                     spec_.arch.substr(spec_.family().size())));
+      add_warning(
+          c10::str(file_,
+                   " does not show whether max pooling follows its stem, and is taken to have "
+                   "none; otherwise give ",
+                   option("arch"), " cifar-resnet-pool", spec_.arch.substr(spec_.family().size())));
     }
     return entry ? as_published(opened, *entry) : opened;
   }
@@ -315,15 +319,20 @@ class Opener {
     spec_.normalisation = normalisation(std::nullopt);
     const auto stated = std::make_shared<nn::Normaliser>(spec_.normalisation, spec_.channels);
     stated->to(options_.device());
-    const auto classifier =
-        spec_.normalisation.mean.empty()
-            ? program
-            : program.after([stated](const at::Tensor& images) { return stated->forward(images); });
+    const auto classifier = spec_.normalisation.mean.empty()
+                                ? program
+                                : program.after([stated](const at::Tensor& images) {
+                                    // A program that is moved to another device does not take this
+                                    // along.
+                                    if (stated->buffers().front().device() != images.device())
+                                      stated->to(images.device());
+                                    return stated->forward(images);
+                                  });
     const auto logits = logits_of(classifier);
     if (!is_neutral(spec_.normalisation) && normalises_by_itself(program, made_up_images())) {
-      doubt(c10::str(file_, " already subtracts a mean from its input, and is given ",
-                     normalisation_text(spec_.normalisation),
-                     " too, so it may be normalised twice; if so, ", no_normalisation()));
+      add_warning(c10::str(file_, " already subtracts a mean from its input, and is given ",
+                           normalisation_text(spec_.normalisation),
+                           " too, so it may be normalised twice; if so, ", no_normalisation()));
     }
     if (request_.built_in) {
       auto own = with_program(spec_, bytes, kind, options_);
@@ -392,6 +401,9 @@ PythonNetworks& python_networks() {
 OpenedModel open_model(const ModelRequest& request, const at::Tensor& images) {
   auto opened =
       is_on_hub(request.path) ? open_from_hub(request, images) : open_file(request, images);
+  opened.path = request.path;
+  opened.pick = request.pick;
+  opened.resize = request.resize;
   if (!request.resize) return opened;
   opened.classifier = opened.classifier.after([size = *request.resize](const at::Tensor& small) {
     return at::upsample_bilinear2d(small, size, /*align_corners=*/false);

@@ -28,37 +28,48 @@ struct ModelRequest {
   /// What stands before an option's name in messages.
   std::string options = "--";
   /// The architecture's own options, which Temper's weights bring along.
-  OptionTexts arch_options = {};
+  Options arch_options = {};
+  /// For the weights of a model that was given to `train`, a network of the same kind to hold them.
+  std::shared_ptr<const nn::Network> network = {};
 };
 
 struct OpenedModel {
-  /// In eval mode, taking images in [0, 1].
+  /// The classifier is in eval mode, and takes images in [0, 1].
   nn::Classifier classifier;
-  /// Null for a file that brings its own graph.
+  /// The model is null for a file that brings its own graph.
   std::shared_ptr<nn::Model> model;
-  /// For such a file, `arch` is its kind.
+  /// For a file that brings its own graph, `arch` is the kind of file. `classes` is 0 where only a
+  /// pass can tell the sizes.
   nn::ModelSpec spec;
   std::vector<std::string> class_names = {};
   std::optional<ZooEntry> published = {};
   std::string sha256 = {};
   /// The options of image files that it is to be evaluated with, if it comes with any.
-  OptionTexts preprocessing = {};
+  Options preprocessing = {};
+  /// How it was opened, for reports.
+  std::string path = {};
+  std::string pick = {};
+  std::optional<std::array<int64_t, 2>> resize = {};
+  std::vector<std::string> warnings = {};
+  /// The norm and the epsilon that it was trained for, where they are known.
+  std::string norm = {};
+  std::optional<double> eps = {};
 };
 
 /// Networks that Python's packages define. Temper's own package fills these in.
 struct PythonNetworks {
-  /// For these weights, with the place among the `entries` of the one that they fit.
+  /// Builds the network for these weights, and gives the index of the entry that they fit.
   std::function<std::pair<nn::Classifier, size_t>(const std::vector<ZooEntry>& entries,
                                                   const std::map<std::string, at::Tensor>& weights,
                                                   const at::Tensor& images)>
       from_zoo;
-  /// For "OWNER/NAME".
+  /// Opens the model called "OWNER/NAME" on the Hugging Face hub.
   std::function<OpenedModel(const std::string& name, const at::Tensor& images)> from_hub;
 };
 
 PythonNetworks& python_networks();
 
-/// Whether it is "hf:OWNER/NAME", a model of timm's on the Hugging Face hub.
+/// Whether `path` is "hf:OWNER/NAME", which names a timm model on the Hugging Face hub.
 inline bool is_on_hub(const Path& path) { return path.native().starts_with("hf:"); }
 
 /// Opens Temper's own weights, safetensors, a `torch.save` or `torch.export` file, or TorchScript.

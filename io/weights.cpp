@@ -10,7 +10,7 @@
 namespace temper::io {
 namespace {
 
-constexpr int kWeightsFormat = 1;
+constexpr int kWeightsFormat = 2;
 
 bool is_counter(const std::string& key) { return key.ends_with("num_batches_tracked"); }
 
@@ -35,7 +35,7 @@ void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& stat
                        {"std", text(spec.normalisation.std)},
                        {"class_names", text(class_names)}}};
   if (spec.normalisation.per_image) content.metadata["per_image"] = "true";
-  if (!spec.options.empty()) content.metadata["options"] = text(spec.options);
+  if (!spec.options.empty()) content.metadata["options"] = text(texts_of(spec.options));
   // libtorch's Module::to(dtype) converts integer buffers too.
   for (auto& [key, tensor] : content.tensors) {
     if (is_counter(key)) tensor = tensor.to(at::kLong);
@@ -45,12 +45,13 @@ void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& stat
 
 LoadedModel load_model(const Path& path) { return load_model(read_safetensors(path), path); }
 
-LoadedModel load_model(Safetensors content, const Path& path, bool trust,
-                       const at::TensorOptions& placement) {
-  check_format(content, kWeightsFormat, path);
+LoadedModel load_model(Safetensors content, const Path& path, const Loading& loading) {
+  const int format = check_format(content, kWeightsFormat, path);
   if (seal_is_broken(content))
-    doubt(path.string() +
-          " does not match its checksum: it is damaged, or was changed after Temper wrote it");
+    add_warning(
+        path.string() +
+        " does not match its checksum: it is damaged, or was changed after Temper wrote it");
+  if (format == 1) content.tensors = with_dotted_keys(content.tensors);
   nn::ModelSpec spec{.arch = content.metadata["arch"]};
   LoadedModel loaded;
   try {
@@ -64,19 +65,35 @@ LoadedModel load_model(Safetensors content, const Path& path, bool trust,
     value("mean").get_to(spec.normalisation.mean);
     value("std").get_to(spec.normalisation.std);
     spec.normalisation.per_image = content.metadata.contains("per_image");
-    if (content.metadata.contains("options")) value("options").get_to(spec.options);
+    if (content.metadata.contains("options")) {
+      const auto texts = value("options").get<std::map<std::string, std::string>>();
+      spec.options = {texts.begin(), texts.end()};
+    }
     value("class_names").get_to(loaded.class_names);
   } catch (const Json::exception& error) {
     refuse(path.string(), ": the metadata is damaged: ", error.what());
   }
-  if (!nn::models().contains(nn::registered_name(spec.arch))) {
+  const auto code = spec.arch == kPythonArch ? texts_of(spec.options)["code"] : "";
+  if (loading.network && (spec.arch == kGiven || spec.arch == kPythonArch))
+    std::tie(spec.arch, spec.options, spec.network) =
+        std::tuple(kGiven, Options(), loading.network);
+  if (spec.arch == kGiven && !spec.network)
+    refuse(path.string(),
+           " holds the weights of a model that a program has given; pass it as model= in Python, "
+           "or as the request's network in C++");
+  if (!spec.network && !code.empty() && !loading.trust && code != loading.trusted_code) {
+    refuse(path.string(), " needs the Python code ", code,
+           ", which can do anything on this machine; allow it with --trust, model.trust or "
+           "trust=True");
+  }
+  if (!spec.network && !nn::models().contains(nn::registered_name(spec.arch))) {
     refuse(path.string(), " holds a '", spec.arch,
            "', which is not built in; load its plugin with --plugin or 'plugins', or allow a run "
            "folder's own with --trust");
   }
   if (content.tensors.contains("program")) spec.program = content.tensors.at("program");
-  spec.placement = placement;
-  if (nn::registered_name(spec.arch) == kScriptArch && !trust) {
+  spec.placement = loading.placement;
+  if (nn::registered_name(spec.arch) == kScriptArch && !loading.trust) {
     refuse(path.string(),
            " holds TorchScript, a program that can do anything on this machine; if you trust it, "
            "say so with --trust or model.trust");
@@ -101,7 +118,7 @@ std::shared_ptr<nn::Model> make_model_for(const nn::ModelSpec& spec, const Tenso
   std::shared_ptr<nn::Model> model;
   {
     const nn::Interceptor meter([&](const c10::OperatorHandle& op, nn::Interceptor::Stack& stack) {
-      if (op.schema().name() == "aten::empty" && !spec.program.defined()) {
+      if (op.schema().name() == "aten::empty" && !spec.program.defined() && !spec.network) {
         double elements = 1;
         for (const int64_t size :
              (stack.end() - std::ssize(op.schema().arguments()))->toIntVector())
@@ -145,7 +162,13 @@ void load_state(nn::Model& model, const Tensors& tensors, const std::string& sou
   for (const auto& [key, tensor] : tensors) state.at(key).copy_(tensor);
 }
 
-void check_format(const Safetensors& content, int known, const Path& path) {
+Tensors with_dotted_keys(const Tensors& tensors) {
+  Tensors dotted;
+  for (const auto& [key, tensor] : tensors) dotted[join(split(key, '/'), ".")] = tensor;
+  return dotted;
+}
+
+int check_format(const Safetensors& content, int known, const Path& path) {
   const auto found = content.metadata.find(kFormatKey);
   const auto version = found == content.metadata.end() ? std::nullopt : parse_number(found->second);
   if (!version)
@@ -154,6 +177,7 @@ void check_format(const Safetensors& content, int known, const Path& path) {
     refuse(path.string(), ": format version ", *version, " is newer than this release's ", known,
            "; upgrade Temper");
   }
+  return static_cast<int>(*version);
 }
 
 }  // namespace temper::io

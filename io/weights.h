@@ -18,15 +18,24 @@ struct LoadedModel {
 
 /// Builds the model that `save_model` wrote, on the CPU and in eval mode.
 LoadedModel load_model(const Path& path);
-/// Weights that bring their own program compute at `placement`, and TorchScript needs `trust`.
-LoadedModel load_model(Safetensors content, const Path& path, bool trust = false,
-                       const at::TensorOptions& placement = at::kFloat);
+/// What some weights need beside their file.
+struct Loading {
+  /// Allows TorchScript and Python code. `trusted_code` allows the code of that name alone.
+  bool trust = false;
+  std::string trusted_code = {};
+  /// Where weights that bring their own program compute.
+  at::TensorOptions placement = at::kFloat;
+  /// For the weights of a model that a program has given, a network of the same kind to hold them.
+  std::shared_ptr<const nn::Network> network = {};
+};
+
+LoadedModel load_model(Safetensors content, const Path& path, const Loading& loading = {});
 
 /// A model for these tensors, without their values yet. It gives up early on one that is far larger
 /// than they are.
 std::shared_ptr<nn::Model> make_model_for(const nn::ModelSpec& spec, const Tensors& tensors,
                                           const std::string& source);
-/// The same with their values.
+/// Builds a model as `make_model_for` does, and gives it the tensors' values.
 std::shared_ptr<nn::Model> make_model_with(const nn::ModelSpec& spec, const Tensors& tensors,
                                            const std::string& source);
 
@@ -34,9 +43,14 @@ std::shared_ptr<nn::Model> make_model_with(const nn::ModelSpec& spec, const Tens
 /// changes nothing. `source` names the file in that message.
 void load_state(nn::Model& model, const Tensors& tensors, const std::string& source);
 
-/// Refuses a file whose metadata lacks Temper's format version or has a later one than `known`.
-void check_format(const Safetensors& content, int known, const Path& path);
+/// Format 1 wrote slashes for the dots in the keys of Python models and of programs.
+Tensors with_dotted_keys(const Tensors& tensors);
 
+/// Returns the file's format version. Refuses a file without one, or with a later one than `known`.
+int check_format(const Safetensors& content, int known, const Path& path);
+
+/// The architecture whose option `code` names a Python class.
+inline constexpr const char* kPythonArch = "python";
 inline constexpr const char* kFormatKey = "temper_format";
 
 }  // namespace temper::io

@@ -12,11 +12,18 @@ namespace {
 
 /// What the body does, line by line. It is soon done on one thread, and libtorch's others would
 /// then spin on the cores that decode the next batch.
-void augment_on_cpu(const bodies::Augment& body, int64_t rows) {
+template <class Pixel>
+void augment_on_cpu(const bodies::Augment& body, const Pixel* pixels, int64_t rows) {
   const int width = body.width;
   std::array<float, 256> shares{};
   for (size_t level = 0; level < shares.size(); ++level)
     shares[level] = static_cast<float>(level) / 255.0F;
+  const auto share_of = [&](Pixel pixel) {
+    if constexpr (std::integral<Pixel>)
+      return shares[pixel];
+    else
+      return pixel;
+  };
   std::vector<int> columns(width);
   float* to = body.images;
   for (int64_t row = 0; row < rows; ++row) {
@@ -28,9 +35,9 @@ void augment_on_cpu(const bodies::Augment& body, int64_t rows) {
         std::fill_n(to, width, 0);
         continue;
       }
-      const uint8_t* from =
-          body.pixels + ((row * body.channels + line / body.height) * body.height + y) * width;
-      for (int x = 0; x < width; ++x) to[x] = columns[x] < 0 ? 0 : shares[from[columns[x]]];
+      const Pixel* from =
+          pixels + ((row * body.channels + line / body.height) * body.height + y) * width;
+      for (int x = 0; x < width; ++x) to[x] = columns[x] < 0 ? 0 : share_of(from[columns[x]]);
     }
   }
 }
@@ -39,7 +46,9 @@ void augment_on_cpu(const bodies::Augment& body, int64_t rows) {
 
 at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& samples,
                          const CropAndFlip& rule, RngKey rng) {
-  TORCH_CHECK(pixels.dim() == 4 && pixels.scalar_type() == at::kByte && pixels.is_contiguous());
+  const bool has_floats = pixels.scalar_type() == at::kFloat && pixels.is_cpu();
+  TORCH_CHECK(pixels.dim() == 4 && (has_floats || pixels.scalar_type() == at::kByte) &&
+              pixels.is_contiguous());
   if (rule.shift >= std::min(pixels.size(2), pixels.size(3))) {
     refuse("a crop of ", rule.shift, " pixels would shift ", shape_text(pixels.sizes().slice(2)),
            " images out of view; lower data.crop");
@@ -49,7 +58,7 @@ at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& samples,
   const auto augment = [&](const TensorVector& given) {
     const auto images = at::empty_like(given[0], at::kFloat);
     const bodies::Augment body{elements<float>(images),
-                               elements<uint8_t>(given[0]),
+                               has_floats ? nullptr : elements<uint8_t>(given[0]),
                                elements<int64_t>(given[1]),
                                size(1),
                                size(2),
@@ -58,8 +67,12 @@ at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& samples,
                                static_cast<int>(rule.shift),
                                rule.reflect,
                                rule.flip};
-    images.is_cpu() ? augment_on_cpu(body, size(0))
-                    : launch(body, images.device(), size(0), row_width(images));
+    if (has_floats) {
+      augment_on_cpu(body, elements<float>(given[0]), size(0));
+    } else {
+      images.is_cpu() ? augment_on_cpu(body, body.pixels, size(0))
+                      : launch(body, images.device(), size(0), row_width(images));
+    }
     return TensorVector{images};
   };
   return run_verified("augmentation", {pixels, samples.to(pixels.device()).contiguous()},

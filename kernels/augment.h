@@ -11,8 +11,8 @@ struct CropAndFlip {
   bool flip = false;
 };
 
-/// `pixels` (bytes, N×C×H×W) as floats in [0, 1], each image shifted and mirrored as `rng`
-/// decides for its entry in `samples`.
+/// `pixels` as floats in [0, 1], each image shifted and mirrored as `rng` decides for its entry in
+/// `samples`. They are N×C×H×W bytes, or float32 on the CPU.
 at::Tensor crop_and_flip(const at::Tensor& pixels, const at::Tensor& samples,
                          const CropAndFlip& rule, RngKey rng);
 

@@ -1,5 +1,5 @@
 #include <temper/kernels/batch_norm.h>
-#include <temper/kernels/cuda/finish.h>
+#include <temper/kernels/cuda/epilogue.h>
 #include <temper/kernels/verification.h>
 
 #include <ATen/ATen.h>
@@ -12,13 +12,13 @@ at::Tensor over_maps(const at::Tensor& by_channel) { return by_channel.view({-1,
 
 /// 2 × channels × slabs. `gradient` may be undefined.
 at::Tensor slab_sums(const at::Tensor& maps, const at::Tensor& gradient,
-                     const cuda::Finish& activation) {
+                     const cuda::Epilogue& activation) {
   return AT_DISPATCH_REDUCED_FLOATING_TYPES(maps.scalar_type(), "slab sums", [&] {
     using Body = bodies::SlabSums<scalar_t>;
     Body body{nullptr,
               elements<scalar_t>(maps),
               elements<scalar_t>(gradient),
-              cuda::epilogue_of<scalar_t, false>(activation, {}),
+              cuda::epilogue_body<scalar_t, false>(activation, {}),
               static_cast<int>(maps.size(1)),
               static_cast<int>(pixels_of(maps)),
               0};
@@ -96,13 +96,13 @@ bool suits_batch_norm(const at::Tensor& maps) {
 Normalised batch_norm(const at::Tensor& maps, const BatchNormState& state,
                       const at::Tensor& residual, Activation activation) {
   const auto statistics = batch_statistics(maps, state);
-  const auto results = cuda::finish_maps(maps,
-                                         {.scale = statistics[bodies::kScale],
-                                          .shift = statistics[bodies::kShift],
-                                          .activation = activation,
-                                          .added = residual,
-                                          .keeps_local_grad = true},
-                                         true);
+  const auto results = cuda::apply_epilogue(maps,
+                                            {.scale = statistics[bodies::kScale],
+                                             .shift = statistics[bodies::kShift],
+                                             .activation = activation,
+                                             .added = residual,
+                                             .keeps_local_grad = true},
+                                            true);
   return {results.output, results.local_grad, statistics};
 }
 
@@ -112,21 +112,21 @@ BatchNormGradients batch_norm_gradients(const at::Tensor& gradient, const at::Te
   const auto& statistics = forward.statistics;
   const auto pixels = static_cast<double>(pixels_of(maps));
   const auto fused = [&](const TensorVector& given) {
-    const cuda::Finish finish{.activation = activation,
-                              .added = others,
-                              .keeps_sum = has_residual,
-                              .local_grad = forward.local_grad};
+    const cuda::Epilogue epilogue{.activation = activation,
+                                  .added = others,
+                                  .keeps_sum = has_residual,
+                                  .local_grad = forward.local_grad};
     const auto sums =
         slab_sums(maps, given[0], {.activation = activation, .local_grad = forward.local_grad});
     const auto table = at::empty({bodies::kCoefficients, maps.size(1)}, sums.options());
     launch(bodies::GradientCoefficients{elements<float>(table), joined_slabs(sums),
                                         elements<float>(statistics), pixels},
            maps.device(), maps.size(1), sums.size(2));
-    const auto results = cuda::room_for(finish, at::empty_like(maps));
+    const auto results = cuda::room_for(epilogue, at::empty_like(maps));
     AT_DISPATCH_REDUCED_FLOATING_TYPES(maps.scalar_type(), "BatchNorm's gradient", [&] {
       launch(
           bodies::NormalisedGradient<scalar_t>{
-              cuda::epilogue_of<scalar_t, false>(finish, results), elements<scalar_t>(maps),
+              cuda::epilogue_body<scalar_t, false>(epilogue, results), elements<scalar_t>(maps),
               elements<scalar_t>(given[0]), elements<float>(statistics[bodies::kScale]),
               elements<float>(table), static_cast<uint32_t>(maps.size(1)), maps.numel()},
           maps.device(), bodies::rows_for(maps.numel()), bodies::kGroupsInRow * bodies::kGroup);
@@ -137,8 +137,8 @@ BatchNormGradients batch_norm_gradients(const at::Tensor& gradient, const at::Te
   const auto by_definition = [&](const TensorVector& given) {
     const auto wide =
         activation == Activation::silu ? forward.local_grad.to(at::kFloat) : forward.local_grad;
-    auto grad = cuda::finish_maps(given[0].to(at::kFloat),
-                                  {.activation = activation, .local_grad = wide}, false)
+    auto grad = cuda::apply_epilogue(given[0].to(at::kFloat),
+                                     {.activation = activation, .local_grad = wide}, false)
                     .output;
     const auto to_residual = has_residual ? grad.to(maps.dtype()) : at::Tensor();
     auto unit = (maps - over_maps(statistics[bodies::kMean]))

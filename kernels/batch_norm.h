@@ -14,7 +14,7 @@ struct BatchNormState {
   double eps;
   double momentum = 0;
 
-  /// Whether it has all four, as these kernels need.
+  /// Whether all four tensors are defined, as these kernels need.
   bool is_complete() const;
 };
 
@@ -23,7 +23,7 @@ std::array<at::Tensor, 2> fold_batch_norm(const BatchNormState& state);
 
 struct Normalised {
   at::Tensor output;
-  /// For the gradients.
+  /// The tensors below are kept for computing the gradients.
   at::Tensor local_grad;
   at::Tensor statistics;
 };

@@ -12,7 +12,7 @@ using bodies::DescentRule;
 /// One tensor of weights. The last three tensors are undefined where the rule has no use for them.
 struct Descending {
   at::Tensor weight;
-  /// For an average, the weights that it follows.
+  /// When an average is updated, this holds the weights that the average follows.
   at::Tensor gradient;
   at::Tensor velocity = {};
   at::Tensor square = {};

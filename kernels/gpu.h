@@ -23,11 +23,11 @@ struct GpuModel {
 };
 GpuModel gpu_model(at::Device device);
 
-/// In bytes.
+/// A GPU's memory, in bytes.
 struct GpuMemory {
   /// What neither this process nor another has taken.
   int64_t free;
-  /// By tensors: now, and at most so far.
+  /// The memory that tensors take at present, and the most that they have taken so far.
   int64_t allocated;
   int64_t peak_allocated;
   /// The most that libtorch's allocator has held.

@@ -32,8 +32,8 @@ GpuLevel gpu_level(at::Device device);
 
 inline bool uses_gpu_kernels(at::Device device) { return gpu_level(device) >= GpuLevel::kernels; }
 
-/// For an error that a GPU has reported: a sentence that names the next lower level. Otherwise, and
-/// if no level above `plain` is in use, it is empty.
+/// A sentence that names the next lower level, for an error that a GPU has reported. It is empty
+/// for other errors, and if no level above `plain` is in use.
 std::string advice_for_fault(const std::exception& error);
 
 /// Call it while handling an exception, before trying another way. It throws again where none would

@@ -57,7 +57,7 @@ class Convolution {
   /// `next.forward` of this layer's output, which a back end may do in one pass.
   virtual at::Tensor forward_through(Pointwise& next, const at::Tensor& input,
                                      const at::Tensor& residual, at::Tensor* local_grad);
-  /// Likewise `previous.backward` of this layer's gradient.
+  /// `previous.backward` of this layer's gradient, which a back end may do in one pass.
   virtual at::Tensor backward_through(Pointwise& previous, const at::Tensor& gradient,
                                       const at::Tensor& local_grad, const at::Tensor& addend);
   /// Where the back end `fuses_sums`: `next.forward` of `linear.forward` of this layer's output.
@@ -67,20 +67,22 @@ class Convolution {
                                            at::Tensor* /*local_grad*/, bool /*keeps_sum*/) {
     TORCH_CHECK(false, "this convolution fuses no sum");
   }
-  /// Likewise `previous.backward` of the sum of this layer's gradient and `others`.
+  /// `previous.backward` of the sum of this layer's gradient and `others`. Only a back end that
+  /// `fuses_sums` has it.
   virtual at::Tensor backward_through_sum(Pointwise& /*previous*/, const at::Tensor& /*gradient*/,
                                           const at::Tensor& /*local_grad*/,
                                           const at::Tensor& /*others*/) {
     TORCH_CHECK(false, "this convolution fuses no sum");
   }
-  /// Whether it and its back end's pointwise layers have `forward_at`.
+  /// Whether this convolution and its back end's pointwise layers have `forward_at`.
   virtual bool computes_pixels() const { return false; }
   /// `forward_through`, for these output pixels alone. `next` may be null.
   virtual void forward_at(Pixels /*pixels*/, const Pointwise* /*next*/,
                           const SampleMaps& /*maps*/) {
     TORCH_CHECK(false, "this convolution computes only whole maps");
   }
-  /// For training, where the back end `trains_faster`. It needs no loaded weights.
+  /// The weights' gradient, for training on a back end that `trains_faster`. It needs no loaded
+  /// weights.
   virtual at::Tensor weight_gradient(const at::Tensor& /*input*/, const at::Tensor& /*gradient*/) {
     TORCH_CHECK(false, "this convolution has no weight gradient");
   }
@@ -132,7 +134,8 @@ class LayerBackend {
   virtual std::string name() const = 0;
   virtual std::unique_ptr<Convolution> convolution(const ConvolutionShape& shape) = 0;
   virtual std::unique_ptr<Pointwise> pointwise(int64_t channels, Activation activation) = 0;
-  /// For each sample and channel, as maps of one pixel, in at least float32.
+  /// Sums `maps` times `others` for each sample and channel, into maps of one pixel in at least
+  /// float32.
   virtual at::Tensor sum_of_products(const at::Tensor& maps, const at::Tensor& others) {
     return maps.to(c10::promoteTypes(maps.scalar_type(), at::kFloat)).mul(others).sum({2, 3}, true);
   }
@@ -148,9 +151,9 @@ class LayerBackend {
   }
   /// How many samples to take through all layers together, given the widest layer's elements.
   virtual int64_t block_size(int64_t widest) const = 0;
-  /// The same for a thread that takes blocks of its own through all layers, given also the most
-  /// weights in a layer. It is 0 where the threads had better share each layer's work. Otherwise
-  /// the threads of one `parallel_for` may call the layers together.
+  /// The block size for a thread that takes blocks of its own through all layers, given the widest
+  /// layer's elements and the most weights in a layer. It is 0 where the threads had better share
+  /// each layer's work. Otherwise the threads of one `parallel_for` may call the layers together.
   virtual int64_t thread_block_size(int64_t /*widest*/, int64_t /*most_weights*/) const {
     return 0;
   }

@@ -20,6 +20,7 @@ enum class Purpose : uint8_t {
   extra_order = 10,
   resized_crop = 11,
   mixup = 12,
+  transforms = 13,
 };
 
 /// Names one random sequence for each sample of a dataset.
@@ -55,8 +56,6 @@ class RngKey {
   bodies::Key deferred_ = {};
   at::DeviceType memory_ = at::kCPU;
 };
-
-using Stream = RngKey;
 
 enum class Distribution : uint8_t { uniform, normal };
 

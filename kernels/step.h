@@ -17,11 +17,8 @@ struct StepRule {
 struct StepResult {
   at::Tensor point;
   /// For each sample, whether its gradient was all zero or not all finite.
-  at::Tensor stalled;
-
-  const at::Tensor& bad_gradient() const { return stalled; }
+  at::Tensor bad_gradient;
 };
-using Stepped = StepResult;
 
 /// For each sample, whether this gradient is all zero or not all finite.
 at::Tensor is_bad_gradient(const at::Tensor& gradient);

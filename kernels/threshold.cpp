@@ -7,7 +7,7 @@
 namespace temper::kernels {
 namespace {
 
-/// For `launch`, to weigh a row's work.
+/// The usual number of passes over a row, by which `launch` weighs the row's work.
 constexpr int64_t kUsualPasses = 10;
 
 TensorVector dense_in(at::ScalarType type, TensorVector tensors) {

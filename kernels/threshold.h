@@ -14,7 +14,7 @@ at::Tensor top_threshold(const at::Tensor& keys, const at::Tensor& totals,
 /// The least λ ≥ 0 for which the sum of clamp(size − λ, 0, room) is at most the total, in float64.
 at::Tensor shrinkage(const at::Tensor& sizes, const at::Tensor& rooms, const at::Tensor& totals);
 
-/// Their definitions, in ATen operations.
+/// The definitions of the threshold kernels, in ATen operations.
 namespace plain {
 at::Tensor top_threshold(const at::Tensor& keys, const at::Tensor& totals,
                          const at::Tensor& weights);

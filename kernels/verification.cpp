@@ -24,7 +24,7 @@ bool agrees_in_its_type(const at::Tensor& value, const at::Tensor& truth) {
   return agrees(value, truth, few_roundings(truth.scalar_type()));
 }
 
-/// Empty if there is none.
+/// Describes how `fused` differs from `plain` on these arguments; empty if they agree.
 std::string find_fault(const TensorVector& arguments, const Operation& fused,
                        const Operation& plain) {
   const auto device = arguments.front().device();

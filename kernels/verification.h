@@ -11,7 +11,7 @@
 namespace temper::kernels {
 
 using TensorVector = std::vector<at::Tensor>;
-/// It may change its arguments, if it returns those that it changed.
+/// An operation may change its arguments, if it returns those that it changed.
 using Operation = std::function<TensorVector(const TensorVector&)>;
 
 /// Whether every element is within `tolerance` of the truth, as a share of that element plus the

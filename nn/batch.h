@@ -21,7 +21,6 @@ struct DrawKey {
   kernels::RngKey rng_key(kernels::Purpose purpose) const {
     return (kernels::RngKey(seed) / purpose).branch(epoch, epoch_on_device);
   }
-  kernels::RngKey stream(kernels::Purpose purpose) const { return rng_key(purpose); }
 };
 
 struct Batch {
@@ -37,7 +36,8 @@ struct Batch {
   at::Tensor radii = {};
   /// Where an attack may change the images: true or 1. It broadcasts to them.
   at::Tensor mask = {};
-  /// For images that mix classes: each class's share, N×K. `labels` then holds the largest.
+  /// Each class's share, N×K, for images that mix classes. `labels` then holds the class with the
+  /// largest share.
   at::Tensor mixture = {};
   /// The share of each label that a training loss spreads over all classes.
   double smoothing = 0;

@@ -55,13 +55,13 @@ std::shared_ptr<torch::nn::Module> BatchNormImpl::clone(
 }
 
 void freeze_batch_norm(torch::nn::Module& model, bool frozen) {
-  for (const auto& layer : submodules_of(model)) {
-    if (auto* own = layer.module->as<BatchNormImpl>()) {
+  model.apply([&](torch::nn::Module& layer) {
+    if (auto* own = layer.as<BatchNormImpl>()) {
       own->freeze(frozen);
-    } else if (layer.is_batch_norm) {
-      layer.set_training(model.is_training() && !frozen);
+    } else if (is_batch_norm(layer)) {
+      layer.train(model.is_training() && !frozen);
     }
-  }
+  });
 }
 
 bool FreezeSchedule::apply(torch::nn::Module& model, int64_t epoch) const {

@@ -16,7 +16,7 @@ class BatchNormImpl : public torch::nn::BatchNorm2dImpl, public dist::Synchronis
   at::Tensor forward(const at::Tensor& input);
 
   /// A frozen layer stays in eval mode, whatever `train()` is called on it or on its parents.
-  /// Its weight and bias still learn. Thawing returns it to the mode last asked for.
+  /// A frozen layer's weight and bias still learn. Thawing returns it to the mode last asked for.
   void freeze(bool frozen = true);
   void train(bool on = true) override;
 

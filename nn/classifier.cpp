@@ -65,13 +65,9 @@ std::shared_ptr<fused::Engines> Classifier::new_engines() {
 }
 
 Classifier::Classifier(Forward forward, std::shared_ptr<torch::nn::Module> module)
-    : Classifier(std::make_shared<ModuleNetwork>(std::move(forward), module)) {
-  module_ = std::move(module);
-}
+    : Classifier(std::make_shared<ModuleNetwork>(std::move(forward), std::move(module))) {}
 
-Classifier::Classifier(const torch::jit::Module& script) : Classifier(script_network(script)) {
-  script_ = std::make_shared<torch::jit::Module>(script);
-}
+Classifier::Classifier(const torch::jit::Module& script) : Classifier(script_network(script)) {}
 
 std::map<std::string, at::Tensor> Classifier::features(const at::Tensor& images) const {
   FeatureCollector collector;
@@ -142,7 +138,7 @@ at::Tensor Classifier::operator()(const at::Tensor& images) const {
                                   (!guarded || BnStateGuard::uses_batch_statistics()) &&
                                   training_->uses_gpu_layers(*this, images));
   std::optional<Interceptor> for_cudnn;
-  if (!images.is_cpu() && !fixed_structure_) for_cudnn.emplace(adapt_to_cudnn);
+  if (!images.is_cpu() && !has_fixed_structure()) for_cudnn.emplace(adapt_to_cudnn);
   if (training_ && !guarded && at::GradMode::is_enabled() && engines_->release_memory())
     training_->release_memory();
   std::optional<Interceptor> protection;
@@ -152,7 +148,7 @@ at::Tensor Classifier::operator()(const at::Tensor& images) const {
     });
   }
   const bool alone =
-      images.size(0) == 1 && !fixed_structure_ && !BnStateGuard::uses_batch_statistics();
+      images.size(0) == 1 && !has_fixed_structure() && !BnStateGuard::uses_batch_statistics();
   const auto logits = alone ? forward_one(prepared(images)) : network_->forward(prepared(images));
   if (logits.dim() != 2 || logits.size(0) != images.size(0)) {
     refuse("the model turns ", shape_text(images.sizes()), " into ", shape_text(logits.sizes()),

@@ -20,10 +20,9 @@ class Classifier {
   using Forward = std::function<at::Tensor(const at::Tensor&)>;
 
   template <std::derived_from<torch::nn::Module> Module>
+    requires(!std::derived_from<Module, Network>)
   Classifier(const std::shared_ptr<Module>& module)
       : Classifier([module](const at::Tensor& images) { return module->forward(images); }, module) {
-    if constexpr (requires { module->has_fixed_structure(); })
-      fixed_structure_ = module->has_fixed_structure();
   }
 
   template <class Module>
@@ -47,13 +46,13 @@ class Classifier {
   /// It never synchronises buffers, and any number of calls may precede a backward.
   at::Tensor operator()(const at::Tensor& images) const;
 
-  /// The same pass with its intermediate outputs: "logits", "penultimate" for the input of the last
-  /// linear layer, and all that the model names. Built-in residual networks name "stage1" and so
-  /// on.
+  /// Runs a forward pass and returns its intermediate outputs: "logits", "penultimate" for the
+  /// input of the last linear layer, and all that the model names. Built-in residual networks name
+  /// "stage1" and so on.
   std::map<std::string, at::Tensor> features(const at::Tensor& images) const;
 
-  /// The same model behind a stateless step, such as resizing, that attacks see through.
-  /// That step runs under plain autograd, and does not keep the rest off the fast path.
+  /// This model behind a stateless step, such as resizing, that attacks see through. The step runs
+  /// under plain autograd, and does not keep the rest off the fast path.
   Classifier after(Forward preparation) const;
   /// The images after those steps, and the model without them.
   at::Tensor prepared(const at::Tensor& images) const {
@@ -63,25 +62,19 @@ class Classifier {
   /// Tells those steps from any others; 0 if there are none.
   uint64_t preparation_id() const { return preparation_id_; }
 
-  /// The same model for one thread's training passes, in which Temper's own layers take the
-  /// place of libtorch's where they are faster. Verdicts still come from the plain module.
+  /// This model for one thread's training passes, in which Temper's own layers take the place of
+  /// libtorch's where they are faster. Verdicts still come from the plain module.
   Classifier for_training() const;
-  /// The reverse of that.
+  /// This model with libtorch's layers alone.
   Classifier plain() const;
 
-  /// For a randomised model: the same one, whose verdicts are the class that most of so many passes
-  /// give.
+  /// This model with verdicts by majority vote over `draws` passes, for a randomised model.
   Classifier voting(int64_t draws) const;
   int64_t draws() const { return draws_; }
 
-  /// See `Model::has_fixed_structure`.
-  bool has_fixed_structure() const { return fixed_structure_; }
+  bool has_fixed_structure() const { return network_->has_fixed_structure(); }
 
   const std::shared_ptr<Network>& network() const { return network_; }
-  /// Null unless this is a handle on that kind of module.
-  const std::shared_ptr<torch::nn::Module>& module() const { return module_; }
-  const std::shared_ptr<torch::jit::Module>& script() const { return script_; }
-
   fused::Engines& engines() const { return *engines_; }
 
  private:
@@ -90,13 +83,11 @@ class Classifier {
 
   Forward preparation_;
   std::shared_ptr<Network> network_;
-  std::shared_ptr<torch::nn::Module> module_;
-  std::shared_ptr<torch::jit::Module> script_;
+
   std::shared_ptr<fused::Engines> engines_;
   std::shared_ptr<fused::TrainingConvolutions> training_;
   uint64_t preparation_id_ = 0;
   int64_t draws_ = 1;
-  bool fixed_structure_ = false;
 };
 
 }  // namespace temper::nn

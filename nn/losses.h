@@ -6,7 +6,7 @@
 namespace temper::nn {
 
 at::Tensor cross_entropy(const at::Tensor& logits, const at::Tensor& labels);
-/// To the batch's labels, mixed and smoothed as it says.
+/// The cross-entropy to the batch's labels, mixed and smoothed as the batch says.
 at::Tensor cross_entropy(const at::Tensor& logits, const Batch& batch);
 
 /// KL(softmax(from) ‖ softmax(to)). Both arguments carry gradient, finite however sharp they are.

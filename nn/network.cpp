@@ -1,3 +1,4 @@
+#include <temper/core/error.h>
 #include <temper/nn/network.h>
 
 namespace temper::nn {
@@ -6,6 +7,10 @@ namespace {
 thread_local FeatureCollector* newest_collector = nullptr;
 
 }  // namespace
+
+std::shared_ptr<Network> Network::twin() const {
+  refuse("training copies the model, so its class has to override Network::twin()");
+}
 
 std::map<std::string, at::Tensor> Network::state() {
   std::map<std::string, at::Tensor> tensors;

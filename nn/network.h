@@ -4,8 +4,8 @@
 
 namespace temper::nn {
 
-/// A model of any kind: a C++ module, TorchScript, an exported graph, or a kind of your own. A
-/// `Classifier` attacks one, and a `NetworkModel` trains it.
+/// A model of any kind: a C++ architecture, TorchScript, an exported graph, a Python module, or a
+/// kind of your own. A `Classifier` is the handle on one.
 class Network {
  public:
   virtual ~Network() = default;
@@ -15,7 +15,15 @@ class Network {
   /// All of its modes, parameters and buffers. Whatever is left out is neither guarded nor trained.
   virtual Submodules submodules() = 0;
 
-  /// Its parameters and buffers under their full keys, as PyTorch's state_dict has them.
+  /// Another of the same kind, with tensors of its own. Training needs it, and attacks do not.
+  virtual std::shared_ptr<Network> twin() const;
+
+  /// True promises that a forward pass always does the same operations on the same parameters and
+  /// buffers, given the images' shape and the layers' modes, and writes no buffer in eval mode. The
+  /// model is then recorded once, and a training step on it may be captured as a CUDA Graph.
+  virtual bool has_fixed_structure() const { return false; }
+
+  /// The network's parameters and buffers under their full keys, as PyTorch's state_dict has them.
   std::map<std::string, at::Tensor> state();
 };
 

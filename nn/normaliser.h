@@ -8,7 +8,7 @@ namespace temper::nn {
 struct Normalisation {
   std::vector<double> mean = {};
   std::vector<double> std = {};
-  /// In their place, each image's own mean and deviation (Ding et al., 2020).
+  /// Uses each image's own mean and deviation in place of `mean` and `std` (Ding et al., 2020).
   bool per_image = false;
 
   bool operator==(const Normalisation&) const = default;

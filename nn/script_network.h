@@ -8,7 +8,7 @@ struct Module;
 
 namespace temper::nn {
 
-/// It shares the module's weights and modes.
+/// Wraps a TorchScript module in a network that shares the module's weights and modes.
 std::shared_ptr<Network> script_network(const torch::jit::Module& script);
 
 }  // namespace temper::nn

@@ -8,8 +8,9 @@ find_path(TEMPER_PYBIND11 pybind11/pybind11.h HINTS ${TORCH_INCLUDE_DIRS} ${pyth
           PATH_SUFFIXES include pybind11/include REQUIRED)
 
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${TEMPER_INCLUDE_DIR}/temper/python SYMBOLIC)
-Python_add_library(temper_python MODULE WITH_SOABI engine/attacks.cpp engine/commands.cpp
-                   engine/components.cpp engine/live_network.cpp engine/models.cpp engine/module.cpp engine/pretrained.cpp)
+Python_add_library(temper_python MODULE WITH_SOABI engine/attacks.cpp engine/calls.cpp
+                   engine/components.cpp engine/datasets.cpp engine/live_network.cpp
+                   engine/models.cpp engine/module.cpp engine/pretrained.cpp)
 target_link_libraries(temper_python PRIVATE Temper::apps ${TEMPER_TORCH_PYTHON})
 target_compile_options(temper_python PRIVATE -idirafter${TEMPER_PYBIND11} -O1)
 # pybind11's headers take most of the time.

@@ -11,16 +11,18 @@ set(includes "${CMAKE_MATCH_1}")
 set(statements "${CMAKE_MATCH_3}")
 configure_file(tools/readme_snippet.cpp.in readme_snippet.cpp @ONLY)
 temper_program(readme-snippet SOURCES ${CMAKE_CURRENT_BINARY_DIR}/readme_snippet.cpp USES Temper::attacks)
-temper_program(stable-api SOURCES stable_api/program.cpp USES Temper::defenses Temper::dist)
+
 temper_program(logits SOURCES tools/logits.cpp USES Temper::io)
 
 # Beside the programs, where the tests look for them.
-function(test_plugin name source)
-  add_library(${name} MODULE ${source})
+function(test_plugin name)
+  add_library(${name} MODULE ${ARGN})
   temper_configure(${name} Temper::defenses Temper::data)
   set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 endfunction()
-test_plugin(stable stable_api/plugin.cpp)
+test_plugin(own tools/own_plugin.cpp)
+test_plugin(example ../examples/plugin/mine.cpp ../examples/plugin/brightness.cpp
+            ../examples/plugin/momentum_attack.cpp)
 test_plugin(clashing tools/clashing_plugin.cpp)
 test_plugin(downloading tools/downloading_plugin.cpp)
 
@@ -30,7 +32,7 @@ if(NOT TEMPER_WITH_OPENCV)
 endif()
 temper_program(tests SOURCES main.cpp ${sources}
   USES Temper::apps Catch2::Catch2 ZLIB::ZLIB ${CMAKE_DL_LIBS} $<$<BOOL:${TEMPER_WITH_OPENCV}>:opencv_core>)
-add_dependencies(tests train-robust eval-robust logits readme-snippet stable-api stable clashing
+add_dependencies(tests train-robust eval-robust logits readme-snippet own example clashing
                  downloading)
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_OPTIONS -DTEMPER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_test(NAME tests COMMAND tests)

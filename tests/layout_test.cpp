@@ -27,7 +27,7 @@ TEST_CASE("each folder uses only those before it, and only two know of CUDA") {
       }
       if (*layer == "train" || *layer == "eval") {
         CAPTURE(file.path());
-        CHECK(matches(text, "(<toml|<iostream>)").empty());
+        CHECK(matches(text, "(<toml|<iostream>|json|[\" ]--[a-z])").empty());
       }
       if (*layer == "kernels" || *layer == "dist") continue;
       CAPTURE(file.path());

@@ -1,6 +1,6 @@
 // The cards, drivers and schedulers that people have, as stand-ins that answer like them.
-#include <temper/apps/process/devices.h>
 #include <temper/dist/join.h>
+#include <temper/engine/devices.h>
 #include <temper/tests/support/project.h>
 #include <temper/tests/support/testing.h>
 #include <temper/train/recipe.h>
@@ -127,8 +127,8 @@ TEST_CASE("the exit code is written where a launcher cannot hide it") {
 }
 
 TEST_CASE("ranks that share a card are told apart") {
-  CHECK(refusal([] { apps::check_own_cards({"a", "b"}); }) == "accepted");
-  CHECK_THAT(refusal([] { apps::check_own_cards({"a", "b", "a"}); }),
+  CHECK(refusal([] { engine::check_own_cards({"a", "b"}); }) == "accepted");
+  CHECK_THAT(refusal([] { engine::check_own_cards({"a", "b", "a"}); }),
              has("3 ranks have only 2 GPUs"));
 }
 

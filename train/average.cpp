@@ -6,7 +6,7 @@
 namespace temper::train {
 
 WeightAverage::WeightAverage(std::shared_ptr<nn::Model> live)
-    : live_(std::move(live)), averaged_(live_->twin()) {
+    : live_(std::move(live)), averaged_(nn::twin_of(*live_)) {
   const auto like = live_->parameters().front();
   averaged_->to(like.device());
   if (like.scalar_type() != at::kFloat) averaged_->to(like.scalar_type());

@@ -13,7 +13,7 @@ class WeightAverage {
 
   /// Keeps the schedule's share of the average, and takes the rest from the live parameters.
   void update(const ScheduleState& now);
-  /// With the live model's present buffers.
+  /// The averaged model, with the live model's present buffers.
   const std::shared_ptr<nn::Model>& model() const;
   /// The tensors themselves: writing to them restores the state.
   io::Tensors state() const;

@@ -9,14 +9,14 @@ namespace temper::train {
 
 /// How much of a training step is one CUDA Graph.
 enum class Capture : uint8_t {
-  /// The attack may still be one.
+  /// The step is not captured, though the attack may still be a CUDA Graph.
   nothing,
   /// Up to this rank's gradients. The host then reduces them, or looks for an fp16 overflow.
   gradients,
   step,
 };
 
-/// The same on all ranks.
+/// Chooses how much of a step to capture. The choice is the same on all ranks.
 Capture choose_capture(const Recipe& recipe, const nn::Model& model,
                        const defenses::Defense& defense, const Optimizer& optimizer, int64_t ranks);
 

@@ -16,8 +16,8 @@ struct Checkpoint {
   std::string data_fingerprint = {};
   History history = {};
 
-  /// Of the epoch after the history's last: the steps taken, each step's summed loss, and their
-  /// time.
+  /// The progress of the epoch after the history's last: the steps taken, each step's summed loss,
+  /// and the time that they took.
   int64_t steps = 0;
   at::Tensor losses = {};
   double seconds = 0;
@@ -31,15 +31,18 @@ struct Checkpoint {
   /// Where ranks keep their own buffers: each one's values, stacked by rank.
   io::Tensors rank_buffers = {};
   io::Tensors defense = {};
-  /// Of the epoch that is under way.
+  /// The metrics of the epoch that is under way.
   MetricAccumulator metrics = {};
   StoredPlans plans = {};
 
-  /// With tensors of its own, which later steps leave alone.
+  /// A copy with tensors of its own, which later steps leave alone.
   Checkpoint copy_on_cpu() const;
-  /// With a checksum.
-  std::string bytes() const;
-  static Checkpoint parse(std::string_view bytes, const io::Path& path);
+  /// Each set of tensors, with its name.
+  std::map<std::string, io::Tensors*> parts() {
+    return {{"model", &model},         {"best", &best},          {"average", &average},
+            {"optimizer", &optimizer}, {"ranks", &rank_buffers}, {"defense", &defense},
+            {"terms", &metrics.terms}};
+  }
 };
 
 }  // namespace temper::train

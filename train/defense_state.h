@@ -18,7 +18,7 @@ class StateBefore {
  private:
   struct Entry {
     defenses::Defense::Kept kept;
-    /// All of it, or the batch's rows.
+    /// The kept tensor before the step: all of it, or only the batch's rows.
     at::Tensor before;
   };
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <temper/eval/accuracy.h>
-#include <temper/io/formats/event_file.h>
 
 namespace temper::train {
 
@@ -15,7 +14,7 @@ struct EpochRecord {
   Scores validation = {};
   /// The means of what the defense logged.
   std::map<std::string, double> terms = {};
-  /// In seconds since 1970.
+  /// When the epoch ended, in seconds since 1970.
   double ended = 0;
 };
 
@@ -24,7 +23,7 @@ struct History {
   std::vector<EpochRecord> epochs = {};
   /// Counted from 1; 0 before the first ends.
   int64_t best_epoch = 0;
-  /// On the test set, once the run has finished.
+  /// The scores on the test set, once the run has finished.
   Scores best_test = {};
   Scores last_test = {};
   std::string test_fingerprint = {};
@@ -32,14 +31,6 @@ struct History {
   /// Returns whether this epoch is the new best: by validation, with ties going to the other of the
   /// two accuracies and then to the earlier epoch. Without validation, the latest is.
   bool add(const EpochRecord& record, bool by_robustness);
-
-  /// The text of metrics.jsonl.
-  std::string metrics() const;
-  /// The same for TensorBoard.
-  std::vector<io::Scalar> scalars() const;
-
-  std::string to_text() const;
-  static History from_text(const std::string& text);
 };
 
 }  // namespace temper::train

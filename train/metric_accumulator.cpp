@@ -1,7 +1,8 @@
 #include <temper/train/metric_accumulator.h>
 
 #include <ATen/ATen.h>
-#include <nlohmann/json.hpp>
+
+#include <sstream>
 
 namespace temper::train {
 
@@ -15,13 +16,15 @@ void MetricAccumulator::add(const io::Tensors& step_terms, int64_t step, int64_t
 }
 
 void MetricAccumulator::collect(dist::Group& group, bool everywhere) {
-  auto own = nlohmann::json::object();
-  for (const auto& [name, by_step] : terms) own[name] = by_step.size(1);
+  std::string own;
+  for (const auto& [name, by_step] : terms)
+    own += std::to_string(by_step.size(1)) + ":" + name + '\0';
   // A term may have been logged on some ranks only.
-  for (const auto& text : group.gather_text(own.dump())) {
-    for (const auto& [name, steps] :
-         nlohmann::json::parse(text).get<std::map<std::string, int64_t>>())
-      terms.try_emplace(name, at::zeros({2, steps}, at::kDouble));
+  for (const auto& text : group.gather_text(own)) {
+    std::istringstream entries(text);
+    for (std::string entry; std::getline(entries, entry, '\0');)
+      terms.try_emplace(entry.substr(entry.find(':') + 1),
+                        at::zeros({2, std::stoll(entry)}, at::kDouble));
   }
   for (auto& [name, by_step] : terms) group.sum(by_step = by_step.cpu());
   if (!everywhere && !group.leads()) terms.clear();

@@ -17,13 +17,15 @@ class Sgd final : public Optimizer {
     std::optional<double> low_momentum;
 
     void visit(Fields& field) {
-      field("lr", lr, "learning rate, at its highest").above(0).at_most(100);
-      field("momentum", momentum, "momentum").at_least(0).at_most(1);
-      field("low_momentum", low_momentum, "what it falls to as a cycle peaks")
+      field("lr", lr, "the learning rate at the schedule's peak").above(0).at_most(100);
+      field("momentum", momentum, "the momentum of SGD").at_least(0).at_most(1);
+      field("low_momentum", low_momentum, "the momentum at the peak of a one-cycle schedule")
           .at_least(0)
           .at_most(1);
-      field("nesterov", nesterov, "Nesterov's momentum");
-      field("weight_decay", weight_decay, "added to the gradient").at_least(0).at_most(100);
+      field("nesterov", nesterov, "use Nesterov's momentum");
+      field("weight_decay", weight_decay, "weight decay, which is added to the gradient")
+          .at_least(0)
+          .at_most(100);
     }
   };
 
@@ -72,10 +74,14 @@ class AdamW final : public Optimizer {
     double weight_decay = 1e-2;
 
     void visit(Fields& field) {
-      field("lr", lr, "learning rate, at its highest").above(0).at_most(100);
-      field("betas", betas, "decay of the two moments").at_least(0).at_most(1 - 1e-9);
-      field("eps", eps, "added to the denominator").above(0);
-      field("weight_decay", weight_decay, "decoupled from the gradient").at_least(0).at_most(100);
+      field("lr", lr, "the learning rate at the schedule's peak").above(0).at_most(100);
+      field("betas", betas, "decay rates of Adam's two moment estimates")
+          .at_least(0)
+          .at_most(1 - 1e-9);
+      field("eps", eps, "the constant added to the denominator of Adam's update").above(0);
+      field("weight_decay", weight_decay, "weight decay, decoupled from the gradient")
+          .at_least(0)
+          .at_most(100);
     }
   };
 
@@ -153,7 +159,7 @@ std::vector<at::Tensor> Optimizer::decaying(const std::vector<at::Tensor>& all) 
   auto next = all.begin();
   for (const auto& [key, parameter] : parameters_) {
     if (!parameter.grad().defined()) continue;
-    if (!spared_.contains(parameter.unsafeGetTensorImpl())) result.push_back(*next);
+    if (!undecayed_.contains(parameter.unsafeGetTensorImpl())) result.push_back(*next);
     ++next;
   }
   return result;
@@ -176,7 +182,7 @@ std::vector<kernels::Descending> Optimizer::descending(
       return i < slots.size() ? state_.at(c10::str(slots[i], "/", name)) : at::Tensor();
     };
     result.push_back({parameter.detach(), parameter.grad(), in_slot(0), in_slot(1), in_slot(2),
-                      !spared_.contains(parameter.unsafeGetTensorImpl())});
+                      !undecayed_.contains(parameter.unsafeGetTensorImpl())});
   }
   return result;
 }

@@ -22,11 +22,8 @@ class Optimizer {
   virtual void step(const ScheduleState& now) = 0;
   /// Whether `step` reads only its argument's `on_device`, where that is defined.
   virtual bool capturable() const { return false; }
-  /// Exempts a parameter from weight decay.
-  void spare(const at::Tensor& parameter) { spared_.insert(parameter.unsafeGetTensorImpl()); }
-  /// The same by its key.
-  void spare(const std::string& key) {
-    if (parameters_.contains(key)) spare(parameters_.at(key));
+  void exempt_from_decay(const at::Tensor& parameter) {
+    undecayed_.insert(parameter.unsafeGetTensorImpl());
   }
 
   /// The tensors themselves: writing to them restores the state.
@@ -35,14 +32,15 @@ class Optimizer {
  protected:
   explicit Optimizer(NamedTensors parameters) : parameters_(std::move(parameters)) {}
 
-  /// Of the parameters that have a gradient.
+  /// The weights and the gradients of the parameters that have a gradient.
   std::vector<at::Tensor> weights() const;
   std::vector<at::Tensor> gradients() const;
-  /// Those of `all`, which has a tensor for each of them, that weight decay applies to.
+  /// Picks from `all` the tensors that weight decay applies to. `all` has a tensor for each
+  /// parameter that has a gradient.
   std::vector<at::Tensor> decaying(const std::vector<at::Tensor>& all) const;
   std::vector<at::Tensor> slot(const std::string& name) const;
 
-  /// With these slots as their velocity, square and steps.
+  /// The parameters as the descent kernel takes them, with `slots` as velocity, square and steps.
   std::vector<kernels::Descending> descending(const std::vector<std::string>& slots) const;
 
   void add_slot(const std::string& name,
@@ -51,7 +49,7 @@ class Optimizer {
  private:
   NamedTensors parameters_;
   NamedTensors state_;
-  std::set<const c10::TensorImpl*> spared_;
+  std::set<const c10::TensorImpl*> undecayed_;
 };
 
 /// "sgd" and "adamw", which follow PyTorch's.

@@ -14,8 +14,10 @@ struct Phases {
 
   void visit(Fields& field) {
     field("milestones", milestones, "a new phase begins after this many whole epochs").at_least(1);
-    field("size", size, "each phase's side of the resized crops").at_least(1).at_most(1e4);
-    field("batch_size", batch_size, "each phase's, over all ranks").at_least(1).at_most(1e9);
+    field("size", size, "the side of the resized crops in each phase").at_least(1).at_most(1e4);
+    field("batch_size", batch_size, "the batch size in each phase, summed over all ranks")
+        .at_least(1)
+        .at_most(1e9);
   }
 
   /// The entry of one of the lists for an epoch, counted from 1.

@@ -1,17 +1,8 @@
 #include <temper/core/notice.h>
-#include <temper/io/formats/json.h>
+#include <temper/core/text.h>
 #include <temper/train/planning.h>
 
 namespace temper::train {
-
-std::string StoredPlans::text() const {
-  return io::Json{{"hardware", hardware}, {"names", names}}.dump();
-}
-
-StoredPlans StoredPlans::from_text(const std::string& text) {
-  const auto parsed = io::Json::parse(text);
-  return {parsed.at("hardware"), parsed.at("names").get<kernels::PlanNames>()};
-}
 
 StoredPlans settle_plans(const StoredPlans& stored, at::Device device, dist::Group& group,
                          Monitor& monitor, const std::function<void()>& rehearsal) {
@@ -30,7 +21,11 @@ StoredPlans settle_plans(const StoredPlans& stored, at::Device device, dist::Gro
     plans = {here, kernels::named_plans()};
   }
   group.wait_for_all();
-  plans = StoredPlans::from_text(group.broadcast_text(plans.text()));
+  auto lines = plans.hardware;
+  for (const auto& [job, plan] : plans.names) lines += c10::str("\n", job, "\n", plan);
+  const auto sent = split(group.broadcast_text(lines), '\n');
+  plans = {sent.front()};
+  for (size_t line = 1; line < sent.size(); line += 2) plans.names[sent[line]] = sent.at(line + 1);
   kernels::use_plans(plans.names);
   return plans;
 }

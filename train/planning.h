@@ -12,9 +12,6 @@ namespace temper::train {
 struct StoredPlans {
   std::string hardware = {};
   kernels::PlanNames names = {};
-
-  std::string text() const;
-  static StoredPlans from_text(const std::string& text);
 };
 
 /// Makes all ranks use the same plans, and returns them: the stored ones if they are for this card,

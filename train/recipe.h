@@ -1,10 +1,11 @@
 #pragma once
 
 #include <temper/data/source.h>
+#include <temper/data/transforms/transform.h>
 #include <temper/defenses/awp.h>
 #include <temper/dist/data_parallel.h>
 #include <temper/dist/join.h>
-#include <temper/eval/job.h>
+#include <temper/eval/plan.h>
 #include <temper/io/file.h>
 #include <temper/nn/batch_norm.h>
 #include <temper/nn/models/model.h>
@@ -13,6 +14,17 @@
 #include <temper/train/schedule.h>
 
 namespace temper::train {
+
+/// The blueprint of the component with this name. One that a program has given has no options, and
+/// cannot be built until the program gives it again.
+template <class Product, class... Context>
+Registry<Product, Context...>::Blueprint blueprint_of(const Registry<Product, Context...>& registry,
+                                                      const std::string& name) {
+  if (name != kGiven) return registry.find(name);
+  return {{}, [kind = registry.kind()](const Context&... /*context*/) -> std::shared_ptr<Product> {
+            refuse("this recipe's ", kind, " was given by a program, which has to give it again");
+          }};
+}
 
 /// A registered component that a recipe names, with its options.
 template <class Product, class... Context>
@@ -23,7 +35,7 @@ struct Component {
 
   /// Starts again from the defaults of the component that `name` now names.
   void select() {
-    blueprint = registry->find(name);
+    blueprint = blueprint_of(*registry, name);
     name = plain_name(name);
   }
 
@@ -42,7 +54,7 @@ struct Recipe {
   std::string output;
   std::string device = "auto";
   Precision precision = Precision::automatic;
-  /// Until it is settled: true for a new run, and a resumed run's own.
+  /// If left unset, this is settled as true for a new run, and a resumed run keeps its own value.
   std::optional<bool> autotune;
   std::vector<std::string> plugins;
 
@@ -62,10 +74,13 @@ struct Recipe {
     double extra_share = 0;
     double resized_crop = 0;
     double mixup = 0;
+    std::vector<std::string> augmentations;
   } data;
+  /// The options of each of `data.augmentations`.
+  std::vector<Registry<temper::data::Transform, int64_t>::Blueprint> augmentations;
   Phases phases;
 
-  /// Empty until the weights to start from, or the default, have decided it.
+  /// The architecture is empty until the weights to start from, or the default, have decided it.
   std::string arch;
   nn::Normalisation normalisation;
   std::optional<int64_t> channels;
@@ -128,17 +143,22 @@ struct Recipe {
   /// Each table's name and fields, which point into this recipe. The top level's name is empty.
   std::vector<std::pair<std::string, Fields>> tables();
 
-  /// Over all ranks, in an epoch counted from 1.
+  /// The batch size summed over all ranks, in an epoch counted from 1.
   int64_t batch_size(int64_t epoch) const {
     return phases.in_epoch(epoch, phases.batch_size, data.batch_size);
   }
   Threat threat() const;
   std::shared_ptr<defenses::Defense> build_defense() const;
-  /// For validation and the test set.
-  std::shared_ptr<const attacks::Attack> build_validating_attack() const;
-  /// Its name in tables, as in "PGD-20".
+  /// Gives each of `data.augmentations` its default options.
+  void select_augmentations();
+  /// Builds the augmentations that `data.cutmix`, `data.mixup` and `data.cutout` stand for, and
+  /// then those in `data.augmentations`.
+  temper::data::Transforms build_augmentations(int64_t classes) const;
+  /// The attack stage for validation and the test set.
+  eval::Stage validating_stage() const;
+  /// The validating attack's name in tables, such as "PGD-20".
   std::string validating_attack_name() const;
-  /// Of the evaluation that ends the run.
+  /// The settings of the evaluation that ends the run.
   eval::Settings final_settings() const;
   nn::Precision training_precision() const;
   /// Replaces "auto" by what it means on this device.

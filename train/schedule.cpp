@@ -10,12 +10,16 @@ void Schedule::visit(Fields& field) {
   field("epochs", epochs, "passes over the training set").at_least(1).at_most(1e6);
   field("schedule", shape,
         {"constant", "step", "cosine", "one-cycle", "one-cycle-cosine", "piecewise"},
-        "how the rate moves");
-  field("milestones", milestones, "step, piecewise: the rate turns after this many whole epochs")
+        "how the learning rate changes during training");
+  field("milestones", milestones, "epochs after which a step or piecewise schedule changes course")
       .at_least(1);
-  field("decay", decay, "step: what the rate is multiplied by").above(0).at_most(1);
-  field("peak", peak, "one-cycle: the share of training spent rising").at_least(0).at_most(1);
-  field("shares", shares, "piecewise: of the rate at the start and at each milestone")
+  field("decay", decay, "a step schedule's factor on the learning rate at each milestone")
+      .above(0)
+      .at_most(1);
+  field("peak", peak, "the share of a one-cycle schedule in which the learning rate rises")
+      .at_least(0)
+      .at_most(1);
+  field("shares", shares, "a piecewise schedule's factors on lr, at the start and each milestone")
       .at_least(0)
       .at_most(1);
 }

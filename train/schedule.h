@@ -13,7 +13,7 @@ struct Schedule {
   std::vector<int64_t> milestones = {};
   double decay = 0.1;
   double peak = 0.5;
-  /// Of the rate: at the start, and at each milestone.
+  /// The piecewise schedule's factors on the learning rate, at the start and at each milestone.
   std::vector<double> shares = {};
 
   void visit(Fields& field);

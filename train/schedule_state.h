@@ -9,7 +9,7 @@ struct Recipe;
 /// All that a recipe lets change from one optimizer step to the next.
 struct ScheduleState {
   ScheduleState(double rate_factor = 1) : rate(rate_factor) {}
-  /// At `step` (from 0) of the `steps` in `epoch` (from 1).
+  /// The state at `step` (from 0) of the `steps` in `epoch` (from 1).
   ScheduleState(const Recipe& recipe, int64_t epoch, int64_t step, int64_t steps);
 
   /// Shares of the learning rate and of eps.
@@ -22,10 +22,11 @@ struct ScheduleState {
   /// The share of the averaged weights that stays.
   double average_decay = 0;
 
-  /// On a GPU, those that change within a CUDA Graph's life, as doubles in this order.
+  /// On a GPU, `on_device` holds the numbers that change within a CUDA Graph's life, as doubles in
+  /// this order.
   enum Number : uint8_t { kRate, kHeight, kRadius, kAverageDecay, kLossScale };
   at::Tensor on_device;
-  /// With `on_device` filled in, without waiting for the GPU.
+  /// A copy with `on_device` filled in, made without waiting for the GPU.
   ScheduleState sent_to(at::Device device, double loss_scale) const;
 };
 

@@ -20,18 +20,19 @@ int64_t usual_validation(const data::Dataset& train) {
 Splits Splits::of(Recipe& recipe, const data::Dataset& whole, std::optional<data::Dataset> test,
                   bool photographs) {
   auto& options = recipe.data;
-  if (whole.classes() < 2) refuse(options.path, " has one class, and a classifier needs two");
+  const auto place = options.path.empty() ? "the dataset" : options.path;
+  if (whole.classes() < 2) refuse(place, " has one class, and a classifier needs two");
   const auto sizes = whole.image_sizes();
   if (!test && !recipe.evaluation.final_attack.empty())
     refuse("'evaluation.final' needs a test set, and 'evaluation.limit' above 0");
   if (test) {
     test = test->with_channels(sizes[0]);
     if (test->image_sizes() != sizes) {
-      refuse(options.path, ": the test images are ", shape_text(test->image_sizes()),
+      refuse(place, ": the test images are ", shape_text(test->image_sizes()),
              ", but the training images are ", shape_text(sizes));
     }
     if (const auto label = test->labels.max().item<int64_t>(); label >= whole.classes())
-      refuse(options.path, ": the test set has the label ", label, ", but the training set has ",
+      refuse(place, ": the test set has the label ", label, ", but the training set has ",
              whole.classes(), " classes");
     test = test->first(recipe.evaluation.limit.value_or(test->size()));
   }
@@ -41,9 +42,12 @@ Splits Splits::of(Recipe& recipe, const data::Dataset& whole, std::optional<data
        rows_where(splits.train.labels.bincount({}, whole.classes()) == 0).unbind())
     absent.push_back(whole.class_names[label.item<int64_t>()]);
   if (!absent.empty())
-    doubt(c10::str(absent.size(), " of the ", whole.classes(),
-                   " classes have no training image: ", some_of(absent),
-                   absent == std::vector<std::string>{"0"} ? "; labels count from 0" : ""));
+    add_warning(c10::str(absent.size(), " of the ", whole.classes(),
+                         " classes have no training image: ", some_of(absent),
+                         absent == std::vector<std::string>{"0"} ? "; labels count from 0" : ""));
+  if (options.resized_crop > 0 && whole.has_floats())
+    add_warning(
+        "'data.resized_crop' works on bytes, so it rounds the training images to 256 levels");
   options.flip = options.flip.value_or(photographs);
   options.crop = options.crop.value_or(
       photographs && options.resized_crop == 0 ? std::min(sizes[1], sizes[2]) / 8 : 0);
@@ -64,8 +68,7 @@ std::string Splits::fingerprint() const {
   auto own = c10::str(train.size(), "-", train.fingerprint());
   if (!extra.labels.defined()) return own;
   // Reading all extra images could take longer than an epoch.
-  const auto some = extra.pixels.slice(0, 0, extra.size(), extra.size() / 1000 + 1);
-  return c10::str(own, "+", extra.size(), "-", data::Dataset{some, extra.labels}.fingerprint());
+  return c10::str(own, "+", extra.size(), "-", extra.sampled_fingerprint(extra.size() / 1000 + 1));
 }
 
 }  // namespace temper::train

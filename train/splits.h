@@ -11,7 +11,7 @@ struct Splits {
   data::Dataset train;
   data::Holdout holdout;
   std::optional<data::Dataset> test;
-  /// Without labels unless the recipe names such a file.
+  /// The extra training data, which has no labels unless the recipe names a file of it.
   data::Dataset extra = {};
 
   /// Applies the recipe's limits, and fills in its defaults that depend on the images. They are

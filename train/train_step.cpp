@@ -1,5 +1,4 @@
 #include <temper/core/notice.h>
-#include <temper/nn/models/network_model.h>
 #include <temper/train/defense_state.h>
 #include <temper/train/train_step.h>
 
@@ -57,17 +56,10 @@ TrainStep::TrainStep(const Recipe& recipe, std::shared_ptr<nn::Model> model,
 }
 
 void TrainStep::configure_batch_norm() {
-  const auto momentum = recipe_.statistics_momentum;
-  for (const auto& layer : submodules_of(*model_)) {
-    if (!layer.is_batch_norm) continue;
-    for (const auto& item : layer.parameters) {
-      if (!recipe_.gradients.decay_batch_norm) optimizer_->spare(item.second);
-    }
-    if (!momentum) continue;
-    if (auto* host = layer.module->as<nn::NetworkModel>()) host->momentum = momentum;
-    if (auto* own = layer.module->as<torch::nn::BatchNorm1dImpl>()) own->options.momentum(momentum);
-    if (auto* own = layer.module->as<torch::nn::BatchNorm2dImpl>()) own->options.momentum(momentum);
-    if (auto* own = layer.module->as<torch::nn::BatchNorm3dImpl>()) own->options.momentum(momentum);
+  if (recipe_.statistics_momentum) model_->set_batch_norm_momentum(*recipe_.statistics_momentum);
+  for (const auto& layer : model_->submodules()) {
+    if (!layer.is_batch_norm || recipe_.gradients.decay_batch_norm) continue;
+    for (const auto& item : layer.parameters) optimizer_->exempt_from_decay(item.second);
   }
 }
 
@@ -182,7 +174,7 @@ StepResults TrainStep::take_passes(const nn::Batch& batch, const dist::Shard& sh
 }
 
 Submodules TrainStep::layers_to_freeze_for(const at::Tensor& image) {
-  auto layers = submodules_of(*model_);
+  auto layers = model_->submodules();
   std::erase_if(
       layers, [](const Submodule& layer) { return !layer.is_batch_norm || !layer.is_training(); });
   if (layers.empty() || (recipe_.parallel.sync_batch_norm && group_->size() > 1)) return {};

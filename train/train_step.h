@@ -32,7 +32,7 @@ class TrainStep {
 
   /// Whether all that a checkpoint would hold of the weights is finite on every rank.
   bool is_finite() const;
-  /// On all ranks together. The tensors in `state` are then this one's own.
+  /// All ranks call this together. The tensors in `state` are then this object's own, not copies.
   void store(Checkpoint& state) const;
   /// All but the weights, which the model must have had from the start.
   void restore(const Checkpoint& state, const io::Path& file);
@@ -52,7 +52,7 @@ class TrainStep {
   /// Leaves the reduced gradients of the scaled loss.
   StepResults differentiate(const nn::Batch& batch, const dist::Shard& shard,
                             const ScheduleState& now);
-  /// The same, but the gradients are reduced only if nothing is captured.
+  /// Computes gradients as `differentiate` does, but reduces them only if nothing is captured.
   StepResults take_passes(const nn::Batch& batch, const dist::Shard& shard,
                           const ScheduleState& now);
   /// All that the captured part of a step changes in place.
@@ -75,7 +75,7 @@ class TrainStep {
   std::shared_ptr<dist::Group> group_;
   std::optional<WeightAverage> average_;
   NamedTensors terms_;
-  /// Once it has been tried.
+  /// Whether the model can train on a batch of one image; empty until that has been tried.
   std::optional<bool> trains_on_one_image_;
   CapturedStep captured_;
 };

@@ -25,6 +25,7 @@ Trainer::Trainer(Recipe recipe, const std::shared_ptr<nn::Model>& model, Splits 
       device_(device),
       group_(std::move(group)),
       splits_(std::move(splits)),
+      augmentations_(recipe_.build_augmentations(splits_.train.classes())),
       validator_(recipe_, splits_, device_, group_),
       state_(std::move(start)) {
   recipe_.settle_precision(device_);
@@ -69,8 +70,7 @@ data::Loader Trainer::loader(int64_t batch_size) const {
   return {images,
           splits_.holdout.kept,
           {batch_size, /*shuffle=*/true, augmentation, static_cast<uint64_t>(recipe_.seed), device_,
-           group_->rank(), group_->size(), options.cutout, options.cutmix, splits_.extra,
-           options.extra_share, options.mixup},
+           group_->rank(), group_->size(), augmentations_, splits_.extra, options.extra_share},
           epoch()};
 }
 
@@ -101,7 +101,7 @@ bool Trainer::run(Monitor& monitor, Storage& storage) {
       test();
     if (const auto warning = constant_model_warning(history); !warning.empty())
       monitor.warn(warning);
-  } catch (const Stopped&) {
+  } catch (const StopRequested&) {
     monitor.end();
     save();
     finished = false;
@@ -111,7 +111,7 @@ bool Trainer::run(Monitor& monitor, Storage& storage) {
 }
 
 std::shared_ptr<nn::Model> Trainer::model_with(const io::Tensors& weights) const {
-  auto model = train_step_->model().twin();
+  auto model = nn::twin_of(train_step_->model());
   io::load_state(*model, weights, recipe_.output);
   model->to(device_);
   model->eval();
@@ -121,10 +121,16 @@ std::shared_ptr<nn::Model> Trainer::model_with(const io::Tensors& weights) const
 }
 
 void Trainer::choose_plans() {
-  if (!kernels::uses_gpu_kernels(device_)) return;
+  if (!kernels::uses_gpu_kernels(device_)) {
+    if (!state_.plans.hardware.empty())
+      notice(c10::str("this run chose its convolutions on ", state_.plans.hardware,
+                      ", and goes on without them; from here on it rounds otherwise than an "
+                      "unbroken run would"));
+    return;
+  }
   if (recipe_.autotune == false) return kernels::use_plans({});
   state_.plans = settle_plans(state_.plans, device_, *group_, *monitor_, [&] {
-    const auto twin = train_step_->model().twin();
+    const auto twin = nn::twin_of(train_step_->model());
     twin->to(device_);
     const auto batches = loader(recipe_.batch_size(epoch()));
     TrainStep(recipe_, twin, dist::solo(), splits_.samples())
@@ -178,7 +184,7 @@ void Trainer::attend(bool loss_is_not_finite) {
   const auto due = at::tensor(at::ArrayRef(own), at::kInt);
   group_->sum(due);
   if (due[0].item<bool>()) name_non_finite_loss();
-  if (due[1].item<bool>()) throw Stopped();
+  if (due[1].item<bool>()) throw StopRequested();
   if (due[2].item<bool>()) save();
 }
 
@@ -225,7 +231,7 @@ void Trainer::test() {
 }
 
 Scores Trainer::or_stop(const std::optional<Scores>& scores) {
-  if (!scores) throw Stopped();
+  if (!scores) throw StopRequested();
   return *scores;
 }
 

@@ -16,14 +16,14 @@ class Storage {
 
   /// All ranks call this together after each epoch. Only rank 0 calls the others.
   virtual void note_ranks() {}
-  /// With `images` trained on in it.
+  /// Called after each epoch, with the number of `images` trained on in that epoch.
   virtual void epoch_ended(const History& /*history*/, int64_t /*images*/) {}
   /// `last` has the weights that validation sees. On a GPU, another thread calls this while
   /// training goes on.
   virtual void save(const Checkpoint& /*state*/, const io::Tensors& /*last*/) {}
-  /// After an epoch without a checkpoint.
+  /// Called after an epoch that has no checkpoint.
   virtual void log(const History& /*history*/) {}
-  /// Before a run that has diverged gives up.
+  /// Called before a run that has diverged gives up.
   virtual void save_best(const io::Tensors& /*best*/) {}
 };
 
@@ -49,7 +49,7 @@ class Trainer {
 
  private:
   using Clock = std::chrono::steady_clock;
-  struct Stopped {};
+  struct StopRequested {};
 
   data::Loader loader(int64_t batch_size) const;
   int64_t epoch() const { return std::ssize(state_.history.epochs) + 1; }
@@ -72,6 +72,7 @@ class Trainer {
   at::Device device_;
   std::shared_ptr<dist::Group> group_;
   Splits splits_;
+  data::Transforms augmentations_;
   Validator validator_;
   Checkpoint state_;
   std::string test_fingerprint_;

@@ -10,7 +10,7 @@ Validator::Validator(const Recipe& recipe, const Splits& splits, at::Device devi
       splits_(splits),
       device_(device),
       group_(std::move(group)),
-      attack_(recipe.build_validating_attack()) {}
+      attack_(recipe.validating_stage().attack) {}
 
 std::optional<Scores> Validator::validate(const nn::Classifier& model, Monitor& monitor) const {
   return measure("validation", model, splits_.train, splits_.holdout.held_out,

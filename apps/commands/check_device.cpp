@@ -1,12 +1,12 @@
 #include <temper/apps/commands/check_device.h>
 #include <temper/apps/commands/device_trial.h>
-#include <temper/apps/config/recipe_reader.h>
-#include <temper/apps/reports/tables.h>
 #include <temper/core/notice.h>
 #include <temper/dist/launch.h>
+#include <temper/engine/recipe_reader.h>
 #include <temper/io/formats/json.h>
 #include <temper/kernels/gpu.h>
 #include <temper/kernels/gpu_level.h>
+#include <temper/report/table.h>
 
 #include <c10/util/env.h>
 #include <c10/util/tempfile.h>
@@ -94,35 +94,36 @@ LevelResult try_level(const char* level, const Program& program, const DeviceTri
 
 }  // namespace
 
-int check_device(Program& program, Command& command, const std::vector<std::string>& overrides,
-                 double timeout) {
-  const auto recipe = parse_recipe(kTriedRecipe, "--check-device", overrides);
-  auto choice = DeviceChoice::parse(recipe.device);
+int check_device(Program& program, const Options& overrides, double timeout) {
+  const auto recipe = engine::parse_recipe(kTriedRecipe, "--check-device", overrides);
+  auto choice = engine::DeviceChoice::parse(recipe.device);
   if (choice.is_cpu()) refuse("--check-device tries a GPU, but the device is set to \"cpu\"");
   if (!choice.device) choice.device = at::kCUDA;
-  const auto device = choose_device(choice);
+  const auto device = take_device(choice);
   if (const auto outcome = c10::utils::get_env(kOutcomeVariable)) {
     try_own_level(recipe, device, *outcome);
     return 0;
   }
 
-  command.out << fmt::format("Trying {} with {} at batch size {} on {} ({})\n", recipe.defense.name,
-                             recipe.arch, recipe.data.batch_size, device.str(),
-                             kernels::gpu_model(device).name)
-              << std::flush;
+  std::cout << fmt::format("Trying {} with {} at batch size {} on {} ({})\n", recipe.defense.name,
+                           recipe.arch, recipe.data.batch_size, device.str(),
+                           kernels::gpu_model(device).name)
+            << std::flush;
   const auto on_cpu = DeviceTrial::run(recipe, at::kCPU);
   const char* fastest = nullptr;
   double least = HUGE_VAL;
   bool any_failed = false;
   for (const char* level : kernels::kGpuLevelNames) {
     const auto [text, failed, seconds] = try_level(level, program, on_cpu, timeout);
-    command.out << fmt::format("{:9}{}\n", level, printable(text)) << std::flush;
+    std::cout << fmt::format("{:9}{}\n", level, report::printable(text)) << std::flush;
     // A level holds those below it, and so shares their faults.
     any_failed = any_failed || failed;
-    if (!any_failed && seconds < least) least = seconds, fastest = level;
+    // A higher level has more that can go wrong, so it has to win by more than a timing's noise.
+    if (!any_failed && seconds < 0.97 * least) least = seconds, fastest = level;
   }
-  command.out << (fastest ? c10::str("Use ", kernels::kGpuLevelVariable, "=", fastest, "\n")
-                          : std::string("No level works on this GPU. Use device = \"cpu\"\n"));
+  std::cout << (fastest ? c10::str("Use ", kernels::kGpuLevelVariable, "=", fastest, "\n")
+                        : std::string("No level works with these settings. Try a smaller "
+                                      "data.batch_size or a longer --check-timeout\n"));
   return any_failed ? 1 : 0;
 }
 

@@ -1,17 +1,20 @@
 #include <temper/apps/commands/check_device.h>
-#include <temper/apps/config/flags.h>
-#include <temper/apps/config/recipe_reader.h>
+#include <temper/apps/commands/flags.h>
+#include <temper/apps/commands/listing.h>
 #include <temper/apps/process/sweep.h>
-#include <temper/apps/reports/listing.h>
-#include <temper/apps/reports/paper_table.h>
-#include <temper/apps/runs/training_run.h>
 #include <temper/core/plugin.h>
 #include <temper/dist/placement.h>
+#include <temper/engine/recipe_reader.h>
+#include <temper/report/comparison.h>
+#include <temper/report/run_report.h>
 
 #include <iostream>
 
 namespace temper::apps {
 namespace {
+
+using engine::DeviceChoice;
+using engine::Existing;
 
 struct TrainArguments {
   std::string recipe;
@@ -22,7 +25,7 @@ struct TrainArguments {
   std::vector<std::string> plugins;
   bool list = false;
   std::vector<std::string> table;
-  std::string format = "text";
+  report::Format format = report::Format::text;
   std::vector<std::string> sweeps;
   std::optional<size_t> jobs;
   bool checks_device = false;
@@ -35,7 +38,13 @@ struct TrainArguments {
         ->type_name("KEY=VALUE")
         ->allow_extra_args(false);
     add_nproc(app, ranks);
-    add_resume_and_overwrite(app, existing);
+    auto* resume = app.add_flag_callback(
+        "--resume", [&] { existing = Existing::resume; },
+        "Resume from the output folder, or start if it is empty");
+    app.add_flag_callback(
+           "--overwrite", [&] { existing = Existing::overwrite; },
+           "Replace the results in the output folder")
+        ->excludes(resume);
     app.add_flag("--dry-run", dry_run,
                  "Check recipe, data and model, print the resolved recipe, and write nothing");
     auto* sweep =
@@ -64,39 +73,39 @@ struct TrainArguments {
   }
 };
 
-int train_one(Program& program, Command& command, const TrainArguments& arguments) {
+int train_one(Program& program, const TrainArguments& arguments) {
   const auto file = io::expand_home(arguments.recipe);
-  auto recipe = read_recipe(file, arguments.overrides);
+  auto recipe = engine::read_recipe(file, options_of(arguments.overrides));
   for (const auto& plugin : arguments.plugins)
     recipe.plugins.push_back(absolute(io::expand_home(plugin)));
-  const auto device = choose_device(DeviceChoice::parse(recipe.device), command.device);
+  const auto device = take_device(DeviceChoice::parse(recipe.device));
   if (const auto exit_code = program.delegate(arguments.ranks)) return *exit_code;
 
-  const auto group = program.join(device, recipe.distributed);
-  std::optional<NumberedFolder> numbered;
-  if (recipe.output.empty() && group->leads())
-    recipe.output = numbered.emplace("runs", file, arguments.existing, !arguments.dry_run).path();
-  TrainingRun training(std::move(recipe), device, group, arguments.existing,
-                       /*may_download=*/!arguments.dry_run);
-  command.folder = io::expand_home(training.recipe().output);
-  if (group->leads()) std::cerr << training.summary();
-  if (arguments.dry_run) {
-    training.rehearse();
-    if (group->leads()) command.out << recipe_text(training.recipe()) << std::flush;
-    return 0;
-  }
-  const auto figures = training.run();
-  if (group->leads()) command.out << figures << std::flush;
+  with_run_folder(program, recipe, file, {.device = device, .existing = arguments.existing},
+                  !arguments.dry_run, [&](const engine::Context& context) {
+                    const auto text =
+                        arguments.dry_run
+                            ? recipe_text(engine::dry_run(recipe, {}, context))
+                            : report::results_text(engine::train(recipe, {}, context));
+                    if (context.group->leads()) std::cout << text << std::flush;
+                  });
   return 0;
 }
 
-int train_grid(Program& program, Command& command, TrainArguments arguments) {
+void print_table(const std::vector<io::Path>& folders, report::Format format,
+                 const Words& swept = {}) {
+  std::vector<engine::Run> runs;
+  std::ranges::transform(folders, std::back_inserter(runs), engine::read_run);
+  print(report::compare_runs(runs, swept), format);
+}
+
+int train_grid(Program& program, TrainArguments arguments) {
   const auto grid =
       Grid::of(io::expand_home(arguments.recipe), arguments.overrides, arguments.sweeps);
   if (arguments.dry_run) {
     for (size_t task = 0; const auto& run : grid.runs)
-      command.out << task++ << "  " << run.folder.string() << "\n";
-    command.out << "Under Slurm, these are the tasks of --array=0-" << grid.runs.size() - 1 << "\n";
+      std::cout << task++ << "  " << run.folder.string() << "\n";
+    std::cout << "Under Slurm, these are the tasks of --array=0-" << grid.runs.size() - 1 << "\n";
     return 0;
   }
   if (arguments.existing == Existing::overwrite && grid.recipe.output.empty())
@@ -105,7 +114,7 @@ int train_grid(Program& program, Command& command, TrainArguments arguments) {
   if (const auto own = own_run(grid)) {
     std::ranges::copy(grid.runs[*own].settings, std::back_inserter(arguments.overrides));
     if (arguments.existing == Existing::refuse) arguments.existing = Existing::resume;
-    return train_one(program, command, arguments);
+    return train_one(program, arguments);
   }
   if (const auto placement = dist::Placement::from_environment(); placement.size > 1)
     refuse("--sweep starts its own runs, but ", placement.launcher,
@@ -116,36 +125,37 @@ int train_grid(Program& program, Command& command, TrainArguments arguments) {
     return exit_code;
   std::vector<io::Path> folders;
   std::ranges::transform(grid.runs, std::back_inserter(folders), &Grid::Run::folder);
-  command.out << paper_table(Comparison::of(folders, grid.keys), arguments.format) << std::flush;
+  print_table(folders, arguments.format, grid.keys);
   return 0;
 }
 
-int run_training(Program& program, Command& command, const TrainArguments& arguments) {
+int run_training(Program& program, const TrainArguments& arguments) {
   for (const auto& plugin : arguments.plugins) load_plugin(io::expand_home(plugin));
   const auto file = io::expand_home(arguments.recipe);
   if (arguments.list) {
-    if (!file.empty()) read_recipe(file, arguments.overrides);  // for its plugins
-    command.out << listing() << listing(train::optimizers()) << std::flush;
+    if (!file.empty())
+      engine::read_recipe(file, options_of(arguments.overrides));  // for its plugins
+    std::cout << listing() << listing(train::optimizers()) << std::flush;
     return 0;
   }
   if (!arguments.table.empty()) {
     std::vector<io::Path> folders;
     std::ranges::transform(arguments.table, std::back_inserter(folders), io::expand_home);
-    command.out << paper_table(Comparison::of(folders), arguments.format) << std::flush;
+    print_table(folders, arguments.format);
     return 0;
   }
   if (arguments.checks_device)
-    return check_device(program, command, arguments.overrides, arguments.check_timeout);
+    return check_device(program, options_of(arguments.overrides), arguments.check_timeout);
   if (file.empty()) refuse("RECIPE is required; --help lists the arguments");
-  if (!arguments.sweeps.empty()) return train_grid(program, command, arguments);
-  if (arguments.format != "text") refuse("--format requires --table or --sweep");
-  return train_one(program, command, arguments);
+  if (!arguments.sweeps.empty()) return train_grid(program, arguments);
+  if (arguments.format != report::Format::text) refuse("--format requires --table or --sweep");
+  return train_one(program, arguments);
 }
 
 }  // namespace
 
-int train_command(Program& program, Command& command) {
-  return run_with_flags(program, command, "Train a classifier to withstand attacks.", run_training);
+int train_command(Program& program, const Words& words) {
+  return run_with_flags(program, words, "Train a classifier to withstand attacks.", run_training);
 }
 
 }  // namespace temper::apps

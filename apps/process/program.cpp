@@ -1,19 +1,16 @@
 #include <temper/apps/process/program.h>
 #include <temper/core/error.h>
+#include <temper/core/monitor.h>
 #include <temper/core/notice.h>
-#include <temper/data/sources/download.h>
 #include <temper/dist/launch.h>
 #include <temper/dist/stop.h>
 #include <temper/io/file.h>
-#include <temper/io/formats/image.h>
-#include <temper/io/formats/members.h>
 #include <temper/kernels/gpu.h>
 #include <temper/kernels/gpu_level.h>
-#include <temper/kernels/layers.h>
-#include <temper/version.h>
 
+#include <ATen/Context.h>
+#include <ATen/DeviceAccelerator.h>
 #include <malloc.h>
-#include <torch/version.h>
 
 #include <csignal>
 #include <fstream>
@@ -31,14 +28,12 @@ void keep_freed_memory() {
 
 }  // namespace
 
-std::string version() {
-  const auto part = [](bool present, const char* name) {
-    return c10::str(present ? " +" : " -", name);
-  };
-  return c10::str("Temper " TEMPER_VERSION " (libtorch " TORCH_VERSION ")",
-                  part(kernels::tuned_cpu_layers() != nullptr, "oneDNN"),
-                  part(io::reads_images(), "OpenCV"), part(io::reads_archives(), "libarchive"),
-                  part(data::can_download(), "libcurl"), part(kernels::built_with_cuda(), "CUDA"));
+at::Device take_device(engine::DeviceChoice choice) {
+  const auto device = engine::choose_device(choice);
+  if (device.is_cpu()) return device;
+  at::globalContext().setDeterministicCuDNN(true);
+  at::accelerator::setDeviceIndex(device.index());
+  return device;
 }
 
 int Program::run(const std::function<int()>& body) {
@@ -61,8 +56,8 @@ int Program::run(const std::function<int()>& body) {
   } catch (const c10::OutOfMemoryError& error) {
     const auto message = message_of(error);
     return report(
-        "out of GPU memory; lower the batch size, share the batch among more GPUs with "
-        "--nproc, or train in bf16\n(" +
+        "out of GPU memory; lower the batch size, share the batch among more GPUs with --nproc, or "
+        "try TEMPER_GPU_LEVEL=plain\n(" +
             message.substr(0, message.find(" is free")) + " is free)",
         1);
   } catch (const std::bad_alloc&) {
@@ -104,10 +99,10 @@ std::optional<int> Program::delegate(int ranks) const {
 }
 
 std::shared_ptr<dist::Group> Program::join(at::Device device, const dist::JoinOptions& options) {
-  if (!alone_) group_ = dist::join(device, options);
+  group_ = dist::join(device, options);
   if (device.is_cuda() && options.backend != dist::Backend::gloo && dist::built_with_nccl() &&
       group_->size() > 1)
-    check_own_cards(group_->gather_text(kernels::gpu_model(device).identity));
+    engine::check_own_cards(group_->gather_text(kernels::gpu_model(device).identity));
   dist::catch_stop_signals();
   return group_;
 }

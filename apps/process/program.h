@@ -1,7 +1,7 @@
 #pragma once
 
-#include <temper/apps/process/devices.h>
 #include <temper/dist/join.h>
+#include <temper/engine/devices.h>
 
 #include <functional>
 
@@ -11,21 +11,14 @@ namespace temper::apps {
 inline constexpr int kWrongInputExitCode = 2;
 inline constexpr int kMissedThresholdExitCode = 3;
 
-/// Thrown on all ranks together, once a request to stop has been honoured.
-struct Stopped : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
-/// The release, libtorch's version and the optional parts of this build.
-std::string version();
+/// Chooses this rank's device for the rest of the process, with cuDNN's algorithms that repeat.
+at::Device take_device(engine::DeviceChoice choice);
 
 /// One process of a program.
 class Program {
  public:
-  /// `arguments` start this process again. One that is `alone` joins no ranks, whatever launched
-  /// it.
-  explicit Program(std::vector<std::string> arguments, bool alone = false)
-      : arguments_(std::move(arguments)), alone_(alone) {}
+  /// `arguments` start this process again.
+  explicit Program(std::vector<std::string> arguments) : arguments_(std::move(arguments)) {}
 
   /// Runs `body`, and turns an exception into a message and an exit code, on every rank.
   /// Only rank 0 shows notices, and the other ranks' fallbacks when it gathers them.
@@ -49,7 +42,7 @@ class Program {
   void write_exit_code(int exit_code) const;
 
   std::vector<std::string> arguments_;
-  bool alone_;
+
   std::string exit_file_;
   std::shared_ptr<dist::Group> group_ = dist::solo();
 };

@@ -1,9 +1,9 @@
 #include <temper/apps/process/program.h>
 #include <temper/apps/process/sweep.h>
-#include <temper/apps/reports/tables.h>
 #include <temper/dist/launch.h>
 #include <temper/dist/stop.h>
 #include <temper/io/folder_lock.h>
+#include <temper/report/table.h>
 
 #include <ATen/Parallel.h>
 #include <c10/util/env.h>
@@ -88,8 +88,9 @@ class SweepProcesses {
   }
 
   void tell(const Slot& slot, const std::string& news) const {
-    std::cerr << printable(c10::str("run ", slot.run + 1, " of ", grid_.runs.size(), ", ",
-                                    grid_.runs[slot.run].folder.filename().string(), ": ", news)) +
+    std::cerr << report::printable(c10::str("run ", slot.run + 1, " of ", grid_.runs.size(), ", ",
+                                            grid_.runs[slot.run].folder.filename().string(), ": ",
+                                            news)) +
                      "\n";
   }
 

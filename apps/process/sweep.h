@@ -1,6 +1,6 @@
 #pragma once
 
-#include <temper/apps/config/grid.h>
+#include <temper/apps/process/grid.h>
 
 namespace temper::apps {
 

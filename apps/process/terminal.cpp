@@ -1,5 +1,6 @@
 #include <temper/apps/process/terminal.h>
 #include <temper/dist/stop.h>
+#include <temper/report/table.h>
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -14,12 +15,6 @@ namespace {
 constexpr const char* kRedraw = "\r\033[K\033[?7l{}\033[?7h\r";
 
 }  // namespace
-
-std::string duration_text(double seconds) {
-  if (seconds < 100) return fmt::format("{:.0f} s", seconds);
-  return seconds < 6000 ? fmt::format("{:.0f} min", seconds / 60)
-                        : fmt::format("{:.1f} h", seconds / 3600);
-}
 
 ProgressBar::ProgressBar(std::string title, int64_t done, int64_t total, int64_t later,
                          const char* unit)
@@ -43,15 +38,17 @@ void ProgressBar::advance(int64_t done, const std::function<std::string()>& deta
   drawn_ = now;
   const double rate =
       static_cast<double>(done_ - first_) / std::chrono::duration<double>(now - started_).count();
-  const auto line = fmt::format("{} [{:<16}] {:3}%  {:.{}f} {}/s  {} left  {}", title_,
-                                std::string(std::min<int64_t>(16, 16 * done_ / total_), '#'),
-                                100 * done_ / total_, rate, rate < 10 ? 1 : 0, unit_,
-                                duration_text(static_cast<double>(total_ - done_ + later_) / rate),
-                                detail ? detail() : "");
+  const auto line =
+      fmt::format("{} [{:<16}] {:3}%  {:.{}f} {}/s  {} left  {}", title_,
+                  std::string(std::min<int64_t>(16, 16 * done_ / total_), '#'),
+                  100 * done_ / total_, rate, rate < 10 ? 1 : 0, unit_,
+                  report::duration_text(static_cast<double>(total_ - done_ + later_) / rate),
+                  detail ? detail() : "");
   std::cerr << (on_terminal_ ? fmt::format(kRedraw, line) : line + "\n");
 }
 
 void Terminal::announce(const std::string& text) {
+  bar_.reset();
   if (visible_) std::cerr << text + "\n";
 }
 
@@ -61,22 +58,14 @@ void Terminal::warn(const std::string& text) {
 
 bool Terminal::proceed() { return !dist::stop_requested(); }
 
-data::DownloadProgress download_bars() {
-  struct Shown {
-    std::string file;
-    int64_t kilobytes = 0;
-    std::optional<ProgressBar> bar;
-  };
-  return [shown = std::make_shared<Shown>()](const std::string& file, int64_t done, int64_t total) {
-    if (std::exchange(shown->file, file) != file || done / 1000 < shown->kilobytes) {
-      shown->bar.reset();
-      shown->kilobytes = 0;
-      std::cerr << "downloading " + file + "\n";
-    }
-    if (total >= 1000 && !shown->bar) shown->bar.emplace(file, 0, total / 1000, 0, "kB");
-    if (shown->bar) shown->bar->advance(shown->kilobytes = done / 1000);
-    return !dist::stop_requested();
-  };
+void Terminal::download(const std::string& file, int64_t done, int64_t total) {
+  if (std::exchange(file_, file) != file || done / 1000 < kilobytes_) {
+    bar_.reset();
+    kilobytes_ = 0;
+    std::cerr << "downloading " + file + "\n";
+  }
+  if (total >= 1000 && !bar_) bar_.emplace(file, 0, total / 1000, 0, "kB");
+  if (bar_) bar_->advance(kilobytes_ = done / 1000);
 }
 
 }  // namespace temper::apps

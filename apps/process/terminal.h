@@ -1,16 +1,13 @@
 #pragma once
 
 #include <temper/core/monitor.h>
-#include <temper/data/sources/download.h>
 
 #include <chrono>
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace temper::apps {
-
-/// "45 s", "12 min" or "3.5 h".
-std::string duration_text(double seconds);
 
 /// A bar on stderr with the rate and the time left. In a log it is a line every half minute.
 class ProgressBar {
@@ -53,14 +50,15 @@ class Terminal : public Monitor {
   void end() override { bar_.reset(); }
   void announce(const std::string& text) override;
   void warn(const std::string& text) override;
+  void download(const std::string& file, int64_t done, int64_t total) override;
   bool proceed() override;
 
  private:
   bool visible_;
   std::optional<ProgressBar> bar_;
+  /// The file that is being downloaded, and how much of it has come.
+  std::string file_;
+  int64_t kilobytes_ = 0;
 };
-
-/// Shows a bar for each file, and gives up when a stop is requested.
-data::DownloadProgress download_bars();
 
 }  // namespace temper::apps

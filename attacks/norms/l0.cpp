@@ -39,7 +39,7 @@ struct L0Ball final : NormBall {
   std::optional<double> order() const override { return 0; }
   bool capturable() const override { return true; }
 
-  /// Of equal keys, the first ones count.
+  /// Marks each row's largest keys, as many as its radius allows. Among equal keys, the first win.
   static at::Tensor among_largest(const at::Tensor& keys, const at::Tensor& radii) {
     const auto counts = radii.floor();
     const auto threshold = kernels::top_threshold(keys, counts);

@@ -50,7 +50,7 @@ struct L1Ball final : NormBall {
   }
 };
 
-const bool kL1Added = norms().add<L1Ball>("l1", "the sum of the changes");
+const bool kL1Added = norms().add<L1Ball>("l1", "the sum of the absolute changes");
 
 }  // namespace
 }  // namespace temper

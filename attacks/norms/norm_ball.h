@@ -13,7 +13,7 @@ class NormBall {
   using Options = NoOptions;
   virtual ~NormBall() = default;
 
-  /// As reports show it, such as "L2".
+  /// The norm's name as reports show it, such as "L2".
   const std::string& name() const { return name_; }
   /// The epsilon that the field reports on CIFAR.
   double usual_eps() const { return usual_eps_; }
@@ -36,7 +36,8 @@ class NormBall {
   virtual at::Tensor project_in_box(const at::Tensor& clean, const at::Tensor& points,
                                     const at::Tensor& radii) const;
 
-  /// Of any length, with the sizes and type of `like`. By default it is normal noise.
+  /// A random direction of any length, with the sizes and type of `like`. The default is normal
+  /// noise.
   virtual at::Tensor random_direction(const at::Tensor& like, kernels::RngKey rng,
                                       const at::Tensor& samples) const;
   /// A random start along such a direction. By default its length is uniform (Rice et al., 2020).
@@ -47,7 +48,7 @@ class NormBall {
 
   /// Whether epsilon bounds each pixel, so that people count it in 255ths.
   virtual bool bounds_each_pixel() const { return false; }
-  /// Its p, if it is an Lp norm. Some attacks are defined only for those.
+  /// The norm's p, if it is an Lp norm. Some attacks are defined only for Lp norms.
   virtual std::optional<double> order() const { return std::nullopt; }
   /// True promises that none of the above waits for a GPU, so that a CUDA Graph can hold them.
   virtual bool capturable() const { return kernel().has_value(); }

@@ -127,12 +127,13 @@ at::Tensor ArrayIndex::labels(const char* part) const {
 
 Dataset ArrayIndex::dataset(const char* part, ChannelOrder order, bool mapped) const {
   const Array& array = only(part, false);
-  Dataset found{.pixels = pixels_of(array.read(mapped), order, array.where()),
-                .labels = labels(part),
-                .origins = {array.where(), only(part, true).where()}};
-  if (found.pixels.size(0) != found.size())
-    refuse(array.where(), " has ", found.pixels.size(0), " images, but there are ", found.size(),
+  const auto pixels = pixels_of(array.read(mapped), order, array.where());
+  const auto own_labels = labels(part);
+  if (pixels.size(0) != own_labels.size(0))
+    refuse(array.where(), " has ", pixels.size(0), " images, but there are ", own_labels.size(0),
            " labels");
+  Dataset found{mapped ? pixels : pixels.clone(at::MemoryFormat::Contiguous), own_labels};
+  found.origins = {array.where(), only(part, true).where()};
   return found;
 }
 

@@ -23,7 +23,7 @@ class ArrayIndex {
   bool has(const std::string& part) const;
   /// The part that a named file of one array belongs to.
   const std::optional<std::string>& named_part() const { return named_part_; }
-  /// Those that are neither images nor labels by their names.
+  /// The arrays whose names mark them as neither images nor labels.
   const std::vector<std::string>& skipped() const { return skipped_; }
 
   /// Any part will do if it is null.
@@ -34,7 +34,7 @@ class ArrayIndex {
   struct Array {
     io::Path file;
     std::string member;
-    /// Of a file of tensors.
+    /// The array's values, if it comes from a file of tensors.
     at::Tensor values = {};
     std::string part = {};
     bool is_labels = false;

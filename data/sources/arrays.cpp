@@ -36,7 +36,7 @@ at::Tensor as_levels(const at::Tensor& array, const std::string& where) {
     if (!fractions && high < 16)
       refuse(where, " ranges from ", low, " to ", high,
              ", which is neither [0, 1] nor whole pixel levels");
-    doubt(where + " holds values between the 256 pixel levels, and is rounded to them");
+    add_warning(where + " holds values between the 256 pixel levels, and is rounded to them");
   }
   return bytes;
 }

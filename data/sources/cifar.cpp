@@ -120,16 +120,14 @@ class Cifar : public Source {
       const auto batch = version.label_bytes > 0
                              ? parse_binary_batch(files[file], version.label_bytes, where)
                              : parse_python_batch(files[file], where);
-      pixels.push_back(batch.pixels);
+      pixels.push_back(batch.fetch(0, batch.size()));
       labels.push_back(batch.labels);
       origins.push_back(where);
     }
-    return Dataset{at::cat(pixels),
-                   at::cat(labels),
-                   class_names(version, names ? names.mapped() : at::Tensor(), place),
-                   {},
-                   {},
-                   origins};
+    Dataset dataset{at::cat(pixels), at::cat(labels),
+                    class_names(version, names ? names.mapped() : at::Tensor(), place)};
+    dataset.origins = origins;
+    return dataset;
   }
 
   std::vector<std::string> class_names(const CifarVersion& version, const at::Tensor& file,

@@ -21,24 +21,27 @@ void name_what_is_skipped(const io::Path& root, const io::Path& folder,
       if (other != train && other != test) unused.push_back(other.filename());
     }
     if (!unused.empty())
-      doubt(c10::str(root.string(), ": ",
-                     test ? "the test set is " + test->filename().string() : "there is no test set",
-                     ", and these folders are skipped: ", some_of(unused),
-                     !test && unsorted ? "; " + how_to_label(*unsorted) : ""));
+      add_warning(
+          c10::str(root.string(), ": ",
+                   test ? "the test set is " + test->filename().string() : "there is no test set",
+                   ", and these folders are skipped: ", some_of(unused),
+                   !test && unsorted ? "; " + how_to_label(*unsorted) : ""));
   }
   if (std::ranges::all_of(subfolders(folder), is_named_as_split))
-    doubt(folder.string() +
-          ": its folders are named like splits, but hold no class folders, and so are taken as "
-          "classes");
+    add_warning(
+        folder.string() +
+        ": its folders are named like splits, but hold no class folders, and so are taken as "
+        "classes");
   std::map<std::string, std::string> by_ending;
   for (const auto& file : files) by_ending.emplace(file.extension(), file);
   std::vector<std::string> examples;
   examples.reserve(by_ending.size());
   for (const auto& item : by_ending) examples.push_back(item.second);
   if (!files.empty())
-    doubt(c10::str("skipping ", files.size(),
-                   " files that are in no class folder or are of a kind that is not read, such as ",
-                   some_of(examples)));
+    add_warning(
+        c10::str("skipping ", files.size(),
+                 " files that are in no class folder or are of a kind that is not read, such as ",
+                 some_of(examples)));
 }
 
 /// The "images" take one from each class in turn, so that any first N are balanced. Their paths,

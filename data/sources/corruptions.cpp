@@ -77,6 +77,7 @@ class CorruptedImages final : public ImageSet {
 Dataset open_corruptions(const io::Path& folder, std::optional<int64_t> limit) {
   auto dataset = Dataset::of(std::make_shared<CorruptedImages>(folder, limit));
   dataset.origins = {folder};
+  dataset.provenance = {.name = kCorruptionsName, .path = folder, .split = "test"};
   return dataset;
 }
 

@@ -6,7 +6,7 @@
 /// CIFAR-10-C and CIFAR-100-C (Hendrycks and Dietterich, 2019).
 namespace temper::data {
 
-/// Those that RobustBench counts.
+/// The corruptions that RobustBench counts.
 inline constexpr std::array kCorruptions{"gaussian_noise",
                                          "shot_noise",
                                          "impulse_noise",
@@ -23,6 +23,9 @@ inline constexpr std::array kCorruptions{"gaussian_noise",
                                          "pixelate",
                                          "jpeg_compression"};
 inline constexpr int64_t kSeverities = 5;
+
+/// The name in such a dataset's provenance.
+inline constexpr const char* kCorruptionsName = "corruptions";
 
 /// The first `limit` images of each corruption and severity, in that order. The files are mapped.
 Dataset open_corruptions(const io::Path& folder, std::optional<int64_t> limit);

@@ -41,7 +41,8 @@ void fetch_checked(const Download& wanted, const io::Path& file, const io::Path&
                                     ", or set TEMPER_MIRROR"));
 }
 
-/// Such a path was meant as the data, by someone who has left a recipe's data.name standing.
+/// Whether `path` itself holds a dataset. The user then meant that data, and has only left a
+/// recipe's data.name standing.
 bool is_another_dataset(const io::Path& path) {
   std::error_code absent;
   if (equivalent(path, usual_folder(), absent)) return false;
@@ -61,7 +62,7 @@ bool would_download(const Source& source, const io::Path& path) {
          !source.locate(path) && !is_another_dataset(path);
 }
 
-Located obtain(const std::string& name, const io::Path& path, const OptionTexts& options,
+Located obtain(const std::string& name, const io::Path& path, const Options& options,
                const DownloadProgress& progress) {
   const auto source = name.empty() ? nullptr : sources().find(name, options).build();
   if (!source || !would_download(*source, path)) return locate(name, path, options);

@@ -8,9 +8,10 @@ namespace temper::data {
 /// on.
 using DownloadProgress = std::function<bool(const std::string& file, int64_t done, int64_t total)>;
 
-/// As `locate`, but a named dataset that is missing is downloaded first. Of several processes one
-/// does that, and the others wait. TEMPER_MIRROR names a site to take the files from instead.
-Located obtain(const std::string& name, const io::Path& path, const OptionTexts& options,
+/// Finds a dataset as `locate` does, but first downloads a named dataset that is missing. Of
+/// several processes, one downloads and the others wait. TEMPER_MIRROR names a site to take the
+/// files from instead.
+Located obtain(const std::string& name, const io::Path& path, const Options& options,
                const DownloadProgress& progress);
 
 /// Where a dataset lies that has only been named.

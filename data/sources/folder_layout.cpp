@@ -39,7 +39,7 @@ void add_files(const io::Path& folder, int levels, FolderContent& content) {
   }
 }
 
-/// In the order of `names`.
+/// The split folders of `root` that have one of these names, in the order of `names`.
 std::vector<io::Path> splits_named(const io::Path& root, const std::vector<std::string>& names) {
   const auto folders = subfolders(root);
   std::vector<io::Path> found;

@@ -5,13 +5,13 @@
 /// Which folders are splits and classes, and which files are images. Hidden entries do not count.
 namespace temper::data {
 
-/// Sorted by name, as torchvision sorts them.
+/// The folders inside `folder`, sorted by name as torchvision sorts them.
 std::vector<io::Path> subfolders(const io::Path& folder);
 
 struct FolderContent {
   std::vector<io::Path> images;
   std::vector<io::Path> others;
-  /// Those that were looked into.
+  /// The folders that were searched.
   std::vector<io::Path> folders;
 };
 /// The files in a folder, and if `deep`, in all below it.
@@ -19,7 +19,7 @@ FolderContent files_in(const io::Path& folder, bool deep);
 
 bool is_image(const io::Path& file);
 
-/// Whether any lies directly in it.
+/// Whether any image file lies directly in `folder`.
 bool holds_images(const io::Path& folder);
 
 /// Whether a folder has a name such as "train" or "val".

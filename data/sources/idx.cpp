@@ -74,16 +74,13 @@ class Idx : public Source {
     const auto labels = of_labels ? file : find_idx(folder, split, false);
     if (!images) return std::nullopt;
     if (!labels) refuse(images->string(), " has no file of labels beside it");
-    Dataset dataset{read_idx(*images, 3).unsqueeze(1),
-                    read_idx(*labels, 1).to(at::kLong),
-                    class_names(folder),
-                    {},
-                    {},
-                    {*images, *labels}};
-    if (dataset.pixels.size(0) != dataset.size()) {
-      refuse(images->string(), " has ", dataset.pixels.size(0), " images, but there are ",
-             dataset.size(), " labels");
-    }
+    const auto pixels = read_idx(*images, 3).unsqueeze(1);
+    const auto numbers = read_idx(*labels, 1).to(at::kLong);
+    if (pixels.size(0) != numbers.size(0))
+      refuse(images->string(), " has ", pixels.size(0), " images, but there are ", numbers.size(0),
+             " labels");
+    Dataset dataset{pixels, numbers, class_names(folder)};
+    dataset.origins = {*images, *labels};
     return dataset;
   }
 
@@ -150,7 +147,7 @@ struct FashionMnist : Idx {
   }
 };
 
-const bool kIdxAdded = sources().add<Idx>("idx", "any dataset in MNIST's files");
+const bool kIdxAdded = sources().add<Idx>("idx", "any dataset in MNIST's IDX file format");
 const bool kMnistAdded = sources().add<Mnist>("mnist", "MNIST");
 const bool kFashionMnistAdded = sources().add<FashionMnist>("fashion-mnist", "Fashion-MNIST");
 

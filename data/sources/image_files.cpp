@@ -28,7 +28,7 @@ at::Tensor decoded_now(const EncodedImages& encoded, const Preprocessing& prepro
     pixels[i].copy_(image);
   }
   if (!dim.empty()) {
-    doubt(c10::str(
+    add_warning(c10::str(
         dim.size(),
         " images of more than 8 bits use only their low bits, and so are read as nearly black: ",
         some_of(dim, 2), "; scale them to the full range first"));
@@ -51,10 +51,10 @@ std::string EncodedImages::bytes(int64_t index) const {
 
 void ImageFileOptions::visit(Fields& field) {
   preprocessing.visit(field);
-  field("list", list, "a file that lists the images to read, or \"robustbench\" for its 5000");
+  field("list", list, "a file listing the images to read, or \"robustbench\" for its 5000 images");
   field("stream", stream,
         "decode images on demand; by default if they are preprocessed, or beyond 256 MB");
-  field("workers", workers, "threads that do so; by default as many as compute")
+  field("workers", workers, "threads that decode on demand; by default the compute threads' count")
       .at_least(1)
       .at_most(1024);
 }
@@ -68,10 +68,10 @@ Dataset open_images(EncodedImages encoded, const ImageFileOptions& options) {
           : preprocessing.follows_pillow() ||
                 decoded(encoded, 0, preprocessing).numel() * encoded.names.size() > kMostInMemory;
   if (streams) return Dataset::of(streamed(std::move(encoded), preprocessing, options.workers));
-  Dataset dataset{decoded_now(encoded, preprocessing), at::tensor(encoded.labels, at::kLong),
-                  encoded.class_names};
-  for (int64_t i = 0; i < dataset.size(); ++i) dataset.files.emplace_back(encoded.names[i]);
-  return dataset;
+  std::vector<std::string> files(encoded.names.size());
+  for (size_t i = 0; i < files.size(); ++i) files[i] = encoded.names[static_cast<int64_t>(i)];
+  return {decoded_now(encoded, preprocessing), at::tensor(encoded.labels, at::kLong),
+          encoded.class_names, files};
 }
 
 }  // namespace temper::data

@@ -14,7 +14,7 @@ struct EncodedImages {
   std::vector<int64_t> labels = {};
   std::vector<std::string> class_names = {};
   io::Path place = {};
-  /// For images inside shards: each one's shard, and its start and size there.
+  /// Each image's shard, and its start and size there, if the images lie inside shards.
   std::vector<io::Path> shards = {};
   std::vector<std::array<int64_t, 3>> spans = {};
 

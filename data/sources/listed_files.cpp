@@ -11,7 +11,7 @@ namespace {
 struct LabelledPath {
   std::string path;
   std::string label;
-  /// Such a label is a name, even if it looks like a number.
+  /// Whether the label is a folder's name, which stays a name even if it looks like a number.
   bool is_folder = false;
 };
 

@@ -11,7 +11,7 @@ namespace temper::data {
 class NameList {
  public:
   NameList() = default;
-  /// From what `tensor` has given.
+  /// Restores a list from what `tensor()` returned.
   explicit NameList(const at::Tensor& stored)
       : letters_(static_cast<const char*>(stored.const_data_ptr()), stored.nbytes()) {
     starts_.reserve(std::ranges::count(letters_, '\0'));

@@ -14,7 +14,8 @@ class Numpy : public Source {
     ChannelOrder order = ChannelOrder::automatic;
 
     void visit(Fields& field) {
-      field("order", order, {"auto", "first", "last"}, "where the channels are");
+      field("order", order, {"auto", "first", "last"},
+            "whether the arrays have their channels first or last");
     }
   };
 
@@ -45,7 +46,7 @@ class Numpy : public Source {
         (split == Split::test || index.has(test)))
       return std::nullopt;
     auto dataset = index.dataset(split == Split::train ? train : test, order_, false);
-    dataset.pixels = dataset.pixels.clone(at::MemoryFormat::Contiguous);
+
     if (!named) name_what_is_left_out(index, place, split == Split::train ? train : test, dataset);
     for (const char* part : {train, test}) {
       const int64_t classes = index.has(part) ? index.labels(part).max().item<int64_t>() + 1 : 0;
@@ -68,15 +69,15 @@ class Numpy : public Source {
   static void name_what_is_left_out(const ArrayIndex& index, const io::Path& place,
                                     const std::string& part, const Dataset& taken) {
     if (!index.skipped().empty()) {
-      doubt(c10::str("reading ", join(taken.origins, " and "), ", and skipping ",
-                     index.skipped().size(),
-                     " whose names say neither images nor labels: ", some_of(index.skipped())));
+      add_warning(c10::str(
+          "reading ", join(taken.origins, " and "), ", and skipping ", index.skipped().size(),
+          " whose names say neither images nor labels: ", some_of(index.skipped())));
     }
     if (part == "test" && index.has("val"))
-      doubt(place.string() +
-            " has both test and validation arrays; the test set is the test arrays");
+      add_warning(place.string() +
+                  " has both test and validation arrays; the test set is the test arrays");
     if (!part.empty() && index.has(""))
-      doubt(place.string() + " also has arrays whose names give no split, which are skipped");
+      add_warning(place.string() + " also has arrays whose names give no split, which are skipped");
   }
 
   ChannelOrder order_;
@@ -89,8 +90,8 @@ const bool kNumpyAdded = sources().add<Numpy>("numpy", "arrays that NumPy or PyT
 Dataset open_extra_data(const io::Path& file, const Dataset& like) {
   if (!exists(file)) refuse(file.string(), ": no such file");
   auto extra = ArrayIndex(file).dataset(nullptr, ChannelOrder::automatic, /*mapped=*/true);
-  if (extra.pixels.sizes().slice(1) != like.image_sizes())
-    refuse(file.string(), " holds images of ", shape_text(extra.pixels.sizes().slice(1)),
+  if (extra.image_sizes() != like.image_sizes())
+    refuse(file.string(), " holds images of ", shape_text(extra.image_sizes()),
            ", but the training images are ", shape_text(like.image_sizes()));
   if (const auto label = extra.labels.max().item<int64_t>(); label >= like.classes())
     refuse(file.string(), " has the label ", label, ", but the training set has ", like.classes(),

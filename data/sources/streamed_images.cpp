@@ -171,8 +171,8 @@ void check_same_size(const EncodedImages& encoded, int64_t index, at::IntArrayRe
   if (own == first) return;
   refuse(encoded.where(index), " is ", shape_text(own), ", but ", encoded.where(0), " is ",
          shape_text(first),
-         "; all images must have one size, which data.preprocess gives them, or data.resize and "
-         "data.center_crop");
+         "; all images must have one size, which data.preprocess gives them, or data.resize with "
+         "data.center_crop, or data.resize_to_fill");
 }
 
 std::shared_ptr<const ImageSet> streamed(EncodedImages encoded, const Preprocessing& preprocessing,

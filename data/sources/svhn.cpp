@@ -41,11 +41,12 @@ class Svhn : public Source {
         arrays["X"].size(3) != arrays["y"].numel())
       refuse(file, " must hold X, which is H×W×C×N, and its N labels y");
     const auto labels = labels_of(arrays["y"].flatten(), file);
-    return Dataset{
-        .pixels = pixels_of(arrays["X"].permute({3, 2, 0, 1}), ChannelOrder::first, file),
-        .labels = labels.masked_fill(labels == 10, 0),  // the files count from 1 to 10
-        .class_names = {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"},
-        .origins = {file}};
+    Dataset dataset{
+        pixels_of(arrays["X"].permute({3, 2, 0, 1}), ChannelOrder::first, file).contiguous(),
+        labels.masked_fill(labels == 10, 0),  // the files count from 1 to 10
+        {"0", "1", "2", "3", "4", "5", "6", "7", "8", "9"}};
+    dataset.origins = {file};
+    return dataset;
   }
 
   // The addresses and checksums are those in torchvision.

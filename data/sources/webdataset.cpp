@@ -14,7 +14,7 @@ namespace {
 
 using Shards = std::vector<io::Path>;
 
-/// As WebDataset has it: the path up to the first dot of the file's name.
+/// A member's key as WebDataset defines it: the path up to the first dot of the file's name.
 std::string_view key_of_member(std::string_view name) {
   return name.substr(0, name.find('.', name.rfind('/') + 1));
 }
@@ -24,7 +24,7 @@ bool is_shard(const io::Path& file) {
          io::has_member(file, [](const std::string& name) { return name.ends_with(".cls"); });
 }
 
-/// By "train", "test", "val" or "", which the name of a shard or of its folder says.
+/// Groups shards under "train", "test", "val" or "", by the name of each shard or of its folder.
 std::map<std::string, Shards> shards_by_part(const io::Path& place) {
   if (!is_directory(place)) return {{part_named_in(place.filename()), {place}}};
   std::map<std::string, Shards> parts;
@@ -47,8 +47,9 @@ Shards shards_of(const io::Path& place, Split split) {
   auto parts = shards_by_part(place);
   const bool is_split = parts.contains("train") || parts.contains("test") || parts.contains("val");
   if (is_split && parts.contains(""))
-    doubt(c10::str("skipping ", parts[""].size(), " shards whose names give no split, such as ",
-                   parts[""].front().string()));
+    add_warning(c10::str("skipping ", parts[""].size(),
+                         " shards whose names give no split, such as ",
+                         parts[""].front().string()));
   if (split == Split::train) return parts[is_split ? "train" : ""];
   return parts[parts.contains("test") && is_shard(parts["test"].front()) ? "test" : "val"];
 }

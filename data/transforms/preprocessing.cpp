@@ -53,26 +53,42 @@ int64_t centre_offset(int64_t size, int64_t kept) {
 
 void PreprocessingOptions::visit(Fields& field) {
   field("preprocess", preprocess, join(preprocessing_names()));
-  field("resize", resize, "the short side, or height and width, to scale to")
+  field("resize", resize, "the short side, or height and width, to scale each image to")
       .at_least(1)
       .at_most(1e4);
-  field("center_crop", center_crop, "a side, or height and width, to cut from the middle")
+  field("center_crop", center_crop,
+        "the side, or height and width, to cut from each image's middle")
       .at_least(1)
       .at_most(1e4);
   field("interpolation", interpolation, {"auto", "bilinear", "bicubic"},
-        "Pillow's filter for resize");
-  field("pillow_cmyk", pillow_cmyk,
-        "give CMYK files Pillow's colours, not OpenCV's; by default unless resize stands alone");
+        "the Pillow filter that resizes the images");
+  field("resize_to_fill", resize_to_fill,
+        "a side, or height and width, that the middle of each image is scaled to fill")
+      .at_least(1)
+      .at_most(1e4);
+  field("pillow_cmyk", pillow_cmyk, "").is_internal = true;
 }
 
 Preprocessing::Preprocessing(const PreprocessingOptions& options) : parts_(options) {
   if (options.resize.size() > 2) refuse("'data.resize' is a side, or [height, width]");
   if (options.center_crop.size() > 2) refuse("'data.center_crop' is a side, or [height, width]");
+  if (options.resize_to_fill.size() > 2)
+    refuse("'data.resize_to_fill' is a side, or [height, width]");
+  if (!options.resize_to_fill.empty() &&
+      (!options.resize.empty() || follows_pillow() || !options.preprocess.empty()))
+    refuse(
+        "'data.resize_to_fill' takes the place of 'data.preprocess', 'data.resize', "
+        "'data.center_crop' and 'data.interpolation'");
   if (options.pillow_cmyk == false && (follows_pillow() || !options.preprocess.empty()))
     refuse("'data.pillow_cmyk' cannot be false with Pillow's preprocessing");
   if (options.preprocess.empty()) {
     if (options.resize.empty() && options.interpolation != FilterChoice::automatic)
       refuse("'data.interpolation' needs 'data.resize'");
+    if (!options.resize.empty() && !follows_pillow())
+      refuse(
+          "'data.resize' alone could mean two things; add 'data.center_crop' or "
+          "'data.interpolation' for torchvision's Resize, or use 'data.resize_to_fill' to crop "
+          "each image to that shape and scale it");
     return;
   }
   if (!options.resize.empty() || follows_pillow())
@@ -114,17 +130,16 @@ Framing Preprocessing::framing(int64_t height, int64_t width) const {
 }
 
 at::Tensor Preprocessing::decoded(std::string bytes, const std::string& where, bool* is_dim) const {
-  const bool as_pillow = parts_.pillow_cmyk.value_or(parts_.resize.empty());
+  const bool as_pillow = parts_.pillow_cmyk.value_or(parts_.resize_to_fill.empty());
   const auto whole = io::decode_image(std::move(bytes), where, as_pillow, is_dim);
-  return parts_.resize.empty() ? whole : resized(whole, parts_.resize);
+  return parts_.resize_to_fill.empty() ? whole : resized(whole, parts_.resize_to_fill);
 }
 
 std::string Preprocessing::text() const {
   const auto& resize = parts_.resize;
   const auto& crop = parts_.center_crop;
-  if (!follows_pillow())
-    return resize.empty() ? ""
-                          : "cropped and scaled to " + shape_text({resize.front(), resize.back()});
+  if (const auto& filled = parts_.resize_to_fill; !filled.empty())
+    return "cropped and scaled to " + shape_text({filled.front(), filled.back()});
   std::vector<std::string> steps;
   if (!resize.empty())
     steps.push_back(
@@ -134,13 +149,13 @@ std::string Preprocessing::text() const {
   return join(steps, "; ");
 }
 
-Preprocessing preprocessing_in(const OptionTexts& options) {
+Preprocessing preprocessing_in(const Options& options) {
   PreprocessingOptions parts;
   Fields fields;
   parts.visit(fields);
   auto own = options;
   std::erase_if(own, [&](const auto& option) { return !fields.contains(option.first); });
-  fields.parse(own, "data");
+  fields.assign(own, "data");
   return Preprocessing(parts);
 }
 

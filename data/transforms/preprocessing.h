@@ -16,16 +16,18 @@ struct PreprocessingOptions {
   std::vector<int64_t> resize = {};
   std::vector<int64_t> center_crop = {};
   Filter interpolation = Filter::automatic;
+  std::vector<int64_t> resize_to_fill = {};
+  /// Whether CMYK files get Pillow's colours or OpenCV's. Only stored runs set it.
   std::optional<bool> pillow_cmyk = {};
 
-  static constexpr std::array kKeys{"preprocess", "resize", "center_crop", "interpolation",
-                                    "pillow_cmyk"};
+  static constexpr std::array kKeys{"preprocess",    "resize",         "center_crop",
+                                    "interpolation", "resize_to_fill", "pillow_cmyk"};
 
   void visit(Fields& field);
 };
 
-/// One of three: nothing; torchvision's Resize and CenterCrop with Pillow's bytes; or, for `resize`
-/// alone, a crop to its shape that is then scaled in floats.
+/// Leaves images as they are, or follows torchvision's Resize and CenterCrop with Pillow's bytes,
+/// or for `resize_to_fill` crops them to that shape and scales them in floats.
 class Preprocessing {
  public:
   /// Refuses options that contradict each other.
@@ -35,13 +37,14 @@ class Preprocessing {
     return !parts_.center_crop.empty() ||
            parts_.interpolation != PreprocessingOptions::Filter::automatic;
   }
-  /// In the second case.
+  /// How an image of this size is scaled and cropped, if this preprocessing `follows_pillow`.
   Framing framing(int64_t height, int64_t width) const;
-  /// In the others: the image in a file's bytes, C×H×W.
+  /// The C×H×W image in a file's bytes, for a preprocessing where `follows_pillow` is false.
   at::Tensor decoded(std::string bytes, const std::string& where, bool* is_dim = nullptr) const;
 
   Interpolation interpolation() const;
-  /// In words, which are the same for a name and for its parts. Empty for nothing.
+  /// Describes the preprocessing in words, which are the same whether it was given by name or by
+  /// its parts. The text is empty if there is no preprocessing.
   std::string text() const;
 
  private:
@@ -54,6 +57,6 @@ inline bool is_of_image_files(const std::string& name) {
 }
 
 /// The preprocessing among such a dataset's options.
-Preprocessing preprocessing_in(const OptionTexts& options);
+Preprocessing preprocessing_in(const Options& options);
 
 }  // namespace temper::data

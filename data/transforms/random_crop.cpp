@@ -8,15 +8,13 @@
 namespace temper::data {
 namespace {
 
-/// Of images that have been decoded already.
+/// Random crops of images that have been decoded already.
 struct CroppedImages final : ImageSet {
   CroppedImages(Dataset whole, const RandomCrop& crop) : whole(std::move(whole)), crop(crop) {}
 
   at::Tensor labels() const override { return whole.labels; }
   std::vector<std::string> class_names() const override { return whole.class_names; }
-  void prefetch(const at::Tensor& indices) const override {
-    if (whole.on_demand) whole.on_demand->prefetch(indices);
-  }
+  void prefetch(const at::Tensor& indices) const override { whole.images->prefetch(indices); }
 
   at::Tensor fetch(const at::Tensor& indices) const override {
     const auto images = whole.fetch(indices).cpu();
@@ -73,10 +71,10 @@ Framing random_framing(const RandomCrop& crop, int64_t sample, int64_t height, i
 }
 
 Dataset randomly_cropped(Dataset dataset, const RandomCrop& crop) {
-  dataset.files.clear();
-  auto images = dataset.on_demand ? dataset.on_demand->randomly_cropped(crop) : nullptr;
-  if (!images) images = std::make_shared<CroppedImages>(dataset, crop);
-  return {.labels = dataset.labels.cpu(), .class_names = dataset.class_names, .on_demand = images};
+  dataset.labels = dataset.labels.cpu();
+  const auto own = dataset.images->randomly_cropped(crop);
+  dataset.images = own ? own : std::make_shared<CroppedImages>(dataset.in_bytes(), crop);
+  return dataset;
 }
 
 }  // namespace temper::data

@@ -22,7 +22,8 @@ double filter_at(Interpolation interpolation, double place) {
   return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
-/// For `count` outputs from `first`, where `inputs` places from `origin` are scaled to `outputs`.
+/// Builds the filter for `count` outputs from `first`, where `inputs` places from `origin` are
+/// scaled to `outputs` places.
 Filter make_filter(Interpolation interpolation, int64_t origin, int64_t inputs, int64_t outputs,
                    int64_t first, int64_t count) {
   const double scale = static_cast<double>(inputs) / static_cast<double>(outputs);
@@ -113,7 +114,7 @@ void filter_across(const Picture& from, const Filter& filter, const Picture& to)
   }
 }
 
-/// Likewise its rows.
+/// Filters vertically: the rows of `to` are the filter's outputs.
 void filter_down(const Picture& from, const Filter& filter, const Picture& to) {
   std::vector<int32_t> sums(to.box.width * Picture::kPixelBytes);
   for (int64_t y = 0; y < to.box.height; ++y) {

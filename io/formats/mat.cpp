@@ -20,7 +20,7 @@ class MatElements {
 
   bool empty() const { return rest_.empty(); }
 
-  /// Its type and its bytes.
+  /// Reads the next element's type and bytes.
   std::pair<uint32_t, std::string_view> next() {
     const uint32_t type = word();
     if (const uint32_t small = type >> 16; small > 0)
@@ -43,7 +43,7 @@ class MatElements {
     return numbers;
   }
 
-  /// The one element in a compressed one.
+  /// Inflates a compressed element, which holds exactly one element.
   std::string unpacked(std::string_view packed) const {
     const auto inflate_into = [&](std::string& bytes) {
       uLongf size = bytes.size();

@@ -24,7 +24,7 @@ Tensors read_members(const Path& archive, const Wanted& wanted, bool mapped = fa
 
 /// Where a file lies in a tar that is not compressed.
 struct TarMember {
-  /// With its folders.
+  /// The file's name, including its folders.
   std::string name;
   int64_t start;
   int64_t size;

@@ -24,7 +24,7 @@ class Picture {
       : box(part),
         bytes_(std::make_unique_for_overwrite<uint8_t[]>(part.height * part.width * kPixelBytes)) {}
 
-  /// By its place in the whole image.
+  /// The pixel at row `y` and column `x` of the whole image.
   uint8_t* pixel(int64_t y, int64_t x) const {
     return bytes_.get() + ((y - box.top) * box.width + x - box.left) * kPixelBytes;
   }
@@ -40,8 +40,8 @@ class Picture {
 /// Is told an image's height and width, and returns the part that is needed.
 using NeededPart = std::function<Box(int64_t height, int64_t width)>;
 
-/// At least that part of an image file, with the bytes that Pillow gives for a JPEG, CMYK included.
-/// The content tells the format, and `where` names the file in messages.
+/// Decodes at least the `needed` part of an image file, with the bytes that Pillow gives for a
+/// JPEG, CMYK included. The content tells the format, and `where` names the file in messages.
 Picture decode_picture(std::string bytes, const std::string& where, const NeededPart& needed);
 
 }  // namespace temper::io

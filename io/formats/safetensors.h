@@ -26,7 +26,7 @@ std::string safetensors_bytes(const Safetensors& content);
 
 /// Adds a CRC of all else to the metadata.
 Safetensors sealed(Safetensors content);
-/// Whether it has such a CRC, and does not match it.
+/// Whether `content` has the CRC that `sealed` adds, and does not match it.
 bool seal_is_broken(const Safetensors& content);
 
 }  // namespace temper::io

@@ -146,7 +146,8 @@ SetFinder parse_legacy(std::string_view bytes) {
   return sets_in(root, read);
 }
 
-/// Only its results may be used: it reads no more.
+/// Finds the sets of weights in a file. Only the returned finder's results may be used, since it
+/// can read no more.
 SetFinder search_file(std::string_view bytes, const Path& path) {
   try {
     return bytes.starts_with("PK") ? parse_zip(bytes, path) : parse_legacy(bytes);

@@ -57,7 +57,7 @@ struct ExportedNetwork final : nn::Network {
   std::unique_ptr<const ExportedGraph> graph;
   ExportedModes modes;
   bool follows_modes = false;
-  /// Of the input; any may be kAnySize.
+  /// The input's sizes; any of them may be kAnySize.
   std::vector<int64_t> sizes;
   nn::BatchLimits limits;
   bool scales = false;
@@ -76,11 +76,12 @@ struct ExportedNetwork final : nn::Network {
       if (images.dim() == std::ssize(sizes) &&
           (sizes[axis] == kAnySize || sizes[axis] == images.size(axis)))
         continue;
-      refuse("the images are ", shape_text(images.sizes().slice(1)),
-             ", but the model was exported for ", shape_text(at::IntArrayRef(sizes).slice(1)),
-             sizes[1] == images.size(1)
-                 ? "; --resize changes their size inside the model"
-                 : "; wrap it in a module that takes N×C×H×W images like these");
+      refuse(
+          "the images are ", shape_text(images.sizes().slice(1)),
+          ", but the model was exported for ", shape_text(at::IntArrayRef(sizes).slice(1)),
+          sizes[1] == images.size(1)
+              ? "; --resize changes their size inside the model, and load_model takes it as size="
+              : "; wrap it in a module that takes N×C×H×W images like these");
     }
     if (scales) return run(images, limits.most);
     const auto trains = [](const Submodule& layer) {

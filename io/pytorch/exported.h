@@ -6,7 +6,7 @@
 namespace temper::io {
 
 struct Exported {
-  /// It takes batches of any size, whichever it was exported for.
+  /// The classifier takes batches of any size, whichever size it was exported for.
   nn::Classifier classifier;
   int64_t channels;
 };

@@ -10,7 +10,7 @@ namespace temper::io {
 /// Where a graph is to compute, and in which type.
 struct ExportedPlacement {
   at::TensorOptions options;
-  /// That of the images which it was exported with.
+  /// The type of the images that the graph was exported with.
   at::ScalarType input_type;
 
   /// The model's own type becomes the one to compute in. Any other is part of what the model does.
@@ -25,14 +25,14 @@ struct ExportedPlacement {
 /// Threads may share one.
 class ExportedGraph {
  public:
-  /// `weights` are by the graph's names for them, and `placed` already.
+  /// `weights` are keyed by the graph's names for them, and have been `placed` already.
   ExportedGraph(const Json& graph, const std::string& input, const Tensors& weights,
                 const ExportedPlacement& placement, bool for_training);
 
   /// If `exported_batch` is not 0, sizes that were fixed at that batch are scaled to this one.
   /// That is a guess, which the caller has to check.
   at::Tensor run(const at::Tensor& images, int64_t exported_batch = 0) const;
-  /// Whether it was exported with BatchNorm in train mode.
+  /// Whether the graph was exported with BatchNorm in train mode.
   bool updates_statistics() const { return updates_statistics_; }
 
  private:
@@ -46,7 +46,7 @@ class ExportedGraph {
     std::vector<size_t> results;
     /// Slots that no later step reads.
     std::vector<size_t> released;
-    /// Whether its second operand is a shape that may begin with the batch size.
+    /// Whether the step's second operand is a shape that may begin with the batch size.
     bool shapes_batch = false;
   };
 
@@ -77,7 +77,7 @@ class ExportedGraph {
 
 /// An archive writes a union as an object with one key.
 std::pair<std::string, const Json&> unwrapped(const Json& choice);
-/// From the number that an archive has for it.
+/// The scalar type that an archive means by this number.
 at::ScalarType exported_type(int64_t number);
 
 }  // namespace temper::io

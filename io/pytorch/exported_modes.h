@@ -19,12 +19,12 @@ class ExportedModes {
   ~ExportedModes() = default;
 
   const Submodules& submodules() const { return layers_; }
-  /// For an interceptor: runs the operation as its layer's mode demands. BatchNorm's layer is known
-  /// by its buffers, and dropout follows the whole model.
+  /// Runs an intercepted operation as its layer's mode demands. BatchNorm's layer is known by its
+  /// buffers, and dropout follows the whole model.
   void run(const c10::OperatorHandle& op, nn::Interceptor::Stack& stack) const;
 
  private:
-  /// Null unless it is a buffer.
+  /// The mode of the layer that owns `value`; null unless `value` is a buffer.
   const bool* mode_of(const c10::IValue* value) const;
 
   std::map<std::string, bool> training_{{"", false}};

@@ -5,15 +5,16 @@
 /// What a `torch.export` graph may call.
 namespace temper::io {
 
-/// For a target such as "torch.ops.aten.add.Tensor". Refuses all but the operations that are known
-/// to touch nothing beside their arguments.
+/// The operation that a target such as "torch.ops.aten.add.Tensor" names. Refuses all but the
+/// operations that are known to touch nothing beside their arguments.
 c10::OperatorHandle harmless_operation(const std::string& target);
 
-/// Whether it only asserts what held when the graph was exported, such as the device.
+/// Whether `target` only asserts what held when the graph was exported, such as the device.
 bool is_assertion(const std::string& target);
 
 using Arithmetic = std::function<c10::IValue(const std::vector<c10::IValue>&)>;
-/// For Python's operators on sizes, such as "_operator.floordiv"; empty for any other target.
+/// The function for one of Python's operators on sizes, such as "_operator.floordiv"; empty for any
+/// other target.
 Arithmetic size_arithmetic(const std::string& target);
 
 }  // namespace temper::io

@@ -24,9 +24,9 @@ struct Pickled {
 
   Kind kind = Kind::other;
   int64_t number = 0;
-  /// For a global, "module.name".
+  /// The text of a global is "module.name".
   std::string text = {};
-  /// For a call, what is called and its arguments; for a persistent object, its id.
+  /// A call's items are what is called and its arguments; a persistent object's item is its id.
   std::vector<const Pickled*> items = {};
   std::vector<std::pair<const Pickled*, const Pickled*>> entries = {};
   const Pickled* state = nullptr;

@@ -10,10 +10,10 @@ namespace {
 
 struct ProgramModel : nn::NetworkModel {
   struct Options {
-    /// False is what weights and runs that do not state it were made with.
+    /// Whether the graph follows train and eval mode. Weights that do not state it stay in eval
+    /// mode.
     bool train_mode = false;
-
-    void visit(Fields& field) { field("train_mode", train_mode, "set by Temper for a new file"); }
+    void visit(Fields& field) { field("train_mode", train_mode, "").is_internal = true; }
   };
 
   ProgramModel(const nn::ModelSpec& spec, const Options& options)
@@ -33,7 +33,7 @@ struct ProgramModel : nn::NetworkModel {
 
 const bool kProgramsAdded =
     nn::models().add<ProgramModel>(kExportedArch, "the graph of the archive in model.weights") &&
-    nn::models().add<ProgramModel>(kScriptArch, "likewise for TorchScript");
+    nn::models().add<ProgramModel>(kScriptArch, "the TorchScript program in model.weights");
 
 }  // namespace
 
@@ -43,7 +43,7 @@ nn::ModelSpec with_program(nn::ModelSpec spec, std::string_view bytes, ModelKind
   spec.program =
       at::from_blob(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, at::kByte).clone();
   spec.placement = placement;
-  spec.options = {{"train_mode", "true"}};
+  spec.options = {{"train_mode", true}};
   return spec;
 }
 

@@ -11,8 +11,8 @@ namespace {
 constexpr std::array kStems{"conv1.weight", "init_conv.weight", "conv_2d.weight",
                             "features.0.weight", "features.conv0.weight"};
 
-/// Without the marks of torch.compile and DataParallel inside it, and in torchvision's present
-/// spelling.
+/// The key without the marks that torch.compile and DataParallel leave inside it, and in
+/// torchvision's present spelling.
 std::string respelled(const std::string& key) {
   static const std::regex wrappers(R"(_orig_mod\.|(features\.)module\.)");
   static const std::regex dotted(R"((denselayer\d+\.(norm|conv))\.([12]\.))");
@@ -58,7 +58,7 @@ class Keys {
                : 0;
   }
 
-  /// Of the tensors with this many dimensions, under keys that hold `part`.
+  /// Counts the tensors that have this many dimensions and a key that holds `part`.
   int64_t count(const char* part, int64_t dimensions) const {
     return std::ranges::count_if(weights_, [&](const auto& item) {
       return item.first.find(part) != std::string::npos && item.second.dim() == dimensions;

@@ -7,9 +7,9 @@
 namespace temper::io {
 
 struct StateDict {
-  /// Without the prefixes that wrappers add, and without what is known to be unused.
+  /// The weights, without the prefixes that wrappers add, and without tensors known to be unused.
   Tensors weights;
-  /// If the file has tensors for it.
+  /// The input normalisation, if the file has tensors for it.
   std::optional<nn::Normalisation> normalisation;
 
   /// What was left out of `weights`.

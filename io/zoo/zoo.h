@@ -18,12 +18,12 @@ struct ZooEntry {
   /// AutoAttack's at `eps`.
   double clean_accuracy;
   std::optional<double> robust_accuracy;
-  /// If it is not the usual one for its norm.
+  /// The model's epsilon, if that is not the usual one for its norm.
   std::optional<double> eps = {};
-  /// For ImageNet, its name for `data.preprocess`.
+  /// The name of an ImageNet model's preprocessing, as `data.preprocess` takes it.
   std::string preprocess = {};
 
-  /// Whether its network is RobustBench's own class, which only the Python package can build.
+  /// Whether the network is RobustBench's own class, which only the Python package can build.
   bool needs_python() const { return arch == "robustbench"; }
 };
 

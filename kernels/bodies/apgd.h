@@ -9,7 +9,7 @@ struct ApgdProgress {
   double step_size;
   double best_loss;
   double last_loss;
-  /// At the last checkpoint: the best loss, and whether the step was halved.
+  /// The best loss at the last checkpoint, and whether the step was halved there.
   double checked_loss;
   double halved;
   /// The iterations from that checkpoint to the next, those done, and those that raised the loss.

@@ -6,7 +6,8 @@
 /// slabs of pixels, a small kernel that joins the slabs in a fixed order, and one pass that writes.
 namespace temper::kernels::bodies {
 
-/// For each slab and channel: Σx and Σx², or with a gradient g through the activation, Σg and Σgx.
+/// Sums Σx and Σx² for each slab and channel, or Σg and Σgx given a gradient g through the
+/// activation.
 template <class Stored>
 struct SlabSums {
   static constexpr int kColumns = 8;
@@ -154,7 +155,8 @@ struct GradientCoefficients {
 
 template <class Stored>
 struct NormalisedGradient {
-  /// Its `out` is the input's gradient, to which `added` is added, and its `sum` the residual's.
+  /// This epilogue's `out` is the input's gradient, to which `added` is added, and its `sum` is the
+  /// residual's gradient.
   Epilogue<Stored, false> activation;
   const Stored* input;
   const Stored* gradient;

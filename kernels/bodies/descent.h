@@ -18,13 +18,13 @@ struct DescentRule {
 
 /// One update of many float tensors, each of which has the same layout in all its roles.
 struct UpdateWeights {
-  /// As many as fit in a kernel's 4 KiB of arguments.
+  /// The number of tensors that fit in a kernel's 4 KiB of arguments.
   static constexpr int kMostTensors = 64;
   static constexpr int64_t kInRow = int64_t{16} * kThreadsInBlock;
 
   struct Slot {
     float* weight;
-    /// For an average, the weights that it follows.
+    /// When an average is updated, this points to the weights that the average follows.
     const float* gradient;
     float* velocity;
     float* square;

@@ -35,7 +35,7 @@ struct Epilogue {
   Stored* sum;
   const Stored* added;
   bool added_before;
-  /// By channel.
+  /// These arrays have a value for each channel.
   const Real* bias;
   const Real* scale;
   const Real* shift;

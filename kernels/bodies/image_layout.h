@@ -10,7 +10,7 @@ template <class Stored>
 struct ImageLayout {
   float* images;
   Stored* maps;
-  /// By channel; may be null.
+  /// The scale and the shift have a value for each channel, and may be null.
   const float* scale;
   const float* shift;
   int channels;

@@ -16,15 +16,15 @@ struct PackWeights {
 
   Stored* packed;
   const float* weight;
-  /// For each of the convolution's own output channels; may be null.
+  /// A factor for each of the convolution's own output channels; may be null.
   const float* scale;
-  /// For the input gradient, whose outputs are the convolution's inputs.
+  /// Whether to pack for the input gradient, whose outputs are the convolution's inputs.
   bool transposed;
   int outputs;
   int inputs;
   int kernel_height;
   int kernel_width;
-  /// Of `weight`: by output, input, row and column.
+  /// The strides of `weight` by output, input, row and column.
   int64_t strides[4];
 
   C10_HOST_DEVICE static int channel_of(int line) {

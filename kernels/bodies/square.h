@@ -187,7 +187,8 @@ struct SquareProposal {
     });
   }
 
-  /// Likewise: one window is emptied, and another gets the length of both and any that is spare.
+  /// Empties one window, and gives another the length of both and any that is spare. It leaves the
+  /// offset from the clean image, which may have any length.
   template <class ThreadBlock>
   C10_HOST_DEVICE void move_mound(const ThreadBlock& threads, const Sample& sample) const {
     const int size = side(sample.iteration - 1);

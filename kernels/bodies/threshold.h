@@ -10,7 +10,8 @@ namespace temper::kernels::bodies {
 /// A row's keys on either side of a guess.
 template <class Real>
 struct Partition {
-  /// Of those at or above it: their weight, and the least, or 0 if none has been seen.
+  /// The weight of the keys at or above the guess, and the least of them, or 0 if none has been
+  /// seen.
   Real weight;
   Real least_above;
   Real largest_below;

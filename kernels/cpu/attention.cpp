@@ -19,7 +19,7 @@ struct Matrix {
   int64_t row_stride;
   int64_t column_stride = 1;
 
-  /// Of an N×heads×tokens×width tensor.
+  /// One head's matrix in an N×heads×tokens×width tensor.
   static Matrix head(const at::Tensor& all, int64_t index) {
     return {all.data_ptr<float>() + index / all.size(1) * all.stride(0) +
                 index % all.size(1) * all.stride(1),

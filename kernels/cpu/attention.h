@@ -4,8 +4,8 @@
 
 namespace temper::kernels::cpu {
 
-/// As `LayerBackend::attention`, on Temper's own GEMM. It keeps the softmax's weights for the
-/// backward pass, in `workspace`.
+/// Computes `LayerBackend::attention` on Temper's own GEMM. It keeps the softmax's weights in
+/// `workspace` for the backward pass.
 at::Tensor attention(const at::Tensor& queries, const at::Tensor& keys, const at::Tensor& values,
                      double scale, Workspace& workspace);
 

@@ -24,7 +24,7 @@ std::unique_ptr<Convolution> stem_convolution(const ConvolutionShape& shape, Wor
 
 /// Whether Winograd's algorithm applies, and pays on a batch of this size.
 bool winograd_pays(const ConvolutionShape& shape, int64_t batch = int64_t{1} << 20);
-/// On a batch where it does not pay, this is the direct convolution.
+/// A convolution by Winograd's algorithm, which runs directly on batches where that does not pay.
 std::unique_ptr<Convolution> winograd_convolution(const ConvolutionShape& shape,
                                                   Workspace& workspace, bool bf16);
 

@@ -86,7 +86,7 @@ class Gathering {
     std::vector<int32_t> pixels;
     at::Tensor panels;
   };
-  /// By their taps.
+  /// Phases, keyed by their taps.
   using Phases = std::map<std::vector<int64_t>, Phase>;
 
   PixelProduct product(const Phases::value_type& phase, Pixels pixels, const float* from) const {

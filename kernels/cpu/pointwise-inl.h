@@ -37,7 +37,7 @@ HWY_INLINE void store(hn::Vec<Floats> values, float* to, int64_t count) {
   if constexpr (!kWhole) std::memcpy(to, padded, count * sizeof(float));
 }
 
-/// By Horner's rule, with the constant term first.
+/// Evaluates a polynomial by Horner's rule. The constant term comes first.
 template <class... Rest>
 HWY_INLINE hn::Vec<Floats> polynomial(hn::Vec<Floats> x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {

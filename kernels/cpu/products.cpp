@@ -14,7 +14,7 @@ constexpr int64_t kLanes = hn::MaxLanes(Floats());
 constexpr int64_t kRows = kProductRows;
 /// The vectors in a tile's row. AVX-512 has twice the registers.
 constexpr int kWide = kLanes == kWidestVector ? 4 : 2;
-/// These stay in cache while the panels pass by.
+/// This many rows stay in cache while the panels pass by.
 constexpr int64_t kRowsAtOnce = 8 * kRows;
 
 /// Writes kRows rows of kVectors vectors, from `column` on. `rows` has kRows pointers for each tap.
@@ -108,7 +108,7 @@ HWY_INLINE void gather_rows(const PixelProduct& p, int64_t first, int64_t count,
   }
 }
 
-/// Both come by value, so that stores cannot alias their members.
+/// Both arguments come by value, so that stores cannot alias their members.
 template <class Direction>
 HWY_FLATTEN void convolve_rows(const PixelProduct p, const PointwiseSpan layer) {
   const float* rows[kRowsAtOnce * kMostTaps];

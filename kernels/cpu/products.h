@@ -11,7 +11,7 @@ namespace temper::kernels::cpu {
 /// Rows are computed so many at a time. Six of two vectors fill twelve of AVX2's registers.
 constexpr int64_t kProductRows = 6;
 
-/// Of dense row-major matrices.
+/// A product of dense row-major matrices.
 struct MatrixProduct {
   const float* left;
   const float* panels;
@@ -39,7 +39,7 @@ struct PixelProduct {
   /// For each output pixel, `sources_stride` apart: the pixel that each tap reads, or -1 for zeros.
   const int32_t* sources;
   int64_t sources_stride;
-  /// Of one sample's maps.
+  /// The numbers of pixels in one sample's input and output maps.
   int64_t input_pixels;
   int64_t output_pixels;
   /// The `count` output pixels to compute in each sample. Of all those, this is [begin, end).

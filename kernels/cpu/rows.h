@@ -11,9 +11,9 @@ struct Rows {
   int64_t width;
 };
 
-/// In place.
+/// Replaces each row of `scores` by its softmax.
 void softmax(const Rows& rows, float* scores);
-/// In place, from the gradient of the softmax's `weights` to that of its scores.
+/// Turns the gradient of the softmax's `weights` into that of its scores, in place.
 void softmax_backward(const Rows& rows, const float* weights, float* gradient);
 
 /// Adds each column's sum of `left * right` to `sums`.

@@ -80,7 +80,7 @@ class StemConvolution final : public Convolution {
   }
 
   ConvolutionShape shape_;
-  /// Its places, padded to whole vectors.
+  /// The number of places in a window, padded to whole vectors.
   int64_t window_;
   Workspace& workspace_;
   std::unique_ptr<Convolution> direct_;

@@ -70,7 +70,7 @@ class VectorPointwise final : public Pointwise {
     return whole;
   }
 
-  /// The same for a forward pass that keeps nothing, as yet over no elements.
+  /// This layer's span for a forward pass that keeps nothing. The caller sets its input and range.
   PointwiseSpan span(float* out, const float* added) const {
     return {.out = out,
             .in = nullptr,

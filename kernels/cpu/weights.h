@@ -27,7 +27,7 @@ class Weights {
     return (scale_.defined() ? weight_ * scale_.view({-1, 1, 1, 1}) : weight_).to(at::kFloat);
   }
 
-  /// The same, channels-last.
+  /// The weights with each output channel times its scale, in channels-last layout.
   at::Tensor folded(Workspace& workspace) const {
     if (!scale_.defined() && weight_.scalar_type() == at::kFloat &&
         weight_.is_contiguous(at::MemoryFormat::ChannelsLast))

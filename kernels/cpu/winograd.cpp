@@ -164,14 +164,15 @@ class Direction {
   int64_t outputs_;
   bool backward_;
   bool bf16_;
-  /// With AVX2 it is as fast as the newest oneDNN's on wide layers too, and needs no new release.
+  /// Whether to use Temper's own GEMM. With AVX2 it is as fast as the newest oneDNN's on wide
+  /// layers too, and needs no new release of oneDNN.
   bool own_gemm_;
   Workspace& workspace_;
   std::mutex mutex_;
   Layout layout_ = Layout::abc;
   dnnl::memory packed_;
   bool current_ = false;
-  /// By the number of tiles.
+  /// Products, keyed by the number of tiles.
   std::map<int64_t, Product> products_;
 };
 

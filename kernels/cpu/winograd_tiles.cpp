@@ -13,7 +13,7 @@ namespace temper::kernels::cpu::HWY_NAMESPACE {
 
 using Vector = hn::Vec<Floats>;
 
-/// Bᵀ, along one line of a tile.
+/// Applies Bᵀ along one line of a tile.
 template <int kSide, class Read, class Write>
 HWY_INLINE void spread(const Read& read, const Write& write) {
   const Vector a = read(0);
@@ -42,7 +42,7 @@ HWY_INLINE void spread(const Read& read, const Write& write) {
   }
 }
 
-/// Aᵀ, likewise.
+/// Applies Aᵀ along one line of a tile.
 template <int kSide, class Read, class Write>
 HWY_INLINE void gather(const Read& read, const Write& write) {
   const auto sum = hn::Add(read(1), read(2));
@@ -60,7 +60,7 @@ HWY_INLINE void gather(const Read& read, const Write& write) {
   }
 }
 
-/// A, the transpose of that.
+/// Applies A, the transpose of `gather`, along one line of a tile.
 template <int kSide, class Read, class Write>
 HWY_INLINE void scatter(const Read& read, const Write& write) {
   const Vector a = read(0);

@@ -46,7 +46,7 @@ struct KernelSpan {
 };
 
 void transform_kernels(const KernelSpan& span);
-/// Its transpose, from floats, for the weights' gradient.
+/// The transpose of `transform_kernels`, which reads floats and gives the weights' gradient.
 void gather_kernels(const KernelSpan& span);
 
 }  // namespace temper::kernels::cpu

@@ -17,23 +17,23 @@ namespace fe = cudnn_frontend;
 enum Role : uint8_t { kMaps = 1, kOther, kBias, kScale, kShift, kAdded, kLocalGrad, kSum, kOutput };
 using Operands = std::map<Role, at::Tensor>;
 
-/// Without `fused`, those of the convolution alone.
+/// A job's operands by role. Without `fused`, they are only those of the convolution.
 Operands operands_of(const Job& job, bool fused) {
   Operands operands{{kMaps, job.maps}, {kOutput, job.empty_result()}};
   operands[kOther] = job.pass == Pass::weight_gradient
                          ? job.layer_input
                          : job.weights->in(Weights::Layout::channels_last);
   if (!fused) return operands;
-  const Finish& finish = job.finish;
-  for (const auto& [role, tensor] : {std::pair{kBias, finish.bias},
-                                     {kScale, finish.scale},
-                                     {kShift, finish.shift},
-                                     {kAdded, finish.added},
-                                     {kLocalGrad, finish.local_grad}}) {
+  const Epilogue& epilogue = job.epilogue;
+  for (const auto& [role, tensor] : {std::pair{kBias, epilogue.bias},
+                                     {kScale, epilogue.scale},
+                                     {kShift, epilogue.shift},
+                                     {kAdded, epilogue.added},
+                                     {kLocalGrad, epilogue.local_grad}}) {
     if (tensor.defined()) operands[role] = tensor;
   }
-  if (finish.keeps_sum) operands[kSum] = at::empty_like(operands[kOutput]);
-  if (finish.keeps_local_grad && finish.activation == Activation::silu)
+  if (epilogue.keeps_sum) operands[kSum] = at::empty_like(operands[kOutput]);
+  if (epilogue.keeps_local_grad && epilogue.activation == Activation::silu)
     operands[kLocalGrad] = at::empty_like(operands[kOutput]);
   return operands;
 }
@@ -45,7 +45,7 @@ class Description {
     graph->set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
     convolve(job);
-    if (fused) finish(job.finish, job.pass == Pass::forward);
+    if (fused) epilogue(job.epilogue, job.pass == Pass::forward);
     keep(kOutput);
   }
 
@@ -98,7 +98,7 @@ class Description {
     value_ = graph->pointwise(value_, read(role), fe::graph::Pointwise_attributes().set_mode(mode));
   }
 
-  void finish(const Finish& steps, bool forward) {
+  void epilogue(const Epilogue& steps, bool forward) {
     const bool relu = steps.activation == Activation::relu;
     apply(Mode::ADD, kBias);
     if (steps.added_before) apply(Mode::ADD, kAdded);
@@ -117,7 +117,7 @@ class Description {
   Value value_;
 };
 
-Finished execute(const fe::graph::Graph& graph, int64_t index, const Job& job, bool fused) {
+EpilogueResults execute(const fe::graph::Graph& graph, int64_t index, const Job& job, bool fused) {
   const c10::DeviceGuard on_device(job.maps.device());
   auto operands = operands_of(job, fused);
   std::unordered_map<int64_t, void*> addresses;
@@ -127,10 +127,10 @@ Finished execute(const fe::graph::Graph& graph, int64_t index, const Job& job, b
   auto status = graph.execute_plan_at_index(at::native::getCudnnHandle(), addresses,
                                             workspace.data_ptr(), index);
   TORCH_CHECK(status.is_good(), status.get_message());
-  if (!fused) return finish_maps(operands[kOutput], job.finish, job.pass == Pass::forward);
-  const bool relu = job.finish.activation == Activation::relu;
+  if (!fused) return apply_epilogue(operands[kOutput], job.epilogue, job.pass == Pass::forward);
+  const bool relu = job.epilogue.activation == Activation::relu;
   return {operands[kOutput], operands[kSum],
-          job.finish.keeps_local_grad ? operands[relu ? kOutput : kLocalGrad] : at::Tensor()};
+          job.epilogue.keeps_local_grad ? operands[relu ? kOutput : kLocalGrad] : at::Tensor()};
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ bool suits_hopper(const Job& job) {
          std::ranges::max(shape.kernel) <= 3 && shape.dilation == Pair{1, 1} &&
          (shape.stride == Pair{1, 1} || shape.stride == Pair{2, 2}) &&
          shape.input[0] % bodies::kGroup == 0 && shape.output[0] % bodies::kGroup == 0 &&
-         is_aligned(job.finish, job.maps) && job.maps.size(0) > 0 &&
+         is_aligned(job.epilogue, job.maps) && job.maps.size(0) > 0 &&
          job.maps.size(0) * widest <= std::numeric_limits<int>::max();
 }
 
@@ -39,10 +39,10 @@ hopper::Problem problem_of(const Job& job) {
 }
 
 template <class Stored, bool kForward>
-Finished multiply(const Job& job, const hopper::Tiling& tiling, int multiprocessors) {
+EpilogueResults multiply(const Job& job, const hopper::Tiling& tiling, int multiprocessors) {
   const auto problem = problem_of(job);
-  const auto results = room_for(job.finish, job.empty_result());
-  const auto epilogue = epilogue_of<Stored, kForward>(job.finish, results);
+  const auto results = room_for(job.epilogue, job.empty_result());
+  const auto epilogue = epilogue_body<Stored, kForward>(job.epilogue, results);
   const auto& weights =
       job.weights->in(kForward ? Weights::Layout::packed : Weights::Layout::packed_transposed);
   const hopper::Operands operands{job.maps.const_data_ptr(), weights.const_data_ptr(), epilogue};

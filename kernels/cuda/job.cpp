@@ -19,7 +19,7 @@ bool allows_tf32(const Job& job) {
 }
 
 /// cuDNN computes in the layout of the tensors that it is given.
-Finished run_in_layout(const Job& job, at::MemoryFormat layout) {
+EpilogueResults run_in_layout(const Job& job, at::MemoryFormat layout) {
   if (job.pass == Pass::weight_gradient)
     return {plain::weight_gradient(job.shape, job.maps, job.layer_input)};
   const auto& weight =
@@ -27,9 +27,9 @@ Finished run_in_layout(const Job& job, at::MemoryFormat layout) {
                                                                : Weights::Layout::channels_first);
   const auto maps = job.maps.contiguous(layout);
   const bool forward = job.pass == Pass::forward;
-  return finish_maps(forward ? plain::convolve(job.shape, maps, weight)
-                             : plain::input_gradient(job.shape, maps, weight, layout),
-                     job.finish, forward);
+  return apply_epilogue(forward ? plain::convolve(job.shape, maps, weight)
+                                : plain::input_gradient(job.shape, maps, weight, layout),
+                        job.epilogue, forward);
 }
 
 }  // namespace
@@ -47,12 +47,12 @@ std::string Job::kind() const {
                   maps.size(0), " of ", joined(shape.input), " to ", joined(shape.output),
                   ", kernel ", joined(shape.kernel), " stride ", joined(shape.stride), " dilation ",
                   joined(shape.dilation), " padding ", joined(shape.pad_before), " ",
-                  joined(shape.pad_after), " groups ", shape.groups, finish.words(maps));
+                  joined(shape.pad_after), " groups ", shape.groups, epilogue.words(maps));
 }
 
 bool suits_cudnn(const Job& job, bool fused) {
-  return (allows_tf32(job) || job.maps.element_size() == 2) && is_aligned(job.finish, job.maps) &&
-         !(fused && (job.finish.does_nothing() || is_mask(job.finish.local_grad)));
+  return (allows_tf32(job) || job.maps.element_size() == 2) && is_aligned(job.epilogue, job.maps) &&
+         !(fused && (job.epilogue.does_nothing() || is_mask(job.epilogue.local_grad)));
 }
 
 Plan aten_plan() {

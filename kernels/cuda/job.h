@@ -1,6 +1,6 @@
 #pragma once
 
-#include <temper/kernels/cuda/finish.h>
+#include <temper/kernels/cuda/epilogue.h>
 #include <temper/kernels/cuda/weights.h>
 
 #include <functional>
@@ -16,8 +16,8 @@ struct Job {
   /// The layer's input going forward, and otherwise the gradient to its output.
   at::Tensor maps;
   Weights* weights = nullptr;
-  Finish finish = {};
-  /// For a weight gradient, in the place of the weights.
+  Epilogue epilogue = {};
+  /// The layer's input, which takes the place of the weights in a job for the weight gradient.
   at::Tensor layer_input = {};
 
   /// Uninitialised.
@@ -29,12 +29,12 @@ struct Job {
 /// One way to do all jobs of a kind.
 struct Plan {
   std::string name;
-  std::function<Finished(const Job&)> run;
+  std::function<EpilogueResults(const Job&)> run;
 };
 
 /// ATen's convolution and a pointwise kernel. It does any job, and defines the results.
 Plan aten_plan();
-/// The same with the maps turned round for the convolution, which pays without tensor cores.
+/// Plans like `aten_plan` that convolve channels-first maps, which pays without tensor cores.
 std::vector<Plan> channels_first_plans(const Job& job);
 /// Temper's implicit GEMM in each tile size that suits, the likely fastest first.
 std::vector<Plan> hopper_plans(const Job& job);
@@ -46,7 +46,7 @@ bool suits_cudnn(const Job& job, bool fused);
 /// 0 in a build without cuDNN's graph API.
 int64_t cudnn_version();
 
-/// By the plan that kernels/plans.h has for it.
-Finished run(const Job& job);
+/// Runs a job by the plan that kernels/plans.h has for it.
+EpilogueResults run(const Job& job);
 
 }  // namespace temper::kernels::cuda

@@ -24,7 +24,7 @@ class GpuPointwise final : public Pointwise {
     }
   }
 
-  Finish for_forward(const at::Tensor& residual, const at::Tensor* local_grad) const {
+  Epilogue for_forward(const at::Tensor& residual, const at::Tensor* local_grad) const {
     return {.scale = scale_,
             .shift = shift_,
             .activation = activation_,
@@ -32,7 +32,7 @@ class GpuPointwise final : public Pointwise {
             .keeps_local_grad = local_grad != nullptr && activation_ != Activation::none};
   }
 
-  Finish for_backward(const at::Tensor& local_grad, const at::Tensor& addend) const {
+  Epilogue for_backward(const at::Tensor& local_grad, const at::Tensor& addend) const {
     return {.scale = scale_, .activation = activation_, .added = addend, .local_grad = local_grad};
   }
 
@@ -40,14 +40,14 @@ class GpuPointwise final : public Pointwise {
 
   at::Tensor forward(const at::Tensor& input, const at::Tensor& residual,
                      at::Tensor* local_grad) override {
-    const auto results = finish_maps(input, for_forward(residual, local_grad), true);
+    const auto results = apply_epilogue(input, for_forward(residual, local_grad), true);
     if (local_grad) *local_grad = results.local_grad;
     return results.output;
   }
 
   at::Tensor backward(const at::Tensor& gradient, const at::Tensor& local_grad,
                       const at::Tensor& addend) override {
-    return finish_maps(gradient, for_backward(local_grad, addend), false).output;
+    return apply_epilogue(gradient, for_backward(local_grad, addend), false).output;
   }
 
   at::Tensor from_images(const at::Tensor& images) override {
@@ -131,30 +131,30 @@ class GpuConvolution final : public Convolution {
   SumAndOutput forward_through_sum(Pointwise* linear, const at::Tensor& residual, Pointwise& next,
                                    const at::Tensor& input, at::Tensor* local_grad,
                                    bool keeps_sum) override {
-    auto finish = on_gpu(next).for_forward(residual, local_grad);
-    if (linear) finish.bias = on_gpu(*linear).shift();
-    finish.added_before = true;
-    finish.keeps_sum = keeps_sum;
-    const auto results = ahead(input, finish, local_grad);
+    auto epilogue = on_gpu(next).for_forward(residual, local_grad);
+    if (linear) epilogue.bias = on_gpu(*linear).shift();
+    epilogue.added_before = true;
+    epilogue.keeps_sum = keeps_sum;
+    const auto results = ahead(input, epilogue, local_grad);
     return {results.sum, results.output};
   }
 
   at::Tensor backward_through_sum(Pointwise& previous, const at::Tensor& gradient,
                                   const at::Tensor& local_grad, const at::Tensor& others) override {
-    auto finish = on_gpu(previous).for_backward(local_grad, others);
-    finish.added_before = true;
-    return back(gradient, finish);
+    auto epilogue = on_gpu(previous).for_backward(local_grad, others);
+    epilogue.added_before = true;
+    return back(gradient, epilogue);
   }
 
  private:
-  Finished ahead(const at::Tensor& input, const Finish& finish, at::Tensor* local_grad) {
-    auto results = run({shape_, Pass::forward, input, &weights_, finish});
+  EpilogueResults ahead(const at::Tensor& input, const Epilogue& epilogue, at::Tensor* local_grad) {
+    auto results = run({shape_, Pass::forward, input, &weights_, epilogue});
     if (local_grad) *local_grad = results.local_grad;
     return results;
   }
 
-  at::Tensor back(const at::Tensor& gradient, const Finish& finish) {
-    return run({shape_, Pass::input_gradient, gradient, &weights_, finish}).output;
+  at::Tensor back(const at::Tensor& gradient, const Epilogue& epilogue) {
+    return run({shape_, Pass::input_gradient, gradient, &weights_, epilogue}).output;
   }
 
   ConvolutionShape shape_;
@@ -175,7 +175,7 @@ class GpuLayers final : public LayerBackend {
     return std::make_unique<GpuPointwise>(activation, options_);
   }
 
-  /// As much as 32-bit indices allow.
+  /// A block has as many samples as 32-bit indices allow.
   int64_t block_size(int64_t widest) const override {
     return std::max<int64_t>(1, (int64_t{1} << 30) / widest);
   }

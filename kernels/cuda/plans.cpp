@@ -20,12 +20,12 @@ struct CheckedPlan {
 
 struct PlanTable {
   std::recursive_mutex mutex;
-  /// Of the `PlanTiming`s and the `Autotune`s that live.
+  /// An entry for each `PlanTiming` and each `Autotune` that is alive.
   std::list<const PlanTiming::Witness*> timings;
   std::list<const bool*> autotunes;
   PlanNames names;
-  /// By device, kind of work and name, which is empty for the untimed choice. They are never
-  /// dropped, since a CUDA Graph may hold their kernels.
+  /// Plans by device, kind of work and name; the name is empty for the untimed choice. Plans are
+  /// never dropped, since a CUDA Graph may hold their kernels.
   std::map<std::tuple<c10::DeviceIndex, std::string, std::string>, CheckedPlan> ready;
 };
 
@@ -34,8 +34,8 @@ PlanTable& plan_table() {
   return *table;
 }
 
-/// Those beside `aten_plan` that the level allows. Unless `name` is empty, only such a plan of
-/// cuDNN's is built.
+/// The plans beside `aten_plan` that the GPU level allows. If `name` is not empty, only the cuDNN
+/// plan of that name is built.
 std::vector<Plan> candidates(const Job& job, const std::string& name = {}) {
   const auto level = gpu_level(job.maps.device());
   auto plans = channels_first_plans(job);
@@ -114,7 +114,7 @@ const CheckedPlan& plan_for(const Job& job) {
 
 }  // namespace
 
-Finished run(const Job& job) {
+EpilogueResults run(const Job& job) {
   const auto& [plan, faults] = plan_for(job);
   std::ranges::for_each(faults, fallback);
   return plan.run(job);

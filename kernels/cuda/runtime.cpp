@@ -44,7 +44,7 @@ class CaptureStream {
   const c10::cuda::CUDAStream stream;
 
  private:
-  /// They are used again, since older releases never free a stream's workspace.
+  /// Spare streams are reused, since older libtorch releases never free a stream's workspace.
   struct Spares {
     std::mutex mutex;
     std::vector<c10::cuda::CUDAStream> streams;
@@ -73,7 +73,8 @@ class CaptureStream {
 struct TorchGraph final : CudaGraph {
   void replay() override { graph.replay(); }
 
-  /// Before the graph, so that it is free for others only once the graph is gone.
+  /// The stream is declared before the graph, so that it is free for others only once the graph is
+  /// gone.
   std::shared_ptr<CaptureStream> captured_in;
   at::cuda::CUDAGraph graph;
   c10::MempoolId_t pool{0, 0};

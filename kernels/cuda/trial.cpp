@@ -10,7 +10,7 @@
 namespace temper::kernels::cuda {
 namespace {
 
-/// In [-1, 1), or any byte.
+/// A random tensor shaped as `like`, with values in [-1, 1), or with any bytes for a mask.
 at::Tensor made_up(const at::Tensor& like, RngKey rng) {
   if (!like.defined()) return like;
   constexpr int64_t kInRow = 4096;
@@ -26,9 +26,9 @@ at::Tensor made_up(const at::Tensor& like, RngKey rng) {
 
 Trial::Trial(const Job& like) : weights_(like.shape, like.maps.options()), job_(like) {
   uint64_t seed = 0;
-  Finish& finish = job_.finish;
-  for (auto* tensor : {&job_.maps, &job_.layer_input, &finish.bias, &finish.scale, &finish.shift,
-                       &finish.added, &finish.local_grad})
+  Epilogue& epilogue = job_.epilogue;
+  for (auto* tensor : {&job_.maps, &job_.layer_input, &epilogue.bias, &epilogue.scale,
+                       &epilogue.shift, &epilogue.added, &epilogue.local_grad})
     *tensor = made_up(*tensor, RngKey(++seed));
   if (job_.pass == Pass::weight_gradient) return;
   const auto weight =
@@ -42,9 +42,10 @@ std::string Trial::find_fault(const Plan& plan) {
   const auto type = job_.maps.scalar_type();
   const double tolerance = few_roundings(type == at::kFloat ? at::kHalf : type);  // TF32's
   // Weighted by the outputs, since a ReLU whose input is zero within rounding may open or not.
-  const auto local_grads = [&](const Finished& of, const at::Tensor& weights) {
-    return finish_maps(weights, {.activation = job_.finish.activation, .local_grad = of.local_grad},
-                       false)
+  const auto local_grads = [&](const EpilogueResults& of, const at::Tensor& weights) {
+    return apply_epilogue(weights,
+                          {.activation = job_.epilogue.activation, .local_grad = of.local_grad},
+                          false)
         .output;
   };
   try {
@@ -56,7 +57,7 @@ std::string Trial::find_fault(const Plan& plan) {
     if (truth_.sum.defined() && !agrees(found.sum, truth_.sum, tolerance)) return "its sums differ";
     if (!truth_.local_grad.defined()) return {};
     auto linear = job_;
-    linear.finish.activation = Activation::none;
+    linear.epilogue.activation = Activation::none;
     const auto weights = aten_plan().run(linear).output;
     return agrees(local_grads(found, weights), local_grads(truth_, weights), 2 * tolerance)
                ? ""

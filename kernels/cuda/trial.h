@@ -21,7 +21,7 @@ class Trial {
  private:
   Weights weights_;
   Job job_;
-  Finished truth_;
+  EpilogueResults truth_;
 };
 
 }  // namespace temper::kernels::cuda

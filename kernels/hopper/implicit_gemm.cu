@@ -38,7 +38,8 @@ __device__ inline void mbarrier_wait(uint32_t barrier, uint32_t parity) {
   }
 }
 
-/// Of a matrix whose lines are 128 swizzled bytes, with 1024 bytes from each eight to the next.
+/// Describes a matrix whose lines are 128 swizzled bytes, with 1024 bytes from each eight lines to
+/// the next eight.
 __device__ inline uint64_t matrix_descriptor(uint32_t address) {
   return (address & 0x3FFFF) >> 4 | uint64_t{1} << 16 | uint64_t{1024 >> 4} << 32 |
          uint64_t{1} << 62;

@@ -12,9 +12,9 @@ using AnyEpilogue =
                  bodies::Epilogue<c10::Half, true>, bodies::Epilogue<c10::Half, false>>;
 
 struct Operands {
-  /// Channels-last, with channels in multiples of eight.
+  /// The input is channels-last, with channels in multiples of eight.
   const void* input;
-  /// As `bodies::PackWeights` leaves them.
+  /// The weights, as `bodies::PackWeights` leaves them.
   const void* weights;
   AnyEpilogue epilogue;
 };

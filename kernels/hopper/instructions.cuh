@@ -15,7 +15,7 @@ __device__ inline void* dynamic_shared_memory() {
   return all;
 }
 
-/// It ticks every 2^32 nanoseconds, which is 4.3 seconds.
+/// Reads a clock that ticks every 2^32 nanoseconds, which is 4.3 seconds.
 __device__ inline uint32_t slow_clock() {
   uint32_t ticks = 0;
   asm volatile("mov.u32 %0, %%globaltimer_hi;" : "=r"(ticks));

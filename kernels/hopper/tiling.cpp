@@ -16,7 +16,7 @@ struct Reach {
   int offset;
 };
 
-/// In rising order of offset.
+/// The reaches of one phase along an axis, in rising order of offset.
 std::vector<Reach> reaches(const Problem& problem, int axis, int phase) {
   std::vector<Reach> found;
   for (int position = 0; position < problem.kernel[axis]; ++position) {

@@ -31,7 +31,7 @@ struct TileSize {
 
   bool operator==(const TileSize&) const = default;
 };
-/// Those that the kernel is compiled for.
+/// The tile sizes that the kernel is compiled for.
 inline constexpr std::array<TileSize, 6> kTileSizes{
     {{128, 160}, {128, 128}, {256, 64}, {128, 64}, {64, 128}, {256, 32}}};
 
@@ -40,7 +40,7 @@ constexpr int kWidestTile = 160;
 constexpr int kLineBytes = 128;
 constexpr int kMostInputSlots = 8;
 constexpr int kMostWeightSlots = 16;
-/// Of the 227 KiB that a block may have, what is left beside barriers and values by channel.
+/// What is left of a block's 227 KiB of shared memory beside barriers and per-channel values.
 constexpr int kSlotBytes = 222 * 1024;
 
 struct Tap {
@@ -50,7 +50,7 @@ struct Tap {
   /// The line of that box at which this tap reads, and its place in the packed weights.
   int line;
   int weight;
-  /// Whether it is the first or the last to read that box.
+  /// Whether this tap is the first or the last to read its box.
   bool first;
   bool last;
 };
@@ -101,11 +101,11 @@ struct Tiling {
     return x < width && y < height && n < images ? (n * height + y) * width + x : -1;
   }
 
-  /// Of one line of a box, which has a pixel for each of its columns and images.
+  /// The bytes in one line of a box, which has a pixel for each of the box's columns and images.
   C10_HOST_DEVICE int line_bytes() const { return kLineBytes << (log_width + log_images); }
   C10_HOST_DEVICE int box_lines() const { return (1 << log_height) + halo; }
   C10_HOST_DEVICE int box_bytes() const { return box_lines() * line_bytes(); }
-  /// In the packed weights, in lines of 128 bytes.
+  /// An offset into the packed weights, in lines of 128 bytes.
   C10_HOST_DEVICE int weight_line(int chunk, const Tap& tap, int channel) const {
     return (chunk * kernel_taps + tap.weight) * ((channels + 31) / 32 * 32) + channel;
   }

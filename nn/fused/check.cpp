@@ -38,7 +38,7 @@ at::Tensor mixture_for(const at::Tensor& logits) {
   return at::arange(logits.numel(), logits.options()).cos().view(logits.sizes());
 }
 
-/// To `count` images that repeat `few`.
+/// The response of `forward` to `count` images that repeat `few`.
 Response response_of(const Classifier::Forward& forward, const at::Tensor& few, int64_t count) {
   const auto rows = at::arange(count, few.options().dtype(at::kLong)) % few.size(0);
   const auto input = few.index_select(0, rows).requires_grad_();

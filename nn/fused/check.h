@@ -13,8 +13,9 @@ namespace temper::nn::fused {
 std::string find_disagreement(const Classifier& model, const Classifier::Forward& fast,
                               const at::Tensor& images, int64_t batch);
 
-/// The same for a 16-bit training pass of `model` on a GPU: its logits, and the gradients to its
-/// input and to each of its weights. It changes nothing in the model.
+/// Does the check of `find_disagreement` for a 16-bit training pass of `model` on a GPU. It
+/// compares the logits, and the gradients to the input and to each weight, and changes nothing in
+/// the model.
 std::string find_disagreement_in_training(const Classifier& model, const at::Tensor& images);
 
 /// Whether an image's logits change with the image after it.

@@ -10,7 +10,7 @@ namespace {
 constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
 
 /// The images, or their normalisation, if a dense convolution is all that reads them.
-int entrance_of(const Graph& graph) {
+int input_layer_of(const Graph& graph) {
   const auto only_reader = [&](int node, Op op) {
     const auto reads = [&](const Form& form) {
       return std::ranges::count(form.operands(), node) > 0;
@@ -26,7 +26,7 @@ int entrance_of(const Graph& graph) {
 }  // namespace
 
 Engine::Engine(const Graph& graph, const at::TensorOptions& options, Backend backend)
-    : options_(options), stored_(options), backend_(backend), entrance_(entrance_of(graph)) {
+    : options_(options), stored_(options), backend_(backend), input_layer_(input_layer_of(graph)) {
   for (const Node& node : graph) {
     for (const int read : node.operands()) program_[read].last_reader = program_.size();
     program_.push_back({node, node.scale.defined(), node.shift.defined()});
@@ -61,7 +61,7 @@ void Engine::make_layers() {
   if (!layers_) layers_ = kernels::portable_layers(options_);
 
   const int64_t colours = program_.front().form.shape.output[0];
-  if (layers_->padded_channels(colours) == colours) entrance_ = kNoNode;
+  if (layers_->padded_channels(colours) == colours) input_layer_ = kNoNode;
   for (Layer& layer : program_) {
     const Form& form = layer.form;
     const int64_t channels = form.shape.output[0];
@@ -69,7 +69,7 @@ void Engine::make_layers() {
     layer.adder = layers_->pointwise(channels, kernels::Activation::none);
     if (form.op == Op::convolution) {
       auto shape = form.shape;
-      if (form.input == entrance_) shape.input[0] = layers_->padded_channels(colours);
+      if (form.input == input_layer_) shape.input[0] = layers_->padded_channels(colours);
       layer.convolution = layers_->convolution(shape);
     }
     if (form.op == Op::pointwise || form.op == Op::input)
@@ -206,7 +206,7 @@ size_t Engine::end_of_run(size_t first) const {
 bool Engine::runs_with_previous(size_t node, const Gradients& gradients) const {
   const Layer& before = program_[node - 1];
   if (!program_[node].convolution || std::cmp_not_equal(program_[node].form.input, node - 1) ||
-      before.form.op != Op::pointwise || std::cmp_equal(node - 1, entrance_))
+      before.form.op != Op::pointwise || std::cmp_equal(node - 1, input_layer_))
     return false;
   if (before.last_reader == node && before.form.residual == kNoNode) return true;
   // One gradient can join in the same pass: before the pointwise node, or after it.
@@ -217,9 +217,9 @@ bool Engine::runs_with_previous(size_t node, const Gradients& gradients) const {
 
 at::Tensor Engine::forward_block(const at::Tensor& images, std::vector<Saved>* saved) {
   std::vector<at::Tensor> values(program_.size());
-  const size_t start = std::max(entrance_, 0);
-  values[start] = entrance_ == kNoNode ? images.contiguous(kChannelsLast).to(stored_)
-                                       : program_[start].pointwise->from_images(images);
+  const size_t start = std::max(input_layer_, 0);
+  values[start] = input_layer_ == kNoNode ? images.contiguous(kChannelsLast).to(stored_)
+                                          : program_[start].pointwise->from_images(images);
   return forward_from(start + 1, values, saved);
 }
 
@@ -268,7 +268,7 @@ void Engine::backward_block(const at::Tensor& to_logits, const std::vector<Saved
                             const at::Tensor& to_images) {
   Gradients gradients(program_.size());
   gradients.back() = to_logits;
-  const size_t start = std::max(entrance_, 0);
+  const size_t start = std::max(input_layer_, 0);
   for (size_t i = program_.size() - 1; i > start; --i) {
     const Form& form = program_[i].form;
     const auto gradient = std::exchange(gradients[i], {});
@@ -283,7 +283,7 @@ void Engine::backward_block(const at::Tensor& to_logits, const std::vector<Saved
   }
   if (!gradients[start].defined()) throw Unsupported("the model gives no gradient");
   const auto grad = gradients[start].slice(0, 0, to_images.size(0));
-  if (entrance_ != kNoNode) return program_[start].pointwise->to_images(grad, to_images);
+  if (input_layer_ != kNoNode) return program_[start].pointwise->to_images(grad, to_images);
   to_images.copy_(grad);
 }
 

@@ -11,7 +11,7 @@ enum class Backend : uint8_t { fastest, portable };
 /// It serves one thread at a time.
 class Engine {
  public:
-  /// For each block and node.
+  /// What a forward pass saves for each block and node.
   using Tape = std::vector<std::vector<Saved>>;
 
   /// `options` gives the device and the type to compute in.
@@ -33,13 +33,14 @@ class Engine {
 
   /// The most samples that a batch of this size takes through the layers together.
   int64_t block_size(int64_t samples) const;
-  /// Whether it has regions, of which nothing says that they keep the samples apart.
+  /// Whether the graph has regions, which are not known to keep the samples apart.
   bool has_regions() const { return has_regions_; }
-  /// For profiles: called after each node's work in either direction.
+  /// A hook for profiling, called after each node's work in either direction.
   std::function<void(const Form& node, bool backward)> after_node;
 
   std::string backend_name() const { return layers_->name(); }
-  /// For work that runs through this engine; null unless it can be captured.
+  /// The cache of CUDA Graphs for work that runs through this engine; null unless that work can be
+  /// captured.
   kernels::CudaGraphCache* replays() {
     return kernels::gpu_level(options_.device()) >= kernels::GpuLevel::graphs &&
                    layers_->loads_in_place()
@@ -85,7 +86,7 @@ class Engine {
                      Gradients& gradients);
   void add_to(Gradients& gradients, int node, const at::Tensor& gradient);
 
-  /// Of the products, and of the tensors between the layers, which may be wider.
+  /// The options of the products, and those of the tensors between the layers, which may be wider.
   at::TensorOptions options_;
   at::TensorOptions stored_;
   Backend backend_;
@@ -98,7 +99,7 @@ class Engine {
   bool has_regions_ = false;
   bool loaded_ = false;
   /// Where the images' channels are padded: the node whose maps have them, and else kNoNode.
-  int entrance_ = kNoNode;
+  int input_layer_ = kNoNode;
 };
 
 }  // namespace temper::nn::fused

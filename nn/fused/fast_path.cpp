@@ -47,21 +47,22 @@ struct FusedNetwork : torch::autograd::Function<FusedNetwork> {
 
 /// The images' kind, each layer's mode, and where its weights are. A recording holds on to that
 /// memory, so no other weights can come to lie there.
-std::vector<intptr_t> structure_of(const torch::nn::Module& model, const at::Tensor& images) {
+std::vector<intptr_t> structure_of(Network& model, const at::Tensor& images) {
   std::vector<intptr_t> facts(images.sizes().begin() + 1, images.sizes().end());
   facts.insert(facts.end(), {static_cast<intptr_t>(images.scalar_type()), images.get_device()});
-  model.apply(
-      [&](const torch::nn::Module& layer) { facts.push_back(layer.is_training() ? 1 : 0); });
-  for (const auto& tensors : {model.parameters(), model.buffers()}) {
-    for (const auto& tensor : tensors)
-      facts.push_back(reinterpret_cast<intptr_t>(tensor.const_data_ptr()));
+  for (const auto& layer : model.submodules()) {
+    facts.push_back(layer.is_training() ? 1 : 0);
+    for (const auto* tensors : {&layer.parameters, &layer.buffers}) {
+      for (const auto& item : *tensors)
+        facts.push_back(reinterpret_cast<intptr_t>(item.second.const_data_ptr()));
+    }
   }
   return facts;
 }
 
 Graph graph_of(const Classifier& model, const at::Tensor& images) {
   if (!model.has_fixed_structure()) return record(model, images).graph;
-  auto structure = structure_of(*model.module(), images);
+  auto structure = structure_of(*model.network(), images);
   Engines& kept = model.engines();
   const std::scoped_lock lock(kept.mutex);
   if (kept.recorded_for == structure) return rewrite(partition(kept.trace));

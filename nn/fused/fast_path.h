@@ -20,7 +20,7 @@ struct Engines {
 
   std::mutex mutex;
   std::vector<Checked> idle;
-  /// Of a model with a fixed structure: the last trace, and all that it depended on.
+  /// The last trace of a model with a fixed structure, and all that the trace depended on.
   std::shared_ptr<const Trace> trace;
   std::vector<intptr_t> recorded_for;
 
@@ -48,13 +48,14 @@ class FastPath {
   std::string backend_name() const;
   /// The operations that run under plain autograd between its layers.
   const std::vector<std::string>& unfused() const { return unfused_; }
-  /// Null unless work through this can be captured as a CUDA Graph.
+  /// The cache of CUDA Graphs; null unless work through this fast path can be captured.
   kernels::CudaGraphCache* replays() const {
     return obstacle_.empty() ? held_.engine->replays() : nullptr;
   }
 
   at::Tensor operator()(const at::Tensor& images) const;
-  /// The same without a graph, and sooner if each image is nearly the last one of its sample.
+  /// The logits without an autograd graph. They come sooner if each image is close to its sample's
+  /// previous image.
   at::Tensor after_small_changes(const at::Tensor& images, const at::Tensor& samples) const;
 
  private:

@@ -120,7 +120,7 @@ struct FusedBatchNorm : torch::autograd::Function<FusedBatchNorm> {
     return {found.to_maps, found.to_weight, found.to_bias, found.to_residual, {}, {}};
   }
 
-  /// For a loss on a gradient: the plain operations, done again.
+  /// Repeats the plain operations, so that a loss on a gradient has a graph to differentiate.
   static variable_list with_a_graph(const variable_list& saved, const Settings& settings,
                                     const variable_list& gradients) {
     // Views of their own, so that a residual that leads to the input is not followed.

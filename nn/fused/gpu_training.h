@@ -35,11 +35,12 @@ Activated normalise(BatchNorm& norm, const at::Tensor& input, kernels::Activatio
 /// The convolution plus `added`, which may be undefined. Undefined if the kernels do not apply.
 at::Tensor try_convolution(const kernels::ConvolutionShape& shape, const at::Tensor& input,
                            const at::Tensor& weight, const at::Tensor& added);
-/// Likewise for a layer without bias.
+/// The convolution of a layer without bias, plus `added`, which may be undefined. The result is
+/// undefined if the kernels do not apply.
 at::Tensor try_convolution(const torch::nn::Conv2dImpl& layer, const at::Tensor& input,
                            const at::Tensor& added);
 
-/// With the same padding on both sides.
+/// The shape of a convolution that has the same padding on both sides.
 kernels::ConvolutionShape shape_of(const at::Tensor& input, const at::Tensor& weight,
                                    at::IntArrayRef stride, at::IntArrayRef padding,
                                    at::IntArrayRef dilation, int64_t groups);

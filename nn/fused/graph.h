@@ -20,9 +20,9 @@ enum class Op : uint8_t {
   pointwise,
   max_pool,
   average_pool,
-  /// Of the input's channels and then the residual's.
+  /// Joins the input's channels and then the residual's.
   concatenation,
-  /// Over the channels, without weight and bias.
+  /// Normalises over the channels, without weight and bias.
   layer_norm,
   /// Each channel's L2 norm, as a map of one pixel.
   lengths,
@@ -47,7 +47,7 @@ struct Form {
   kernels::ConvolutionShape shape = {};
   bool ceil_mode = false;
   double eps = 0;
-  /// Of a region: its further operands, and all that it does.
+  /// A region's further operands, and a signature of all that the region does.
   std::vector<int> more = {};
   std::string signature = {};
 

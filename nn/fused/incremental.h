@@ -11,7 +11,7 @@ class Incremental {
  public:
   explicit Incremental(Engine& engine);
 
-  /// Whether that saves enough, in a fair amount of memory.
+  /// Whether incremental passes save enough work on this many samples, in a fair amount of memory.
   bool pays(int64_t samples) const;
 
   /// The logits. `samples` says which earlier image each is likely to resemble; they are right
@@ -26,7 +26,7 @@ class Incremental {
   struct Stage {
     size_t first;
     size_t last;
-    /// Of its maps among a sample's.
+    /// Where this stage's maps begin among a sample's maps.
     int64_t offset;
     /// For a convolution: the input columns that each output column reads.
     Mask columns = {};
@@ -50,7 +50,7 @@ class Incremental {
 
   Engine& engine_;
   std::vector<Stage> stages_;
-  /// By node, for the last of each stage.
+  /// The offsets of the maps by node, for the last node of each stage.
   std::vector<int64_t> offsets_;
   int64_t floats_ = 0;
   double share_saved_ = 0;

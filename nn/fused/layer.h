@@ -35,7 +35,8 @@ struct Layer {
 
   /// `saved` is null if no backward pass will follow.
   at::Tensor forward(const kernels::TensorVector& operands, Saved* saved) const;
-  /// To each operand; undefined where none arrives. It is not for a pointwise node.
+  /// The gradient to each operand; undefined where none arrives. Do not call it for a pointwise
+  /// node.
   kernels::TensorVector backward(const at::Tensor& gradient, const Saved& saved) const;
 };
 

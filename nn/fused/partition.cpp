@@ -181,7 +181,7 @@ class Partition {
     }
   }
 
-  /// Of zeros around a convolution's input.
+  /// Folds a padding of zeros around a convolution's input into the convolution.
   void take_over_padding(Call& call, int& input) const {
     const Step* pad = maker(input, {"aten::pad", "aten::constant_pad_nd"});
     if (!pad) return;

@@ -12,8 +12,8 @@ struct Recording {
   Graph graph;
 };
 
-/// Of `model`, which is in eval mode, on images like these. Throws Unsupported if the fast path
-/// cannot repeat what it does, or would gain nothing.
+/// Records `model`, which is in eval mode, on images like these. Throws Unsupported if the fast
+/// path cannot repeat what the model does, or would gain nothing.
 Recording record(const Classifier& model, const at::Tensor& images);
 
 /// The operations in a graph's regions, each once.

@@ -29,7 +29,7 @@ class Region {
   /// Equal for regions that do the same, given their constants.
   std::string signature() const;
   std::vector<std::string> operations() const;
-  /// As the model holds them now.
+  /// The region's constants, with the values that the model holds at the time of the call.
   kernels::TensorVector constants() const;
 
   /// Under autograd, if that is on.

@@ -224,7 +224,8 @@ class Tracer {
     return steps_->back().results[0];
   }
 
-  /// Without autograd's engine, which would leave a Python exception pending for later calls.
+  /// Computes the gradients without autograd's engine, which would leave a Python exception pending
+  /// for later calls.
   static std::vector<at::Tensor> input_gradients(const Function& function,
                                                  const at::Tensor& gradient) {
     auto& node = *function.output.grad_fn();
@@ -297,7 +298,7 @@ class Tracer {
 
   Trace trace_;
   std::vector<Step>* steps_ = &trace_.steps;
-  /// By their memory.
+  /// Tracked tensors, keyed by the address of their memory.
   std::unordered_multimap<const void*, Tracked> tracked_;
   std::vector<Function> functions_;
   std::string obstacle_;

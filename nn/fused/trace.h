@@ -23,16 +23,17 @@ struct Trace {
     std::optional<size_t> element;
 
     c10::IValue of(const std::vector<c10::IValue>& arguments) const;
-    /// It leaves a list that others share as it was.
+    /// Sets the value at this position. A list that others share is left unchanged.
     void set(std::vector<c10::IValue>& arguments, const c10::IValue& value) const;
   };
 
   /// Values are named by their index.
   struct Step {
-    /// Without one, this is the end of a custom autograd function. Its result is its first operand,
-    /// and its gradient goes to the next ones, by `backward`. The rest are what that reads.
+    /// A step without an operator is the end of a custom autograd function. Its result is its first
+    /// operand, and `backward` takes its gradient to the next operands. The remaining operands are
+    /// what `backward` reads.
     std::optional<c10::OperatorHandle> op;
-    /// Without the tensors, which are the operands at these positions.
+    /// The arguments without their tensors, which are the operands at `positions`.
     std::vector<c10::IValue> arguments = {};
     std::vector<Position> positions = {};
     std::vector<int> operands = {};
@@ -56,8 +57,8 @@ struct Trace {
   bool computes_constants = false;
 };
 
-/// Of `model`, which is in eval mode, on `probe`. Throws Unsupported if doing the same operations
-/// again would not be doing what the model does.
+/// Traces `model`, which is in eval mode, on `probe`. Throws Unsupported if doing the same
+/// operations again would not be doing what the model does.
 Trace trace_of(const Classifier& model, const at::Tensor& probe);
 
 /// Makes a trace of two samples hold for any number, given one of three other samples.

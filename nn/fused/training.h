@@ -14,10 +14,10 @@ class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolu
   /// pass in each type, they are compared with plain autograd.
   bool uses_gpu_layers(const Classifier& model, const at::Tensor& images);
 
-  /// For an interceptor. Returns whether it has done the operation.
+  /// Offers an intercepted operation to these layers. Returns whether they have done it.
   bool take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack);
 
-  /// Layers of one shape share one, and load their weights in turn.
+  /// Layers of one shape share one convolution, and load their weights into it in turn.
   kernels::Convolution& convolution(const kernels::ConvolutionShape& shape);
 
   /// Frees the buffers that the last backward pass has left.

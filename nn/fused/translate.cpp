@@ -63,7 +63,7 @@ class Translator {
     return affine(append(bare), constant(2), constant(3));
   }
 
-  /// As global response normalisation begins.
+  /// Translates each channel's L2 norm, with which global response normalisation begins.
   int lengths() {
     const auto& input = argument(0).toTensor();
     require(argument(1).isScalar() && argument(1).toScalar().toDouble() == 2, "is not L2");
@@ -81,7 +81,7 @@ class Translator {
   int add() { return sum(1); }
   int sub() { return sum(-1); }
 
-  /// As in squeeze-and-excitation, or in global response normalisation.
+  /// Translates a gate, as in squeeze-and-excitation or in global response normalisation.
   int gate() {
     const size_t maps = extent(node(0)) == extent_of(call_.result) ? 0 : 1;
     require(extent(node(1 - maps)) == kernels::Extent{call_.result.size(1), 1, 1},

@@ -13,7 +13,7 @@ struct Call {
   /// For each argument, the node that it comes from, or kNoNode for a constant.
   std::vector<int> nodes;
   at::Tensor result;
-  /// Whether it acts on maps that were permuted to N×H×W×C. Here they are permuted back.
+  /// Whether the call acts on maps that were permuted to N×H×W×C. Here they are permuted back.
   bool channels_last = false;
   /// Zeros that a convolution's input was padded with.
   kernels::Pair pad_before{};
@@ -25,7 +25,8 @@ bool has_translation(const std::string& name);
 /// Appends the nodes that do what `call` did, and returns the one that holds its result.
 /// Throws Unsupported if the arguments do not allow that.
 int translate(const Call& call, Graph& graph);
-/// Likewise for `cat` of these nodes.
+/// Appends the nodes that do a `cat` of `parts`, and returns the one that holds the result. Throws
+/// Unsupported if the arguments do not allow that.
 int concatenate(const Call& call, const std::vector<int>& parts, Graph& graph);
 
 /// A matrix's rows count as images of one pixel.

@@ -91,9 +91,9 @@ class DenseNet : public BuiltInModel {
   torch::nn::Linear head_ = nullptr;
 };
 
-const bool kDenseNetAdded =
-    models().add<DenseNet<false>>("densenet", "densenet-DEPTH[-GROWTH]") &&
-    models().add<DenseNet<true>>("torchvision-densenet", "the same for large images");
+const bool kDenseNetAdded = models().add<DenseNet<false>>("densenet", "densenet-DEPTH[-GROWTH]") &&
+                            models().add<DenseNet<true>>(
+                                "torchvision-densenet", "torchvision's DenseNet, for large images");
 
 }  // namespace
 }  // namespace temper::nn

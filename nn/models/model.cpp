@@ -1,6 +1,8 @@
 #include <temper/nn/models/model.h>
+#include <temper/nn/models/network_model.h>
 
 #include <ATen/ATen.h>
+#include <torch/nn/modules/batchnorm.h>
 
 #include <regex>
 
@@ -48,7 +50,17 @@ std::map<std::string, at::Tensor> Model::state() const {
   return tensors;
 }
 
-std::shared_ptr<Model> Model::twin() const { return make_model(spec_); }
+std::shared_ptr<Network> Model::twin() const {
+  return models().contains(registered_name(spec_.arch)) ? make_model(spec_) : Network::twin();
+}
+
+void Model::set_batch_norm_momentum(double momentum) {
+  apply([&](torch::nn::Module& layer) {
+    if (auto* own = layer.as<torch::nn::BatchNorm1dImpl>()) own->options.momentum(momentum);
+    if (auto* own = layer.as<torch::nn::BatchNorm2dImpl>()) own->options.momentum(momentum);
+    if (auto* own = layer.as<torch::nn::BatchNorm3dImpl>()) own->options.momentum(momentum);
+  });
+}
 
 Registry<Model, ModelSpec>& models() {
   static Registry<Model, ModelSpec> registry("architecture");
@@ -72,10 +84,12 @@ std::string registered_name(const std::string& arch) {
 }
 
 std::shared_ptr<Model> make_model(const ModelSpec& spec) {
+  if (const auto network = spec.network)
+    return std::make_shared<NetworkModel>(spec, [network] { return network->twin(); });
   const auto blueprint = models().find(registered_name(spec.arch), spec.options);
   ModelSpec tidy = spec;
   tidy.arch = tidy_arch(spec.arch);
-  tidy.options = blueprint.fields.texts();
+  tidy.options = blueprint.fields.values();
   return blueprint.build(tidy);
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/core/registry.h>
+#include <temper/nn/network.h>
 #include <temper/nn/normaliser.h>
 
 #include <torch/nn/module.h>
@@ -17,35 +18,35 @@ struct ModelSpec {
   int64_t width = 32;
   Normalisation normalisation = {};
   /// The family's own options. A built model's has them all.
-  OptionTexts options = {};
-  /// For a model that a file brings along: that file's bytes, and where it is to compute.
+  Options options = {};
+  /// The bytes of a file that brings its own model, and where that model is to compute.
   at::Tensor program = {};
   at::TensorOptions placement = at::kFloat;
+  /// A network that a program has given. Its twins take the place of the architecture.
+  std::shared_ptr<const Network> network = {};
 
   std::string family() const;
   std::vector<int64_t> numbers() const;
 };
 
 /// A classifier of images in [0, 1], which normalises them itself.
-class Model : public torch::nn::Module {
+class Model : public torch::nn::Module, public Network {
  public:
   explicit Model(ModelSpec spec);
 
-  at::Tensor forward(const at::Tensor& images);
+  at::Tensor forward(const at::Tensor& images) override;
+  Submodules submodules() override { return submodules_of(*this); }
+  /// Builds its registered architecture again, unless it is overridden.
+  std::shared_ptr<Network> twin() const override;
 
   const ModelSpec& spec() const { return spec_; }
 
   /// Parameters and buffers under their keys, as PyTorch's state_dict has them, and the program if
   /// there is one.
-  std::map<std::string, at::Tensor> state() const;
+  virtual std::map<std::string, at::Tensor> state() const;
 
-  /// True promises that a forward pass always does the same operations on the same parameters and
-  /// buffers, given the images' shape and the layers' modes, and writes no buffer in eval mode. The
-  /// model is then recorded once, and a training step on it may be captured as a CUDA Graph.
-  virtual bool has_fixed_structure() const { return false; }
-
-  /// Another of the same architecture, with weights of its own.
-  virtual std::shared_ptr<Model> twin() const;
+  /// Sets the momentum of every BatchNorm's running statistics.
+  virtual void set_batch_norm_momentum(double momentum);
 
  protected:
   virtual at::Tensor logits(const at::Tensor& normalised) = 0;
@@ -54,6 +55,10 @@ class Model : public torch::nn::Module {
   ModelSpec spec_;
   std::shared_ptr<Normaliser> normaliser_;
 };
+
+inline std::shared_ptr<Model> twin_of(const Model& model) {
+  return std::dynamic_pointer_cast<Model>(model.twin());
+}
 
 /// Families by name.
 Registry<Model, ModelSpec>& models();

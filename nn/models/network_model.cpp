@@ -6,37 +6,71 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 namespace temper::nn {
+namespace {
+
+/// Stands for one of a network's submodules among libtorch's, and holds the same tensors.
+struct MirroredLayer final : torch::nn::Module, dist::Synchronisable {
+  void train(bool on) override {
+    if (set_training) set_training(on);
+    Module::train(on);
+  }
+  void synchronise(std::shared_ptr<dist::Group> group) override { has_group = group != nullptr; }
+  bool synchronised() const override { return has_group; }
+
+  std::function<void(bool)> set_training;
+  bool has_group = false;
+};
+
+}  // namespace
 
 NetworkModel::NetworkModel(ModelSpec spec, Factory factory, bool follows_mode)
     : Model(std::move(spec)),
       factory_(std::move(factory)),
       follows_mode_(follows_mode),
       network_(factory_()) {
-  std::set<const c10::TensorImpl*> trained;
-  for (const auto& layer : network_->submodules()) {
-    layer.set_training(follows_mode);
-    for (const auto& item : layer.parameters) trained.insert(item.second.unsafeGetTensorImpl());
-  }
-  for (const auto& [key, tensor] : network_->state()) {
-    auto name = key;
-    std::ranges::replace(name, '.', '/');
-    trained.contains(tensor.unsafeGetTensorImpl())
-        ? register_parameter(name, tensor, tensor.is_floating_point())
-        : register_buffer(name, tensor);
+  for (const auto& layer : network_->submodules()) layer.set_training(follows_mode);
+  for (const auto& layer : layers()) {
+    torch::nn::Module* mirror = this;
+    for (auto name : layer.name.empty() ? std::vector<std::string>() : split(layer.name, '.')) {
+      if (mirror == this && name == "normaliser") name += '_';  // the base class has one too
+      const auto children = mirror->named_children();
+      const auto* known = children.find(name);
+      mirror = known ? known->get()
+                     : mirror->register_module(name, std::make_shared<MirroredLayer>()).get();
+    }
+    if (auto* own = mirror->as<MirroredLayer>()) own->set_training = layer.set_training;
+    if (mirror == this) set_training_ = layer.set_training;
+    for (const auto& [name, tensor] : layer.parameters)
+      mirror->register_parameter(name, tensor, tensor.is_floating_point());
+    for (const auto& [name, tensor] : layer.buffers) mirror->register_buffer(name, tensor);
   }
 }
 
 void NetworkModel::train(bool on) {
+  if (set_training_) set_training_(on);
   Model::train(on);
-  for (const auto& layer : hosted_submodules()) layer.set_training(on);
 }
 
-Submodules NetworkModel::hosted_submodules() const {
-  auto layers = network_->submodules();
-  for (auto& layer : layers) {
+Submodules NetworkModel::layers() const {
+  auto all = network_->submodules();
+  for (auto& layer : all) {
     if (!follows_mode_) layer.set_training = [](bool /*on*/) {};
   }
-  return layers;
+  return all;
+}
+
+Submodules NetworkModel::submodules() {
+  auto all = layers();
+  all.insert(all.begin(), {"", [this] { return is_training(); }, [this](bool on) { train(on); }});
+  all.push_back(submodules_of(*named_children()["normaliser"]).front());
+  all.back().name = "normaliser";
+  return all;
+}
+
+std::map<std::string, at::Tensor> NetworkModel::state() const {
+  auto tensors = network_->state();
+  if (spec().program.defined()) tensors["program"] = spec().program;
+  return tensors;
 }
 
 at::Tensor NetworkModel::logits(const at::Tensor& normalised) {
@@ -57,7 +91,7 @@ void NetworkModel::run_batch_norm(const c10::OperatorHandle& op, Interceptor::St
   const auto tensor = [&](const char* name) {
     return argument(name)->toOptional<at::Tensor>().value_or(at::Tensor());
   };
-  if (momentum) *argument("momentum") = *momentum;
+  if (momentum_) *argument("momentum") = *momentum_;
   const bool together = argument("training")->toBool() && is_training() && group_ &&
                         group_->size() > 1 && !BnStateGuard::active();
   if (!together && padded && tensor("running_mean").defined()) *argument("training") = false;

@@ -7,30 +7,34 @@
 
 namespace temper::nn {
 
-/// A `Network` of any kind as a model to train and save. Its keys have slashes for dots. Where its
-/// BatchNorm calls `at::batch_norm`, that can be synchronised like Temper's own.
-class NetworkModel : public Model, public HostsSubmodules, public dist::Synchronisable {
+/// Gives any `Network` what training needs: a normalisation, a spec, and a BatchNorm that can be
+/// synchronised wherever it calls `at::batch_norm`. Derive from it to register such a network as an
+/// architecture.
+class NetworkModel : public Model, public dist::Synchronisable {
  public:
-  /// It is called again for each twin, and has to give new tensors each time.
+  /// A factory is called again for each twin, and has to give new tensors each time.
   using Factory = std::function<std::shared_ptr<Network>()>;
 
   /// Unless it `follows_mode`, the network stays in eval mode.
   NetworkModel(ModelSpec spec, Factory factory, bool follows_mode = true);
 
   void train(bool on = true) override;
-  Submodules hosted_submodules() const override;
-  std::shared_ptr<Model> twin() const override {
+  Submodules submodules() override;
+  std::map<std::string, at::Tensor> state() const override;
+  std::shared_ptr<Network> twin() const override {
     return std::make_shared<NetworkModel>(spec(), factory_, follows_mode_);
   }
+  void set_batch_norm_momentum(double momentum) override { momentum_ = momentum; }
 
   void synchronise(std::shared_ptr<dist::Group> group) override { group_ = std::move(group); }
   bool synchronised() const override { return group_ != nullptr; }
 
-  /// Takes the place of each BatchNorm's own.
-  std::optional<double> momentum;
+  const std::shared_ptr<Network>& network() const { return network_; }
 
  private:
   at::Tensor logits(const at::Tensor& normalised) override;
+  /// The network's own, whose modes cannot be set unless it `follows_mode`.
+  Submodules layers() const;
   /// `padded` says that the only sample stands in for an empty batch.
   void run_batch_norm(const c10::OperatorHandle& op, Interceptor::Stack& stack, bool padded) const;
 
@@ -38,6 +42,8 @@ class NetworkModel : public Model, public HostsSubmodules, public dist::Synchron
   bool follows_mode_;
   std::shared_ptr<Network> network_;
   std::shared_ptr<dist::Group> group_;
+  std::optional<double> momentum_;
+  std::function<void(bool)> set_training_;
 };
 
 }  // namespace temper::nn

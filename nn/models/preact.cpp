@@ -110,9 +110,12 @@ struct WideResNet : PreActNetwork {
 
 const bool kPreActAdded =
     models().add<PreActResNet<false, true>>("preact-resnet", "preact-resnet-DEPTH[-WIDTH]") &&
-    models().add<PreActResNet<true, true>>("preact-resnet-raw", "the same with raw shortcuts") &&
-    models().add<PreActResNet<false, false>>("preact-resnet-nobn", "or with no last BatchNorm") &&
-    models().add<PreActResNet<true, false>>("preact-resnet-raw-nobn", "or both");
+    models().add<PreActResNet<true, true>>(
+        "preact-resnet-raw", "preact-resnet whose shortcuts take the block's raw input") &&
+    models().add<PreActResNet<false, false>>("preact-resnet-nobn",
+                                             "preact-resnet without the last BatchNorm") &&
+    models().add<PreActResNet<true, false>>(
+        "preact-resnet-raw-nobn", "preact-resnet with raw shortcuts and no last BatchNorm");
 const bool kWideAdded = models().add<WideResNet>("wrn", "wrn-DEPTH-WIDEN");
 
 }  // namespace

@@ -103,16 +103,16 @@ class ResNet : public BuiltInModel {
 
 const bool kResNetAdded =
     models().add<ResNet<ResNetVariant{}>>("resnet", "resnet-DEPTH[-WIDTH]") &&
-    models().add<ResNet<ResNetVariant{true, true, true}>>("torchvision-resnet",
-                                                          "the same for large images") &&
+    models().add<ResNet<ResNetVariant{true, true, true}>>(
+        "torchvision-resnet", "torchvision's ResNet, for large images") &&
     models().add<ResNet<ResNetVariant{true, true, true, false, true}>>(
-        "torchvision-wide-resnet", "the same with bottlenecks twice as wide") &&
+        "torchvision-wide-resnet", "torchvision's ResNet with bottlenecks twice as wide") &&
     models().add<ResNet<ResNetVariant{true}>>("cifar-resnet",
-                                              "torchvision's keys with a 3×3 stem") &&
-    models().add<ResNet<ResNetVariant{true, false, true}>>("cifar-resnet-pool",
-                                                           "the same with max pooling") &&
-    models().add<ResNet<ResNetVariant{.padded_shortcuts = true}>>("padded-resnet",
-                                                                  "shortcuts without weights");
+                                              "ResNet with torchvision's keys and a 3×3 stem") &&
+    models().add<ResNet<ResNetVariant{true, false, true}>>(
+        "cifar-resnet-pool", "cifar-resnet with max pooling after the stem") &&
+    models().add<ResNet<ResNetVariant{.padded_shortcuts = true}>>(
+        "padded-resnet", "ResNet with zero-padded shortcuts that have no weights");
 
 }  // namespace
 }  // namespace temper::nn

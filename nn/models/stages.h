@@ -27,7 +27,8 @@ struct ConvolutionImpl : torch::nn::Conv2dImpl {
 };
 TORCH_MODULE(Convolution);
 
-/// Without bias, padded to keep the size, and channels-last, which its output then is too.
+/// A convolution without bias, padded to keep the size. Its weights are channels-last, so its
+/// output is too.
 Convolution convolution(int64_t inputs, int64_t outputs, int64_t size, int64_t stride = 1);
 
 /// A Sequential that can sit inside another, which libtorch's cannot.
@@ -49,7 +50,7 @@ struct BlockShape {
   int64_t widening = 1;
 
   bool changes_shape() const { return stride != 1 || inputs != outputs; }
-  /// Those of its main branch.
+  /// The convolutions of the block's main branch.
   std::vector<Convolution> convolutions() const;
 };
 
@@ -61,7 +62,7 @@ struct Stages {
   bool bottleneck = false;
   int64_t widening = 1;
 
-  /// From "resnet-D" or "resnet-D-W", and from "wrn-D-K".
+  /// These read the stages from a name: "resnet-D" or "resnet-D-W", and "wrn-D-K".
   static Stages of_resnet(const ModelSpec& spec);
   static Stages of_wide_resnet(const ModelSpec& spec);
 

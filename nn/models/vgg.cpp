@@ -73,7 +73,7 @@ class Vgg : public BuiltInModel {
 };
 
 const bool kVggAdded = models().add<Vgg<true>>("vgg", "vgg-DEPTH[-HIDDEN[-SIDE]]") &&
-                       models().add<Vgg<false>>("vgg-nobn", "the same without BatchNorm");
+                       models().add<Vgg<false>>("vgg-nobn", "VGG without BatchNorm");
 
 }  // namespace
 }  // namespace temper::nn

@@ -1,3 +1,4 @@
+#include <temper/attacks/autoattack.h>
 #include <temper/attacks/cascade.h>
 #include <temper/defenses/defense.h>
 #include <temper/python/engine/python.h>
@@ -40,10 +41,12 @@ at::Tensor perturb(const Attack& attack, const nn::Classifier& model, const nn::
   return attack(model, batch, Interruptible(objective_named(objective)));
 }
 
-/// The images, with each confirmed adversarial example in its place, and which those are.
-std::pair<at::Tensor, at::Tensor> search(const Attack& attack, const nn::Classifier& model,
-                                         const nn::Batch& all, int64_t batch_size,
-                                         at::Device device) {
+/// Takes the samples that are `robust` through the attacks, each on those that are left. Returns
+/// the images with each confirmed adversarial example in its place, and which are still robust.
+std::pair<at::Tensor, at::Tensor> cascade(const std::vector<std::shared_ptr<Attack>>& stages,
+                                          const nn::Classifier& model, const nn::Batch& all,
+                                          const at::Tensor& robust, int64_t batch_size,
+                                          at::Device device) {
   if (batch_size < 1) refuse("the batch size is ", batch_size, ", but must be at least 1");
   const c10::InferenceMode writable(false);
   const auto fetch = [&](const at::Tensor& rows) {
@@ -52,9 +55,23 @@ std::pair<at::Tensor, at::Tensor> search(const Attack& attack, const nn::Classif
     return batch;
   };
   attacks::SampleResults results(all.size(), all.images.clone());
-  attacks::Cascade{model, fetch, batch_size}.run_stage(&attack, at::arange(all.size()), results,
-                                                       [](double /*done*/) { check_signals(); });
-  return {results.images(), results.column(&attacks::SampleResult::broken) != 0};
+  const auto broken = results.column(&attacks::SampleResult::broken).copy_(~robust);
+  for (size_t stage = 0; stage < stages.size(); ++stage) {
+    attacks::Cascade{model, fetch, batch_size}.run_stage(stages[stage].get(),
+                                                         results.awaiting(stage), results,
+                                                         [](double /*done*/) { check_signals(); });
+  }
+  return {results.images(), (broken == 0).to(robust.device())};
+}
+
+std::vector<std::pair<std::string, Options>> autoattack_stages(const std::string& version,
+                                                               const std::string& norm) {
+  std::vector<std::pair<std::string, Options>> stages;
+  for (const auto& [name, options] :
+       stages_of(version == "rand" ? attacks::Version::rand : attacks::Version::standard,
+                 Threat::named(norm).ball()))
+    stages.emplace_back(name, options);
+  return stages;
 }
 
 }  // namespace
@@ -77,20 +94,20 @@ void bind_attacks(py::module_& module) {
       });
 
   py::class_<Attack, std::shared_ptr<Attack>>(module, "Attack")
-      .def(py::init([](const std::string& name, const std::string& norm, double eps,
-                       const OptionTexts& options) {
-        return attacks::attacks()
-            .find(name, options)
-            .build(eps == HUGE_VAL ? Threat::unbounded(norm) : Threat::named(norm, eps));
-      }))
-      .def("perturb", perturb, WithoutGil())
-      .def("search", search, WithoutGil());
+      .def(py::init(
+          [](const std::string& name, const std::string& norm, double eps, const Options& options) {
+            return attacks::attacks()
+                .find(name, options)
+                .build(eps == HUGE_VAL ? Threat::unbounded(norm) : Threat::named(norm, eps));
+          }))
+      .def("perturb", perturb, WithoutGil());
+  module.def("cascade", cascade, WithoutGil());
+  module.def("autoattack_stages", autoattack_stages);
 
   module.def(
       "loss",
-      [](const std::string& defense, const OptionTexts& options,
-         const std::shared_ptr<Attack>& attack, const nn::Classifier& model,
-         const nn::Batch& batch) {
+      [](const std::string& defense, const Options& options, const std::shared_ptr<Attack>& attack,
+         const nn::Classifier& model, const nn::Batch& batch) {
         return defenses::defenses().find(defense, options).build(attack)->loss(model, batch);
       },
       WithoutGil());

@@ -1,5 +1,6 @@
 #include <temper/core/error.h>
 #include <temper/nn/guard.h>
+#include <temper/nn/models/network_model.h>
 #include <temper/python/engine/python.h>
 
 namespace temper::python {
@@ -45,6 +46,13 @@ class LiveNetwork final : public nn::Network {
     return layers;
   }
 
+  std::shared_ptr<nn::Network> twin() const override {
+    const py::gil_scoped_acquire gil;
+    return live_network(live_->attr("twin")());
+  }
+
+  py::object module() const { return live_->attr("get")(); }
+
  private:
   Shared live_;
 };
@@ -73,6 +81,13 @@ void throw_on(const py::error_already_set& error) {
 void check_signals() {
   const py::gil_scoped_acquire gil;
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+py::object module_of(const std::shared_ptr<nn::Network>& network) {
+  if (const auto wrapper = std::dynamic_pointer_cast<nn::NetworkModel>(network))
+    return module_of(wrapper->network());
+  const auto live = std::dynamic_pointer_cast<LiveNetwork>(network);
+  return live ? live->module() : py::none();
 }
 
 std::shared_ptr<nn::Network> live_network(py::object live) {

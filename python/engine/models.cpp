@@ -1,7 +1,6 @@
-#include <temper/apps/config/subject.h>
 #include <temper/attacks/attack.h>
-#include <temper/io/model_kind.h>
-#include <temper/io/weights.h>
+#include <temper/core/notice.h>
+#include <temper/engine/open_model.h>
 #include <temper/nn/guard.h>
 #include <temper/nn/losses.h>
 #include <temper/python/engine/python.h>
@@ -16,35 +15,29 @@ struct HeldGuard {
   std::optional<nn::BnStateGuard> guard;
 };
 
-py::tuple open_file(const std::string& path, const at::Tensor& images, const std::string& arch,
+/// Returns the model, its Python module or None, its normalisation and its classes.
+py::tuple open_file(const std::string& path, const std::variant<at::Tensor, at::Device>& images,
+                    const std::string& arch,
                     const std::optional<std::pair<Values, Values>>& normalisation,
                     const std::string& zoo, const std::string& norm, const std::string& pick,
-                    bool trust) {
+                    bool trust, const std::optional<nn::Classifier>& given) {
   io::ModelRequest request{.path = path,
                            .arch = arch,
                            .zoo = zoo,
                            .norm = norm,
                            .pick = pick,
                            .trust = trust,
-                           .options = ""};
+                           .options = "",
+                           .network = given ? given->network() : nullptr};
   if (normalisation) request.normalisation = {normalisation->first, normalisation->second};
   const auto opened = [&] {
     const py::gil_scoped_release others;
-    return apps::Subject::load(request, images);
+    return std::visit([&](const auto& like) { return engine::open_model(request, like); }, images);
   }();
+  std::ranges::for_each(opened.warnings, notice);
   const auto& found = opened.spec.normalisation;
-  return py::make_tuple(opened.classifier, found.mean, found.std, found.per_image,
-                        opened.class_names);
-}
-
-/// What Temper's own weights were trained on, or else CIFAR's.
-std::vector<int64_t> image_sizes(const std::string& path) {
-  const auto bytes = io::read_file(path);
-  const auto metadata = io::model_kind(bytes, path) == io::ModelKind::safetensors
-                            ? io::parse_safetensors(bytes, path).metadata
-                            : OptionTexts();
-  if (!metadata.contains(io::kFormatKey) || !metadata.contains("input")) return {3, 32, 32};
-  return io::Json::parse(metadata.at("input"));
+  return py::make_tuple(opened.classifier, module_of(opened.classifier.network()), found.mean,
+                        found.std, found.per_image, opened.class_names);
 }
 
 }  // namespace
@@ -87,7 +80,7 @@ void bind_models(py::module_& module) {
 
   module.def("name_feature", nn::name_feature);
   module.def("open_model", open_file);
-  module.def("image_sizes", image_sizes);
+
   module.def("zoo_preprocessing",
              [](const std::string& name) { return io::zoo_entries(name).back().preprocess; });
 }

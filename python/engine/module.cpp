@@ -1,5 +1,5 @@
-#include <temper/apps/process/program.h>
 #include <temper/core/error.h>
+#include <temper/core/monitor.h>
 #include <temper/kernels/gpu_level.h>
 #include <temper/python/engine/python.h>
 
@@ -12,7 +12,7 @@ void translate(
     std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's type
   try {
     std::rethrow_exception(thrown);
-  } catch (const apps::Stopped& stopped) {
+  } catch (const Stopped& stopped) {
     PyErr_SetString(PyExc_KeyboardInterrupt, stopped.what());
   } catch (python_error& error) {  // from a backward pass that is written in Python
     error.restore();
@@ -30,9 +30,10 @@ PYBIND11_MODULE(_engine, module) {  // NOLINT: pybind11's expansion
   py::register_local_exception<InputError>(module, "InputError", PyExc_ValueError);
   bind_models(module);
   bind_attacks(module);
-  bind_components(module);
+  register_components();
   provide_pretrained();
-  bind_commands(module);
+  bind_datasets(module);
+  bind_calls(module);
 }
 
 }  // namespace temper::python

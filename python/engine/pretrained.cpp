@@ -30,7 +30,7 @@ io::OpenedModel from_hub(const std::string& name, const at::Tensor& images) {
   const py::gil_scoped_acquire gil;
   const auto [live, arch, classes, preprocessing, sha256] =
       pretrained("from_hub", name, images)
-          .cast<std::tuple<py::object, std::string, int64_t, OptionTexts, std::string>>();
+          .cast<std::tuple<py::object, std::string, int64_t, Options, std::string>>();
   return {.classifier = nn::Classifier(live_network(live)),
           .model = nullptr,
           .spec = {arch, classes, 3, images.size(2), images.size(3)},

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <temper/core/value.h>
+#include <temper/defenses/defense.h>
 #include <temper/nn/classifier.h>
 
 #include <torch/csrc/utils/pybind.h>
@@ -22,6 +24,11 @@ void check_signals();
 
 /// `live` is a `temper._live.Live`.
 std::shared_ptr<nn::Network> live_network(py::object live);
+/// The module that a network is or wraps, or None if it is not Python's.
+py::object module_of(const std::shared_ptr<nn::Network>& network);
+
+std::shared_ptr<defenses::Defense> python_defense(const defenses::SharedAttack& attack,
+                                                  const Shared& function);
 
 /// The engine takes a model's exception for a reason to try another way. While this lives, a
 /// KeyboardInterrupt in a model is thrown again by each later pass on this thread.
@@ -42,8 +49,23 @@ using WithoutGil = py::call_guard<Interruption, py::gil_scoped_release>;
 
 void bind_models(py::module_& module);
 void bind_attacks(py::module_& module);
-void bind_components(py::module_& module);
+void register_components();
 void provide_pretrained();
-void bind_commands(py::module_& module);
+void bind_datasets(py::module_& module);
+void bind_calls(py::module_& module);
 
 }  // namespace temper::python
+
+/// Python's bool, int, float, str and list, which `temper._calls.plain` makes of anything else.
+template <>
+struct pybind11::detail::type_caster<temper::Value> {
+  PYBIND11_TYPE_CASTER(temper::Value, const_name("Value"));
+
+  bool load(handle source, bool /*convert*/) {
+    value.content = source.cast<decltype(value.content)>();
+    return true;
+  }
+  static handle cast(const temper::Value& from, return_value_policy /*policy*/, handle /*parent*/) {
+    return pybind11::cast(from.content).release();
+  }
+};

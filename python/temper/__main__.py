@@ -1,20 +1,16 @@
 """`python -m temper train-robust ...` and `eval-robust`: the programs, with Python's components."""
 
 import sys
-from pathlib import Path
 
 from temper import _engine
-from temper._components import Given, providing
+from temper._components import searching_beside
 
 
 def main(words: list[str]) -> int:
     if not words or words[0] not in ("train-robust", "eval-robust"):
         print("usage: python -m temper {train-robust,eval-robust} ARGS...", file=sys.stderr)
         return 2
-    # A recipe runs the code that it names, as it loads its plugins.
-    trusted = words[0] == "train-robust" or "--trust" in words
-    folders = tuple(str(Path(word).resolve().parent) for word in words if word.endswith(".toml"))
-    with providing(Given(trusted=trusted, folders=folders)):
+    with searching_beside([word for word in words if word.endswith(".toml")]):
         return _engine.run_as_program(words, [sys.executable, "-m", "temper", *words])
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from temper import _engine
-from temper._calls import attack_survivors, fresh_seed, make_batch, require
+from temper._calls import fresh_seed, make_batch, require
 from temper._live import Model, classifier_of, device_of, normalised_classifier_of, search_type
 
 # Undoing a normalisation rounds, and may leave a pixel this far outside [0, 1].
@@ -166,17 +166,6 @@ class SearchAttack(Attack):
         seed = fresh_seed() if self.seed is None else int(self.seed)
         predictions = model.predict(images)
         left = predictions == labels if targets is None else predictions != targets
-        found = images.clone()
-        for attack in self._attacks():
-            attack_survivors(
-                attack,
-                model,
-                found,
-                left,
-                labels,
-                targets,
-                seed,
-                max(1, len(images)),
-                images.device,
-            )
-        return found
+        batch = make_batch(images, labels, seed, targets)
+        size = max(1, len(images))
+        return _engine.cascade(self._attacks(), model, batch, left, size, images.device)[0]

@@ -1,5 +1,6 @@
 """A live torch.nn.Module as the engine's Network."""
 
+import copy
 import hashlib
 import sys
 import threading
@@ -113,6 +114,10 @@ class Live:
         self.get = get
         self.frozen = frozen
 
+    def twin(self) -> "Live":
+        """A copy of the module, to train."""
+        return to_train(copy.deepcopy(unwrapped(self.get())))
+
     def layers(self) -> list[Layer]:
         module = owner(self.get())
         layers: list[Layer] = []
@@ -153,6 +158,27 @@ class Live:
                 "a module that returns those alone"
             )
         return logits
+
+
+def to_train(module: nn.Module) -> Live:
+    """Puts it in train mode, and notes the layers that are to stay frozen."""
+
+    def in_eval_mode() -> set[str]:
+        return {name for name, layer in module.named_modules() if not layer.training}
+
+    # Layers that were frozen by hand, and those that the module's own train() freezes.
+    frozen = in_eval_mode() if module.training else set()
+    module.train()
+    return Live(lambda: module, frozenset(frozen | in_eval_mode()))
+
+
+def given_model(model: nn.Module | None) -> Any:
+    """The engine's handle on a module that it is to copy."""
+    if model is None:
+        return None
+    if not isinstance(model, nn.Module):
+        raise _engine.InputError(f"the model is a {type(model).__name__}, not a torch.nn.Module")
+    return _engine.Classifier(Live(lambda: model))
 
 
 def _namer(name: str) -> Callable[..., None]:

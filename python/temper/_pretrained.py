@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from temper import _components, _engine
+from temper import _engine
 from temper._live import Live, state_digest
 from temper.loading import Normalize
 
@@ -44,7 +44,6 @@ def robustbench_zoo(user: str) -> Iterator[Any]:
 
 def _placed(module: nn.Module, images: Tensor) -> Live:
     module.to(images.device, images.dtype).eval()
-    _components.note_made(module)
     return Live(lambda: module)
 
 

@@ -10,12 +10,10 @@ import torch
 from torch import Tensor
 
 from temper import _engine
-from temper._calls import attack_survivors, fresh_seed, make_attack, require
+from temper._calls import fresh_seed, make_attack, make_batch, require
 from temper._live import Model, classifier_of, device_of, search_type, state_digest
 
 __all__ = ["AutoAttack"]
-
-VERSIONS = {"standard": ["apgd-ce", "apgd-t", "fab-t", "square"], "rand": ["apgd-ce", "apgd-dlr"]}
 
 
 # With slots, assigning a setting that Temper does not have is an error that names it.
@@ -66,13 +64,14 @@ class AutoAttack:
             raise _engine.InputError('attacks_to_run needs version="custom"')
         self.model, self.norm, self.epsilon, self.seed = model, norm, eps, seed
         self.verbose, self.version, self.device, self.log_path = verbose, version, device, log_path
-        self.attacks_to_run = list(attacks_to_run or VERSIONS.get(version, []))
+        stages = dict([] if version == "custom" else _engine.autoattack_stages(version, norm))
+        self.attacks_to_run = list(attacks_to_run or stages)
         # The authors' APGD and FAB have five restarts until a version says otherwise.
         restarts = 5 if version == "custom" else 1
-        self.apgd = Apgd(restarts, eot_iter=20 if version == "rand" else 1)
-        self.apgd_targeted, self.fab, self.square = Targeted(1), Targeted(restarts), Square()
-        if norm == "L1" and version == "standard":
-            self.apgd.n_restarts = self.apgd_targeted.n_target_classes = 5
+        first, targeted = stages.get("apgd-ce", {}), stages.get("apgd-t", {})
+        self.apgd = Apgd(first.get("restarts", restarts), eot_iter=first.get("eot", 1))
+        self.apgd_targeted = Targeted(1, n_target_classes=targeted.get("targets", 9))
+        self.fab, self.square = Targeted(restarts), Square()
 
     def run_standard_evaluation(
         self,
@@ -112,16 +111,9 @@ class AutoAttack:
             state = self._resumed(Path(state_path), state, images, labels)
         for name, attack in attacks.items():
             if name not in state["done"]:
-                attack_survivors(
-                    attack,
-                    model,
-                    state["images"],
-                    state["robust"],
-                    labels,
-                    None,
-                    state["seed"],
-                    bs,
-                    device,
+                batch = make_batch(state["images"], labels, state["seed"])
+                state["images"], state["robust"] = _engine.cascade(
+                    [attack], model, batch, state["robust"], bs, device
                 )
                 state["done"].append(name)
                 if state_path:

@@ -1,58 +1,55 @@
 """eval-robust as a function."""
 
 import copy
-import csv
 import html
 import json
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import Dataset
 
 from temper import _engine
-from temper._calls import as_text, require
-from temper._components import Given, providing
+from temper._calls import options_of
+from temper._datasets import engine_dataset
 from temper._live import Model, classifier_of, device_of, first_weight, state_digest
+
+Number = float | str
+File = str | Path
 
 
 class Report:
-    """An evaluation's folder. `report["KEY"]` reads report.json, and a notebook shows the page.
+    """What an evaluation has found. `Report(folder)` opens a stored one.
 
-    `robust`, `labels`, `clean_predictions` and `distances` have an entry for each sample. A
-    distance is that of the adversarial example found, or NaN. After a minimum-norm attack it is the
-    least found, or infinity. An evaluation on corruptions has no `clean_accuracy`.
+    `report["KEY"]` gives a key of report.json, and a notebook shows the page. `robust`, `labels`,
+    `clean_predictions` and `distances` are arrays with an entry for each sample. A distance is that
+    of the adversarial example found, or NaN. After a minimum-norm attack it is the least found, or
+    infinity. An evaluation on corruptions has NaN as its `clean_accuracy`.
     """
 
-    def __init__(self, folder: str | Path, table: str = "") -> None:
-        self.folder = Path(folder)
-        self._table = table
-        self._json = json.loads((self.folder / "report.json").read_text("utf-8"))
-        self.clean_accuracy: float = (
-            np.nan if self["clean_accuracy"] is None else self["clean_accuracy"]
-        )
-        self.robust_accuracy: float = self["robust_accuracy"]
+    def __init__(self, folder: File | _engine.Report) -> None:
+        own = folder if isinstance(folder, _engine.Report) else _engine.read_report(str(folder))
+        self.folder = Path(os.fsdecode(own.folder))
+        self._json, self._text, self._page = json.loads(own.json()), own.text(), own.page()
+        self.clean_accuracy, self.robust_accuracy = own.clean_accuracy, own.robust_accuracy
         self.warnings: list[str] = self["warnings"]
-        with open(
-            self.folder / "samples.csv", encoding="utf-8", errors="replace", newline=""
-        ) as file:
-            rows = list(csv.DictReader(file))
-        self.robust = np.array([row["robust"] == "1" for row in rows])
-        self.labels = np.array([int(row["label"]) for row in rows])
-        self.clean_predictions = np.array([int(row["clean_prediction"]) for row in rows])
-        self.distances = np.array([float(row.get("distance") or "nan") for row in rows])
+        if own.labels is not None:  # a transfer matrix has samples only in its parts
+            self.robust = own.fails_at.isinf().numpy()
+            self.labels = own.labels.numpy().copy()
+            self.clean_predictions = own.clean_predictions.numpy()
+            self.distances = own.distances.numpy()
 
     def __getitem__(self, key: str) -> Any:
         return self._json[key]
 
     def __repr__(self) -> str:
-        return self._table or f"clean {self.clean_accuracy:.2%}, robust {self.robust_accuracy:.2%}"
+        return self._text
 
     def _repr_html_(self) -> str:
-        page = html.escape((self.folder / "report.html").read_text("utf-8", "replace"))
+        page = html.escape(self._page)
         return f'<iframe sandbox srcdoc="{page}" width="100%" height="600"></iframe>'
 
 
@@ -62,54 +59,93 @@ class ThresholdMissed(RuntimeError):
     report: Report
 
 
-def _checked(folder: str, table: str, misses: list[str]) -> Report:
-    report = Report(folder, table)
-    if misses:
-        error = ThresholdMissed("; ".join(misses))
-        error.report = report
-        raise error
-    return report
-
-
 def evaluate(
-    model: Model | str | Path,
-    dataset: Dataset[Any] | str | Path | None = None,
+    model: Model | File,
+    dataset: Dataset[Any] | File | None = None,
     *,
-    eps: float | str | Sequence[float] | None = None,
-    output: str | Path | None = None,
+    eps: Number | Sequence[Number] | None = None,
+    norm: str | Sequence[str] | None = None,
+    attack: str | Sequence[str] | None = None,
+    steps: int | None = None,
+    step_size: Number | None = None,
+    restarts: int | None = None,
+    draws: int | None = None,
+    seed: int | None = None,
+    data: File | None = None,
+    split: str | None = None,
+    limit: int | None = None,
+    corruptions: File | None = None,
+    device: torch.device | str | None = None,
+    precision: str | None = None,
+    batch_size: int | None = None,
+    no_autotune: bool = False,
+    output: File | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    save_tensors: bool = False,
+    save_png: bool = False,
+    min_robust: Number | None = None,
+    min_clean: Number | None = None,
+    baseline: File | None = None,
+    max_drop: Number | None = None,
+    arch: str | None = None,
+    zoo: str | None = None,
+    pick: str | None = None,
+    resize: int | str | Sequence[int] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    no_normalize: bool = False,
+    trust: bool = False,
+    transfer_from: File | None = None,
+    transfer_arch: str | None = None,
+    transfer_zoo: str | None = None,
+    transfer_pick: str | None = None,
+    transfer_resize: int | str | Sequence[int] | None = None,
+    transfer_mean: float | Sequence[float] | None = None,
+    transfer_std: float | Sequence[float] | None = None,
+    transfer_no_normalize: bool = False,
+    plugin: File | None = None,
     settings: Mapping[str, Any] | None = None,
-    **flags: Any,
+    verbose: bool = False,
 ) -> Report:
     """Attacks a model as eval-robust does, and writes the same folder.
 
-    `model` takes images in [0, 1], or is a file or run folder. `dataset` gives (image, label),
-    or is what --data takes. Other keywords are flags, as in `attack="pgd", resume=True`, and
-    `settings` are the keys of --set. A live model is attacked on the device that it is on, unless
-    `device` names another for a copy of it.
+    `model` takes images in [0, 1], or is a file or run folder. `dataset` gives (image, label), or
+    is a dataset's folder, file or name. Each keyword means what eval-robust's flag of that name
+    does, and `settings` has the keys of --set, such as "attack.eot". A live model is attacked on
+    the device that it is on, unless `device` names another for a copy of it.
     """
-    require("nproc", flags.get("nproc", 1), 1)
-    given = Given(limit=flags.get("limit"), trusted=bool(flags.get("trust")))
+    keywords = dict(locals())
+    for name in ("model", "dataset", "plugin", "settings", "verbose"):
+        del keywords[name]
+    keys = options_of(settings or {})
+    if plugin is not None:
+        _engine.load_plugin(str(plugin))
+
+    images = None
     if isinstance(dataset, (str, Path)):
-        flags["data"] = dataset
+        if data is not None:
+            raise _engine.InputError("dataset and data are one setting, which is given twice")
+        keywords["data"] = dataset
     elif dataset is not None:
-        given.datasets["test"], flags["data"] = dataset, "python-dataset"
-    flags |= {"eps": eps, "output": output}
-    words = ["eval-robust", *(f"--set={k}={as_text(v)}" for k, v in (settings or {}).items())]
-    with providing(given):
-        if isinstance(model, (str, Path)):
-            return _checked(*_engine.evaluate([*words, *_words(flags), "--", str(model)]))
-        for flag in ("arch", "zoo", "pick", "resize", "mean", "std"):
-            if flag in flags or f"model.{flag}" in (settings or {}):
-                raise _engine.InputError(f"{flag} is for a file; a live model is taken as it is")
-        model, device = _placed(model, flags.pop("device", None))
-        weight = first_weight(model)
-        if weight is not None and weight.dtype == torch.float64:
-            flags.setdefault("precision", "fp64")
+        images = engine_dataset(dataset, limit if isinstance(limit, int) else None)
+
+    subject: str | _engine.LiveModel
+    if isinstance(model, (str, Path)):
+        subject = str(model)
+    else:
+        model, place = _placed(model, keywords.pop("device") or keys.pop("device", None))
         name = type(model).__name__ if isinstance(model, nn.Module) else "function"
-        words += [*_words(flags), name]
-        return _checked(
-            *_engine.evaluate_live(words, classifier_of(model), state_digest(model), device)
-        )
+        subject = _engine.LiveModel(classifier_of(model), name, state_digest(model), place)
+
+    given = {name: value for name, value in options_of(keywords).items() if value is not False}
+    found = _engine.evaluate(subject, images, given, keys, verbose)
+    report = Report(found)
+    if found.missed_thresholds:
+        error = ThresholdMissed("; ".join(found.missed_thresholds))
+        error.report = report
+        raise error
+    return report
 
 
 def _placed(model: Model, wanted: torch.device | str | None) -> tuple[Model, torch.device]:
@@ -133,11 +169,3 @@ def _placed(model: Model, wanted: torch.device | str | None) -> tuple[Model, tor
     if not isinstance(model, nn.Module):
         raise _engine.InputError(f"this method's module is on {home}; move it to {device} first")
     return copy.deepcopy(model).to(device), device
-
-
-def _words(flags: Mapping[str, Any]) -> list[str]:
-    return [
-        "--" + name.replace("_", "-") + ("" if value is True else f"={as_text(value)}")
-        for name, value in flags.items()
-        if value is not None and value is not False
-    ]

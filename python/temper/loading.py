@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from temper import _engine
-from temper._components import Given, providing
+from temper._live import given_model
 
 
 class Normalize(nn.Module):
@@ -66,7 +67,7 @@ class EngineModule(nn.Module):
 
 
 def _reopened(request: tuple[Any, ...], weights: dict[str, Tensor], modes: list[bool]) -> nn.Module:
-    model = EngineModule(_engine.open_model(*request)[0], request)
+    model = EngineModule(_engine.open_model(*request, None)[0], request)
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         tensor.data = weights[name].detach().clone()
         tensor.requires_grad_(weights[name].requires_grad)
@@ -81,8 +82,8 @@ def load_model(
     model: nn.Module | None = None,
     device: torch.device | str = "cpu",
     size: Sequence[int] | None = None,
-    mean: Sequence[float] | None = None,
-    std: Sequence[float] | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
     arch: str = "",
     zoo: str = "",
     norm: str = "",
@@ -101,19 +102,19 @@ def load_model(
         raise _engine.InputError(f"{path}: no such file or folder")
     if (mean is None) != (std is None):
         raise _engine.InputError("mean and std need each other")
-    weights = file / "best.safetensors" if file.is_dir() else file
-    size = size or ((3, 224, 224) if on_hub else _engine.image_sizes(str(weights)))
-    images = torch.zeros(1, *size, device=device)
-    stated = None if mean is None or std is None else (list(mean), list(std))
+    images = torch.zeros(1, *size, device=device) if size else torch.empty(0, device=device).device
+    stated = (
+        None if mean is None or std is None else (np.ravel(mean).tolist(), np.ravel(std).tolist())
+    )
     request = (str(file), images, arch, stated, zoo, norm, pick, trust)
-    with providing(Given(model, trusted=trust)) as given:
-        classifier, means, deviations, per_image, classes = _engine.open_model(*request)
-    if given.made is None or per_image:
+    opened = _engine.open_model(*request, given_model(model))
+    classifier, own, means, deviations, per_image, classes = opened
+    if own is None or per_image:
         module: nn.Module = EngineModule(classifier, request)
     elif means:
-        module = nn.Sequential(Normalize(means, deviations).to(device), given.made)
+        module = nn.Sequential(Normalize(means, deviations).to(device), own)
     else:
-        module = given.made
+        module = own
     if classes and not hasattr(module, "classes"):
         module.classes = classes
     return module.eval()

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from temper import _engine
-from temper._calls import as_texts, fresh_seed, make_attack, make_batch, require
+from temper._calls import fresh_seed, make_attack, make_batch, options_of, require
 from temper._live import classifier_of, search_type
 
 
@@ -65,4 +65,4 @@ def _loss(
         optimizer.zero_grad()
     batch = make_batch(images.to(search_type(model, images)), labels, fresh_seed())
     classifier = classifier_of(model, for_training=True)
-    return _engine.loss(defense, as_texts({"beta": beta}), attack, classifier, batch)
+    return _engine.loss(defense, options_of({"beta": beta}), attack, classifier, batch)

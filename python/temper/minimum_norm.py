@@ -24,7 +24,7 @@ class MinimumNormAttack(SearchAttack):
         raise NotImplementedError
 
     def _attacks(self) -> list[Any]:
-        given = {name: value for name, value in self._options().items() if value is not None}
+        given = self._options()
         return [make_attack(self.name, self.norm, math.inf, fast_path=self.fast_path, **given)]
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from temper import _engine
 from temper._attack import SearchAttack, StepAttack
 from temper._calls import make_attack, require
 from temper._live import Model
@@ -257,9 +258,9 @@ class AutoAttack(_InAnyNorm):
         self.version, self.n_classes = version, n_classes
 
     def _attacks(self) -> list[Any]:
-        if self.version == "rand":
-            return [self._make(name, eot=20) for name in ("apgd-ce", "apgd-dlr")]
-        others = self.n_classes - 1
-        restarts, targets = (5, min(5, others)) if self.norm == "L1" else (1, others)
-        apgds = [self._make("apgd-ce", restarts=restarts), self._make("apgd-t", targets=targets)]
-        return [*apgds, self._make("fab-t", targets=others), self._make("square")]
+        stages = []
+        for name, options in _engine.autoattack_stages(self.version, self.norm):
+            if name.endswith("-t"):
+                options["targets"] = min(options.get("targets", self.n_classes), self.n_classes - 1)
+            stages.append(self._make(name, **options))
+        return stages

@@ -1,6 +1,7 @@
 """train-robust as a function."""
 
 import json
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,10 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from temper import _engine
-from temper._components import Given, providing
-from temper._live import device_of
+from temper._calls import options_of
+from temper._components import searching_beside
+from temper._datasets import engine_dataset
+from temper._live import device_of, given_model
 from temper.loading import load_model
 
 
@@ -22,13 +25,9 @@ class Run:
 
     folder: Path
     table: str
+    # One entry for each epoch, as in metrics.jsonl.
+    metrics: list[dict[str, Any]]
     _model: nn.Module | None = None
-
-    @property
-    def metrics(self) -> list[dict[str, Any]]:
-        """One entry for each epoch."""
-        lines = (self.folder / "metrics.jsonl").read_text("utf-8").splitlines()
-        return [json.loads(line) for line in lines]
 
     def load_model(
         self, which: str = "best", device: torch.device | str | None = None
@@ -64,32 +63,28 @@ def train(
     `Run.load_model` returns. `defense(model, images, labels, attack)` returns the mean loss of a
     batch, or that and a dict of terms to log. `settings` are the keys of --set.
     """
-    given = Given(model, defense, trusted=True, folders=(str(Path(recipe).resolve().parent),))
-    keys: dict[str, Any] = {} if output is None else {"output": output}
+    if resume and overwrite:
+        raise _engine.InputError("resume excludes overwrite")
+    keys: dict[str, Any] = {"output": output}
     if model is not None:
-        keys["model.arch"] = "python"
+        keys["model.arch"] = "given"
     if defense is not None:
         # A resume compares the name.
         name = getattr(defense, "__qualname__", type(defense).__qualname__)
         keys |= {"defense.name": "python", "defense.code": f"{defense.__module__}:{name}"}
     if dataset is not None:
-        keys |= {"data.name": "python-dataset", "data.path": "."}
-        given.datasets["train"] = dataset
-    if test_dataset is not None:
-        if dataset is None:
-            raise _engine.InputError("test_dataset needs a dataset too")
-        given.datasets["test"] = test_dataset
-    keys |= settings or {}
-    words = [f"--set={key}={_as_toml(value)}" for key, value in keys.items()]
-    words += ["--resume"] * resume + ["--overwrite"] * overwrite
-
+        keys["data.name"] = "given"
+    keys = options_of({**keys, **(settings or {})})
+    sets = [None if each is None else engine_dataset(each) for each in (dataset, test_dataset)]
+    existing = getattr(
+        _engine.Existing, "resume" if resume else "overwrite" if overwrite else "refuse"
+    )
     # The first GPU is also where a model lands on every rank of a script that chooses none.
     home = torch.device("cpu") if model is None else device_of(model, torch.device("cpu"))
     gpu = home if home.type == "cuda" and home.index > 0 else None
-    with providing(given):
-        folder, table, _ = _engine.train(["train-robust", *words, "--", str(recipe)], gpu)
-    return Run(Path(folder).resolve(), table, model)
-
-
-def _as_toml(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
+    with searching_beside([recipe]):
+        run = _engine.train(
+            str(recipe), keys, given_model(model), defense, sets[0], sets[1], existing, gpu
+        )
+    metrics = [json.loads(line) for line in run.metrics().splitlines()]
+    return Run(Path(os.fsdecode(run.folder)).resolve(), run.text(), metrics, model)

@@ -211,3 +211,12 @@ def test_a_model_on_the_second_gpu_never_touches_the_first(tmp_path):
 
     assert counted_in(work, "launches", "allocations", "waits") == 0
     assert torch.cuda.current_device() == 0 and not torch.backends.cudnn.deterministic
+
+
+def test_an_exported_model_moves_with_its_normalisation():
+    model, dataset = Net(3).eval(), stripes(6)
+    torch.export.save(torch.export.export(model, (dataset.tensors[0],)), "model.pt2")
+    loaded = temper.load_model("model.pt2", mean=0.4, std=0.3, size=(3, 8, 8))
+    report = temper.evaluate(loaded, dataset, attack="fgsm", device=DEVICE)
+    expected = model((dataset.tensors[0] - 0.4) / 0.3).argmax(1)
+    assert report.clean_predictions.tolist() == expected.tolist()

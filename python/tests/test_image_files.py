@@ -98,7 +98,7 @@ def test_cmyk_keeps_the_colours_of_stored_runs_on_request(tmp_path):
     for i, content in enumerate(files):
         write(tmp_path / f"data/{i}/{i}.JPEG", content)
     _, stored = read_by_temper("data", settings={"pillow_cmyk": False})
-    assert stored.equal(read_by_temper("data", settings={"resize": [13, 19]})[1])
+    assert stored.equal(read_by_temper("data", settings={"resize_to_fill": [13, 19]})[1])
     assert not stored.equal(torch.stack([read_by_pillow(content, []) for content in files]))
     with pytest.raises(temper.InputError, match="cannot be false with Pillow's"):
         read_by_temper("data", settings={"pillow_cmyk": False, "center_crop": 8})

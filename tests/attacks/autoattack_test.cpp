@@ -39,9 +39,9 @@ struct ListQueue : attacks::Queue {
     const int64_t first = std::exchange(taken, std::min(taken + count, all.size()));
     return all.select(at::arange(first, taken));
   }
-  void finish(const at::Tensor& tickets, const attacks::Result& result) override {
-    found.index_put_({tickets}, result.adversarial);
-    steps.index_put_({tickets}, result.steps.cpu());
+  void finish(const at::Tensor& positions, const attacks::Result& result) override {
+    found.index_put_({positions}, result.adversarial);
+    steps.index_put_({positions}, result.steps.cpu());
   }
   void advance(double /*samples*/) override { ++looks; }
 
@@ -61,7 +61,9 @@ TEST_CASE("from the same start, APGD's and FAB's iterates are the reference's", 
   const auto module = keyed_model({"small-cnn-4", 5, 3, 6, 6}, at::kDouble);
   auto batch = tiny_batch(3);
   batch.images = uniform(1000, {3, 3, 6, 6}, at::kDouble);
-  const Threat threat(linf ? Norm::linf : Norm::l2, name == "fab-t" ? 1e-6 : linf ? 0.1 : 0.8);
+  const auto threat = Threat::named(linf ? "linf" : "l2", name == "fab-t" ? 1e-6
+                                                          : linf          ? 0.1
+                                                                          : 0.8);
   std::vector<at::Tensor> seen;
   (*named(name, threat, {{"targets", 1}, {"steps", name == "fab-t" ? 31 : 100}}, true))(
       watched(module, seen, true), as_predicted(module, batch));
@@ -73,23 +75,22 @@ TEST_CASE("from the same start, APGD's and FAB's iterates are the reference's", 
 
 TEST_CASE("on a linear model each attack finds the closed-form optimum") {
   const std::string name = GENERATE("apgd-ce", "apgd-dlr", "apgd-t", "fab", "fab-t", "square");
-  const Norm norm = GENERATE(Norm::linf, Norm::l2);
+  const std::string norm = GENERATE("linf", "l2");
   CAPTURE(name, norm);
   // Classes 2 to 4 are far behind, so the boundary with class 1 is the nearest.
   const auto weight = uniform(3, {5, 25}, at::kDouble) - 0.5;
   const auto image = at::full({1, 1, 5, 5}, 0.5, weight.options());
   const auto bias = at::tensor({0.3, 0.0, -30.0, -40.0, -50.0}).to(device()) - weight.sum(1) / 2;
-  const double radius =
-      0.3 / (weight[0] - weight[1]).norm(norm == Norm::linf ? 1 : 2).item<double>();
+  const double radius = 0.3 / (weight[0] - weight[1]).norm(norm == "linf" ? 1 : 2).item<double>();
   const auto breaks = [&](double share) {
     const nn::Batch batch{image, at::zeros({1}, at::kLong).to(device())};
-    return named(name, {norm, share * radius})
+    return named(name, Threat::named(norm, share * radius))
         ->run(linear_model(weight, bias), batch)
         .success.item<bool>();
   };
   CHECK_FALSE(breaks(0.999));
   // In L2, Square can only add up its own patterns.
-  CHECK(breaks(name == "square" && norm == Norm::l2 ? 1.5 : 1.01));
+  CHECK(breaks(name == "square" && norm == "l2" ? 1.5 : 1.01));
 }
 
 TEST_CASE("a sample's result is the same alone and in a queue, whose batches stay full") {
@@ -144,7 +145,7 @@ TEST_CASE("a GPU's bursts of iterations give the results of single ones", "[.gpu
 
 TEST_CASE("Square's windows shrink on AutoAttack's schedule, alike on every device",
           "[kernels][gpu]") {
-  const Norm norm = GENERATE(Norm::linf, Norm::l2);
+  const std::string norm = GENERATE("linf", "l2");
   const auto iterations =
       at::tensor({0, 11, 12, 52, 202, 502, 1002, 2002, 4002, 6002, 8002}, at::kLong);
   const int64_t haste = GENERATE(1, 2);  // a run of half the queries, with its schedule rescaled
@@ -160,12 +161,12 @@ TEST_CASE("Square's windows shrink on AutoAttack's schedule, alike on every devi
          .iteration =
              (haste == 1 ? iterations : (iterations + 1).floor_divide(2) + (iterations > 11))
                  .to(where)},
-        {norm, 0.1}, kernels::RngKey(1), attacks::kSquareSchedule / haste);
+        Threat::named(norm, 0.1), kernels::RngKey(1), attacks::kSquareSchedule / haste);
     return state.proposal - clean;
   };
   const auto moves = propose(at::kCPU);
   const auto sides = moves.select(1, 0).ne(0).flatten(1).sum(1).sqrt();
-  if (norm == Norm::linf) {
+  if (norm == "linf") {
     CHECK(values(sides) == std::vector<double>{32, 29, 20, 14, 10, 7, 5, 4, 3, 2, 1});
     CHECK(moves[0].diff(1, 1).count_nonzero().item<int64_t>() == 0);
   } else {

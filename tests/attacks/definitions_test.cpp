@@ -40,7 +40,7 @@ State checked_update(State state, const auto& definition, const auto& fused) {
 }  // namespace
 
 TEST_CASE("the kernels of APGD, FAB and Square equal their definitions", "[kernels]") {
-  const Threat threat(GENERATE(Norm::linf, Norm::l2), 0.3);
+  const auto threat = Threat::named(GENERATE(as<std::string>{}, "linf", "l2"), 0.3);
   auto slots = made_up_slots(threat, {6, 2, 11, 14});
   const auto clean = slots.batch.images;
   const auto samples = at::arange(6, slots.iteration.options());
@@ -89,7 +89,7 @@ TEST_CASE("Square's kernel equals its definition in L1", "[kernels]") {
 }
 
 TEST_CASE("the step's kernel equals what each norm defines", "[kernels]") {
-  const Threat threat(GENERATE(Norm::linf, Norm::l2), 0.3);
+  const auto threat = Threat::named(GENERATE(as<std::string>{}, "linf", "l2"), 0.3);
   const auto clean = made_up_slots(threat, {4, 50}).batch.images;
   const auto here =
       made_up_gradient(threat.random_point(clean, kernels::RngKey(1), at::arange(4)), 3);

@@ -9,10 +9,10 @@ using attacks::Fgsm;
 using attacks::Pgd;
 
 TEST_CASE("a linear model breaks just beyond its closed-form radius, and not before") {
-  const Norm norm = GENERATE(Norm::linf, Norm::l2);
-  const double radius = norm == Norm::linf ? 0.05 : 0.1 / std::sqrt(2);
+  const std::string norm = GENERATE("linf", "l2");
+  const double radius = norm == "linf" ? 0.05 : 0.1 / std::sqrt(2);
   for (const double share : {0.99, 1.01}) {
-    const Threat threat(norm, share * radius);
+    const auto threat = Threat::named(norm, share * radius);
     const auto breaks = [&](const attacks::Attack& attack, const attacks::Objective& objective) {
       return attack.run(lin_model(), lin_batch(), objective).success.item<bool>();
     };
@@ -71,7 +71,7 @@ TEST_CASE("a targeted attack succeeds only at its target") {
 }
 
 TEST_CASE("a zero or NaN gradient gives a finite point in the ball, and is counted") {
-  const Threat threat(GENERATE(Norm::linf, Norm::l2), 0.01);
+  const auto threat = Threat::named(GENERATE(as<std::string>{}, "linf", "l2"), 0.01);
   const double factor = GENERATE(0.0, std::nan(""));
   const nn::Classifier model([&](const at::Tensor& images) {
     const auto logits = lin_model()(images);
@@ -80,9 +80,9 @@ TEST_CASE("a zero or NaN gradient gives a finite point in the ball, and is count
     return logits;
   });
   const auto result = Pgd(threat, {.fast_path = false}).run(model, lin_batch());
-  CHECK(result.stalled.item<bool>());
+  CHECK(result.bad_gradient.item<bool>());
   CHECK(result.distance.item<double>() <= 0.01 + 1e-7);
-  CHECK_FALSE(Pgd(threat).run(lin_model(), lin_batch()).stalled.item<bool>());
+  CHECK_FALSE(Pgd(threat).run(lin_model(), lin_batch()).bad_gradient.item<bool>());
 }
 
 TEST_CASE("NaN logits never score as robust") {
@@ -120,7 +120,8 @@ TEST_CASE("one grey, oblong image is attacked as on the plain path") {
 TEST_CASE("with a key, a sample's result is the same in any batch") {
   const auto model = tiny_model(at::kDouble);
   const auto batch = as_predicted(model, tiny_batch(7, at::kDouble));
-  const Pgd attack({GENERATE(Norm::linf, Norm::l2), 0.3}, {.restarts = 2, .stop_at_success = true});
+  const Pgd attack(Threat::named(GENERATE(as<std::string>{}, "linf", "l2"), 0.3),
+                   {.restarts = 2, .stop_at_success = true});
   const auto rows = at::tensor({5, 1}, at::kLong);
   CHECK(largest_difference(attack(model, batch.select(rows)), attack(model, batch).index({rows})) <
         1e-10);

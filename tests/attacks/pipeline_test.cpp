@@ -35,24 +35,25 @@ torch::jit::Module scripted() {
 
 TEST_CASE("each sample is attacked within its own radius") {
   const Notices quiet;
-  const Norm norm = GENERATE(Norm::linf, Norm::l2);
-  const double breaks_at = norm == Norm::linf ? 0.05 : 0.1 / std::sqrt(2);
+  const std::string norm = GENERATE("linf", "l2");
+  const double breaks_at = norm == "linf" ? 0.05 : 0.1 / std::sqrt(2);
   auto batch = lin_batch(4);
   batch.radii = breaks_at * at::tensor({0.0F, 0.98F, 1.5F, 2.0F});
-  const auto result = any_attack({norm, 2 * breaks_at}, 20)->run(lin_model(), batch);
+  const auto result = any_attack(Threat::named(norm, 2 * breaks_at), 20)->run(lin_model(), batch);
   CHECK(values(result.success) == std::vector<double>{0, 0, 1, 1});
   CHECK((result.distance.cpu() <= batch.radii + 1e-6).all().item<bool>());
   CHECK(result.adversarial[0].equal(batch.images[0]));
 }
 
 TEST_CASE("a sample's own radius gives what a threat of that radius gives", "[gpu]") {
-  const Norm norm = GENERATE(Norm::linf, Norm::l2);
+  const std::string norm = GENERATE("linf", "l2");
   const std::string name = GENERATE("pgd", "apgd-ce", "square");
   CAPTURE(name, norm);
   const auto model = tiny_model(at::kDouble);
   auto batch = as_predicted(model, tiny_batch(2, at::kDouble));
   const auto attacked = [&](double eps) {
-    return (*attacks::attacks().find(name, {{"steps", "8"}}).build({norm, eps}))(model, batch);
+    return (*attacks::attacks().find(name, {{"steps", "8"}}).build(Threat::named(norm, eps)))(
+        model, batch);
   };
   const auto expected = attacked(0.02);
   batch.radii = at::full({2}, 0.02, at::kDouble);
@@ -66,8 +67,8 @@ TEST_CASE("pixels outside the mask keep their bits, and the others get the whole
   const double eps = GENERATE(0.098, 0.102);
   auto batch = lin_batch(3);
   batch.mask = at::tensor({0, 1}, at::kLong);
-  const auto result =
-      any_attack({GENERATE(Norm::linf, Norm::l2), eps}, 20)->run(lin_model(), batch);
+  const auto result = any_attack(Threat::named(GENERATE(as<std::string>{}, "linf", "l2"), eps), 20)
+                          ->run(lin_model(), batch);
   CHECK(result.success.eq(eps > 0.1).all().item<bool>());
   CHECK(result.adversarial.select(3, 0).equal(batch.images.select(3, 0)));
 }

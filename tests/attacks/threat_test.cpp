@@ -20,7 +20,8 @@ TEST_CASE("normalised input is refused with its range, and a rounding below zero
 
 TEST_CASE("eps 0 returns the input bit for bit") {
   const auto batch = tiny_batch(3);
-  CHECK(Pgd({GENERATE(Norm::linf, Norm::l2), 0})(tiny_model(), batch).equal(batch.images));
+  CHECK(Pgd(Threat::named(GENERATE(as<std::string>{}, "linf", "l2"), 0))(tiny_model(), batch)
+            .equal(batch.images));
 }
 
 TEST_CASE("a random start and a step as large as eps stay in the ball and the box") {
@@ -28,7 +29,7 @@ TEST_CASE("a random start and a step as large as eps stay in the ball and the bo
   const auto batch = tiny_batch(16);
   const auto points = Pgd(threat, {.steps = 3, .step_size = threat.eps()})(tiny_model(), batch);
   const auto lengths =
-      (points - batch.images).flatten(1).norm(threat.norm() == Norm::l2 ? 2 : HUGE_VAL, {1});
+      (points - batch.images).flatten(1).norm(threat.norm_name() == "l2" ? 2 : HUGE_VAL, {1});
   CHECK(lengths.max().item<double>() <= threat.eps() + 1e-6);
   CHECK(lengths.min().item<double>() > 0.8 * threat.eps());
   CHECK(points.clamp(0, 1).equal(points));

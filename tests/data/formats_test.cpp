@@ -11,16 +11,17 @@ namespace {
 
 io::Path saved(const std::string& name) { return source("tests/fixtures/datasets") / name; }
 
-data::Dataset training_set(const io::Path& path, const OptionTexts& options = {}) {
+data::Dataset training_set(const io::Path& path, const Options& options = {}) {
   return data::locate("", path, options).read(data::Split::train).value();
 }
 
 /// As tests/fixtures/make_datasets.py fills them.
 void check_holds_pattern(const data::Dataset& dataset, at::IntArrayRef sizes) {
-  REQUIRE(dataset.pixels.sizes() == sizes);
+  REQUIRE(pixels_of(dataset).sizes() == sizes);
   const auto rows = at::arange(sizes[0]);
-  CHECK(dataset.pixels.flatten(1)
-            .eq((at::arange(dataset.pixels[0].numel()) + 7 * rows.unsqueeze(1)) % 251)
+  CHECK(pixels_of(dataset)
+            .flatten(1)
+            .eq((at::arange(pixels_of(dataset)[0].numel()) + 7 * rows.unsqueeze(1)) % 251)
             .all()
             .item<bool>());
   CHECK(dataset.labels.equal(rows % 3));
@@ -32,7 +33,7 @@ TEST_CASE("CIFAR's Python batches read alike from any pickle protocol, unpacked 
   const auto unpacked = training_set(saved("unpacked"));
   check_holds_pattern(unpacked, {5, 3, 32, 32});
   CHECK(unpacked.class_names.at(9) == "class 9");
-  if (!io::reads_archives()) return;
+  if (!io::reads_archives()) SKIP("no libarchive");
 
   const TempFolder folder;
   const auto bytes = io::read_file(saved("cifar-10-python.tar.gz"));
@@ -51,7 +52,7 @@ TEST_CASE("CIFAR's Python batches read alike from any pickle protocol, unpacked 
 
 TEST_CASE("arrays read alike with channels first or last, as bytes or floats") {
   check_holds_pattern(training_set(saved("npy")), {5, 3, 6, 8});
-  if (!io::reads_archives()) return;
+  if (!io::reads_archives()) SKIP("no libarchive");
   for (const char* name : {"keras.npz", "floats.npz", "unnamed.npz"}) {
     CAPTURE(name);
     check_holds_pattern(training_set(saved(name)), {5, 3, 6, 8});
@@ -72,22 +73,26 @@ TEST_CASE("extra data stays on disk, and must fit the training set") {
   resize_file(folder.write("images.npy", header),
               header.size() + kImages * 3'000'000);  // all a hole
   folder.write("labels.npy", npy_header("|u1", {kImages}) + std::string(kImages, 1));
-  CHECK(data::open_extra_data(folder.path(), like).pixels[-1].sum().item<int64_t>() == 0);
+  CHECK(data::open_extra_data(folder.path(), like)
+            .fetch(kImages - 1, kImages)
+            .sum()
+            .item<int64_t>() == 0);
   CHECK_THAT(refusal([&] { training_set(folder.path()); }), has("GB of memory"));
 
   folder.write("labels.npy", npy_header("|u1", {kImages}) + std::string(kImages, 2));
   CHECK_THAT(refusal([&] { data::open_extra_data(folder.path(), like); }), has("the label 2"));
-  if (!io::reads_archives()) return;
+  if (!io::reads_archives()) SKIP("no libarchive");
   CHECK_THAT(refusal([&] { data::open_extra_data(saved("extra-8.npz"), like); }), has("1×8×8"));
 
   // A change to the file shows in an array that was opened before it.
   const auto file = folder.write("extra.npz", io::read_file(saved("extra-8.npz")));
-  const auto extra = data::open_extra_data(file, {at::zeros({1, 1, 8, 8}), {}, {"a", "b", "c"}});
+  const auto extra =
+      data::open_extra_data(file, {at::zeros({1, 1, 8, 8}), like.labels, {"a", "b", "c"}});
   check_holds_pattern(extra, {20, 1, 8, 8});
   std::fstream(file, std::ios::in | std::ios::out | std::ios::binary)
           .seekp(static_cast<int64_t>(io::read_file(file).find("\1\2\3\4\5")))
       << '\77';
-  CHECK(extra.pixels.flatten()[1].item<int64_t>() == 63);
+  CHECK(pixels_of(extra).flatten()[1].item<int64_t>() == 63);
 }
 
 TEST_CASE("class folders take grey, RGBA, 16-bit and palette images, and mixed sizes with resize") {
@@ -99,8 +104,10 @@ TEST_CASE("class folders take grey, RGBA, 16-bit and palette images, and mixed s
   folder.write("b/Thumbs.db", "x");
   CHECK_THAT(refusal([&] { training_set(folder.path()); }),
              has("wide.JPEG is 17×40") && has("data.resize"));
-  const auto dataset = training_set(folder.path(), {{"resize", "6,8"}});
-  CHECK(largest_difference(dataset.pixels, at::full({10, 3, 6, 8}, 100)) == 0);
+  CHECK_THAT(refusal([&] { training_set(folder.path(), {{"resize", "6,8"}}); }),
+             has("data.interpolation") && has("data.resize_to_fill"));
+  const auto dataset = training_set(folder.path(), {{"resize_to_fill", "6,8"}});
+  CHECK(largest_difference(pixels_of(dataset), at::full({10, 3, 6, 8}, 100)) == 0);
 
   for (const char* name : {"wide.JPEG", "alpha.png"}) {
     const auto whole = io::read_file(saved("images") / name);

@@ -1,6 +1,7 @@
 #include <temper/data/loader.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/testing.h>
+#include <temper/tests/support/transforms.h>
 
 namespace temper::test {
 namespace {
@@ -46,8 +47,7 @@ TEST_CASE("shards are disjoint and cover the data, in an order set by seed and e
 }
 
 TEST_CASE("a share of each batch is extra data, of which none comes twice before all have come") {
-  auto extra = lopsided();
-  extra.pixels = at::full_like(extra.pixels, 255);
+  const data::Dataset extra{at::full({100, 1, 4, 4}, 255, at::kByte), lopsided().labels};
   std::vector<at::Tensor> seen;
   for (const int64_t epoch : {1, 2}) {
     const data::Loader loader(
@@ -76,14 +76,32 @@ TEST_CASE("CutMix mixes labels as it mixes areas, and Cutout blackens a square, 
     options.device = device();
     return data::Loader(plain, at::arange(64), options).batch(0);
   };
-  const auto mixed = batch_of({.cutmix = 0.5});
+  const auto mixed = batch_of({.transforms = mixing(0.5, 0)});
   CHECK(largest_difference(mixed.mixture.select(1, 1), mixed.images.mean({1, 2, 3})) < 1e-6);
   CHECK(mixed.mixture.amax(1).lt(1).sum().item<int64_t>() == Approx(32).margin(12));
-  CHECK(batch_of({.rank = 1, .ranks = 2, .cutmix = 0.5}).images.equal(mixed.images.slice(0, 32)));
+  CHECK(batch_of({.rank = 1, .ranks = 2, .transforms = mixing(0.5, 0)})
+            .images.equal(mixed.images.slice(0, 32)));
 
-  const auto black = batch_of({.cutout = 4}).images.slice(0, 1, 64, 2).eq(0).sum({1, 2, 3});
+  const auto black =
+      batch_of({.transforms = {data::transforms().find("cutout", {{"side", 4}}).build(2)}})
+          .images.slice(0, 1, 64, 2)
+          .eq(0)
+          .sum({1, 2, 3});
   CHECK(black.max().item<int64_t>() == 16);
   CHECK(black.min().item<int64_t>() >= 4);
+}
+
+TEST_CASE("floats are cropped and flipped as bytes are, and keep their values") {
+  const auto bytes = lopsided();
+  const auto floats = data::as_floats(pixels_of(bytes)) / 2;
+  const auto images_of = [](const data::Dataset& dataset) {
+    return data::Loader(dataset, at::arange(100), {100, true, {1, true, true}, 3, device()})
+        .batch(0)
+        .images;
+  };
+  CHECK(images_of({floats, bytes.labels}).equal(images_of(bytes) / 2));
+  CHECK_THAT(refusal([&] { images_of({floats - 0.1, bytes.labels}); }),
+             has("pixels lie in [0, 1]"));
 }
 
 TEST_CASE("validation holds every class, also when the files are sorted by class") {

@@ -20,7 +20,7 @@ io::Path write_npy(const TempFolder& folder, const std::string& name, const at::
 }
 
 int level_read(const io::Path& path, Split split = Split::test) {
-  return data::locate("", path).read(split).value().pixels.max().item<int>();
+  return pixels_of(data::locate("", path).read(split).value()).max().item<int>();
 }
 
 }  // namespace
@@ -30,7 +30,7 @@ TEST_CASE("a path that names a file means that file") {
   write_npy(folder, "x_test", flat_images(10));
   write_npy(folder, "y_test", four_labels());
   CHECK(level_read(write_npy(folder, "test_corrupted", flat_images(20))) == 20);
-  const Doubts doubts;
+  const WarningCollector doubts;
   CHECK(level_read(folder.path()) == 10);
   CHECK_THAT(join(doubts.texts), has("skipping 1") && has("test_corrupted.npy"));
   CHECK(level_read(write_npy(folder, "x_test_adv", flat_images(30))) == 30);
@@ -76,7 +76,7 @@ TEST_CASE("folders that could be read in two ways are read the usual way, and th
   add("preview.png", 3);
   add("test/unlabelled.png", 4);
   folder.write("val/a/1.gif", "GIF89a");
-  const Doubts doubts;
+  const WarningCollector doubts;
   CHECK(level_read(folder.path()) == 2);
   CHECK_THAT(join(doubts.texts), has("the test set is val") && has("skipped: test") &&
                                      has("skipping 2 files") && has("1.gif") && has("preview.png"));
@@ -87,7 +87,7 @@ TEST_CASE("numbered folders are sorted as data.class_order says") {
   const TempFolder folder;
   for (const char* name : {"1", "2", "10"})
     folder.write(io::Path(name) / "0.png", io::encode_png(flat_images(0)[0]));
-  const auto classes = [&](const OptionTexts& options) {
+  const auto classes = [&](const Options& options) {
     return join(data::locate("", folder.path(), options).read(Split::train).value().class_names);
   };
   CHECK(classes({}) == "1, 10, 2");

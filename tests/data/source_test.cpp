@@ -31,8 +31,8 @@ TEST_CASE("CIFAR records give their fine label and their planes in order") {
   CHECK(ten.labels.item<int64_t>() == 7);
   CHECK(hundred.labels.item<int64_t>() == 63);
   CHECK(hundred.classes() == 100);
-  CHECK(values(ten.pixels) == values(pixels));
-  CHECK(hundred.pixels.equal(ten.pixels));
+  CHECK(values(pixels_of(ten)) == values(pixels));
+  CHECK(pixels_of(hundred).equal(pixels_of(ten)));
 
   folder.write("cut/test_batch.bin", bytes_of(pixels));
   CHECK_THAT(refusal([&] { read_split(folder / "cut", Split::test); }), has("cut short"));
@@ -54,7 +54,7 @@ TEST_CASE("IDX files read alike gzipped or not") {
     gzclose(packed);
   }
   const auto dataset = read_split(folder.path(), Split::train);
-  CHECK(dataset.pixels.equal(pixels.unsqueeze(1).to(at::kByte)));
+  CHECK(pixels_of(dataset).equal(pixels.unsqueeze(1).to(at::kByte)));
   CHECK(values(dataset.labels) == std::vector<double>{2, 0});
   CHECK(dataset.classes() == 3);
 
@@ -73,11 +73,11 @@ TEST_CASE("class folders are read in turn, as RGB, with the training set's label
   const auto reading = [&] { return refusal([&] { read_split(folder.path(), Split::train); }); };
   if (!io::reads_images()) {
     CHECK_THAT(reading(), has("no OpenCV"));
-    return;
+    SKIP("no OpenCV");
   }
   const auto train = read_split(folder.path(), Split::train);
   CHECK(values(train.labels) == std::vector<double>{0, 1, 0});
-  CHECK(values(train.pixels[0]) == std::vector<double>{10, 10, 20, 20, 30, 30});
+  CHECK(values(pixels_of(train)[0]) == std::vector<double>{10, 10, 20, 20, 30, 30});
   CHECK(read_split(folder.path(), Split::test).labels.item<int64_t>() == 1);
 
   folder.write("train/bee/2.ppm", "P6 1 1 255\nabc");

@@ -3,6 +3,7 @@
 #include <temper/data/sources/listing_cache.h>
 #include <temper/data/transforms/random_crop.h>
 #include <temper/tests/support/pictures.h>
+#include <temper/tests/support/transforms.h>
 
 #include <c10/util/ScopeExit.h>
 #include <c10/util/env.h>
@@ -12,8 +13,8 @@
 namespace temper::test {
 namespace {
 
-data::Dataset pictures_in(const TempFolder& folder, OptionTexts options) {
-  options.merge(OptionTexts{{"resize", "9"}, {"center_crop", "8"}});
+data::Dataset pictures_in(const TempFolder& folder, Options options) {
+  options.merge(Options{{"resize", "9"}, {"center_crop", "8"}});
   return data::locate("", folder.path(), options).read(data::Split::train).value();
 }
 
@@ -25,7 +26,7 @@ TEST_CASE("streamed batches depend on the seed and the epoch, and not on ranks o
   write_pictures(folder, "", 20);
   CHECK(pictures_in(folder, {})
             .fetch(0, 20)
-            .equal(pictures_in(folder, {{"stream", "false"}}).pixels));
+            .equal(pixels_of(pictures_in(folder, {{"stream", "false"}}))));
   const auto all_of = [&](int64_t ranks, const char* workers, uint64_t key) {
     const auto cropped =
         data::randomly_cropped(pictures_in(folder, {{"workers", workers}}), {6, 6, 0.08, key});
@@ -39,8 +40,7 @@ TEST_CASE("streamed batches depend on the seed and the epoch, and not on ranks o
                                                .device = device(),
                                                .rank = rank,
                                                .ranks = ranks,
-                                               .cutmix = 0.3,
-                                               .mixup = 0.8});
+                                               .transforms = mixing(0.3, 0.8)});
     }
     std::vector<at::Tensor> rows;
     for (int64_t index = 0; index < 3; ++index) {
@@ -66,8 +66,8 @@ TEST_CASE("JPEG files reach the device as they reach the CPU, and a GPU through 
   const auto all =
       at::cat({loader.batch(0).images, loader.batch(1).images, loader.batch(2).images});
   CHECK(largest_difference(all.cpu(), cropped.fetch(0, 9) / 255) < 1e-6);
-  if (device().is_cpu()) return;
-  cropped.on_demand->prefetch_pinned(at::arange(2));
+  if (device().is_cpu()) SKIP("pinned memory needs a GPU");
+  cropped.images->prefetch_pinned(at::arange(2));
   CHECK(cropped.fetch(0, 2).is_pinned());
 }
 
@@ -116,9 +116,10 @@ TEST_CASE("Mixup blends labels as it blends pixels, by shares of the beta distri
   const auto labels = at::arange(4000) % 2;
   const data::Dataset black_and_white{
       (255 * labels).to(at::kByte).view({-1, 1, 1, 1}), labels, {"black", "white"}};
-  const auto batch = data::Loader(black_and_white, at::arange(4000),
-                                  {.batch_size = 4000, .device = device(), .mixup = alpha})
-                         .batch(0);
+  const auto batch =
+      data::Loader(black_and_white, at::arange(4000),
+                   {.batch_size = 4000, .device = device(), .transforms = mixing(0, alpha)})
+          .batch(0);
   const auto white = batch.mixture.select(1, 1);
   CHECK(largest_difference(batch.images.flatten(), white) < 1e-6);
   CHECK(batch.labels.equal((white > 0.5).to(at::kLong)));

@@ -213,8 +213,10 @@ TEST_CASE("S5: one rank can attack and evaluate alone, with no collective", "[.r
                             replica.batch.labels.cpu()};
     const eval::Job job{.model = replica.module,
                         .dataset = own,
-                        .device = device(),
-                        .type = replica.batch.images.scalar_type()};
+                        .settings = {.precision = replica.batch.images.scalar_type() == at::kDouble
+                                                      ? eval::Precision::fp64
+                                                      : eval::Precision::fp32},
+                        .device = device()};
     Monitor silent;
     CHECK(eval::score(job, pgd, at::arange(own.size()), silent).samples == replica.shard.size);
     replica.module->eval();

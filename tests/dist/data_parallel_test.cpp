@@ -1,6 +1,6 @@
-#include <temper/apps/config/recipe_reader.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/ranks.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
 #include <temper/train/train_step.h>
 
@@ -13,8 +13,8 @@ namespace {
 
 train::TrainStep train_step_for(const std::vector<std::string>& settings, at::ScalarType type,
                                 const std::shared_ptr<dist::Group>& among = group()) {
-  return {apps::parse_recipe("data.path = '.'\nattack.steps = 3", "recipe", settings),
-          tiny_model(type), among};
+  return {recipe_in("data.path = '.'\nattack.steps = 3", "recipe", settings), tiny_model(type),
+          among};
 }
 
 }  // namespace

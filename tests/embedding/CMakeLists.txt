@@ -7,5 +7,5 @@ include(FetchContent)
 FetchContent_Declare(Temper GIT_REPOSITORY ${TEMPER_GIT_URL} GIT_TAG ${TEMPER_GIT_TAG})
 FetchContent_MakeAvailable(Temper)
 
-add_executable(embedding ../stable_api/program.cpp)
+add_executable(embedding ../../examples/own_loop/main.cpp)
 target_link_libraries(embedding PRIVATE Temper::defenses Temper::dist)

@@ -20,8 +20,9 @@ TEST_CASE("five samples, only the first wrong, score 4/5 on any number of ranks"
 
 TEST_CASE("a model handed over in train mode scores the same at any batch size") {
   const auto model = tiny_model();
-  data::Dataset dataset{(tiny_batch(100).images * 255).to(at::kCPU, at::kByte)};
-  dataset.labels = attacks::plain_logits(model, dataset.pixels.to(device()) / 255).argmax(1).cpu();
+  const auto pixels = (tiny_batch(100).images * 255).to(at::kCPU, at::kByte);
+  const data::Dataset dataset{
+      pixels, attacks::plain_logits(model, pixels.to(device()) / 255).argmax(1).cpu()};
   const auto score = [&](int64_t batch_size) {
     Monitor silent;
     return eval::score(

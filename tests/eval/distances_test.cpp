@@ -9,12 +9,8 @@ data::Dataset lin_images() {
   return {pixels.view({5, 1, 1, 2}), at::tensor({0, 1, 1, 1, 1}, at::kLong), {"a", "b"}};
 }
 
-io::OrderedJson report_on(const nn::Classifier& model, const eval::Settings& settings) {
-  const Notices quiet;
-  eval::Evaluation evaluation({model, lin_images(), settings, {}, device()}, dist::solo());
-  Monitor silent;
-  REQUIRE(evaluation.run(silent));
-  return summarise(evaluation);
+io::OrderedJson report_on(const nn::Classifier& model, const Judging& settings) {
+  return report_of({model, lin_images(), settings, {}, device()});
 }
 
 struct RoundingLin : torch::nn::Module {
@@ -26,7 +22,8 @@ struct RoundingLin : torch::nn::Module {
 
 TEST_CASE(
     "one run of a minimum-norm attack gives every radius, and a median that says what it counts") {
-  const auto report = report_on(lin_model(), {"linf", {0.01, 0.07, 0.15, 0.3}, "fmn", 200});
+  const auto report =
+      report_on(lin_model(), {"linf", {0.01, 0.07, 0.15, 0.3}, "fmn", {{"steps", 200}}});
   std::vector<int> counts;
   for (const auto& point : report["curve"]) counts.push_back(point["correct"]);
   CHECK(counts == std::vector{4, 3, 2, 1});
@@ -38,7 +35,7 @@ TEST_CASE(
 
   const auto certain =
       linear_model(at::tensor({0.0, 0.0, 1.0, -1.0}).view({2, 2}), at::tensor({0.0, 1.5}));
-  const auto unbroken = report_on(certain, {"l2", {0.5}, "ddn", 10});
+  const auto unbroken = report_on(certain, {"l2", {0.5}, "ddn", {{"steps", 10}}});
   CHECK(unbroken["distances"]["median"].is_null());
   CHECK(unbroken["distances"]["unbroken"] == 4);
   CHECK(unbroken["robust_accuracy"] == 0.8);
@@ -47,7 +44,7 @@ TEST_CASE(
 }
 
 TEST_CASE("a list of minimum-norm attacks keeps the least distance, in whichever order") {
-  const auto median = [](const char* attacks, const OptionTexts& options) {
+  const auto median = [](const char* attacks, const Options& options) {
     return report_on(lin_model(), {.norm = "l2",
                                    .radii = {0.5},
                                    .attack = attacks,
@@ -62,8 +59,8 @@ TEST_CASE("a list of minimum-norm attacks keeps the least distance, in whichever
 
 TEST_CASE("such a list goes on from stored results, wherever it was stopped") {
   const Notices quiet;
-  const eval::Job job{
-      lin_model(), lin_images(), {"l2", {0.5}, "fmn,ddn", 20}, {}, device(), at::kFloat, 2};
+  const eval::Job job{lin_model(), lin_images(), Judging{"l2", {0.5}, "fmn,ddn", {{"steps", 20}}},
+                      {},          device(),     2};
   struct Impatient : Monitor {
     bool proceed() override { return --calls > 0; }
     int calls = 0;
@@ -82,8 +79,7 @@ TEST_CASE("such a list goes on from stored results, wherever it was stopped") {
 }
 
 TEST_CASE("RayS breaks a model whose gradient is zero, after the gradient attacks have failed") {
-  const eval::Settings settings{
-      .radii = {0.12}, .attack = "fgsm,rays", .options = {{"steps", "200"}}};
+  const Judging settings{.radii = {0.12}, .attack = "fgsm,rays", .options = {{"steps", "200"}}};
   const auto report = report_on(std::make_shared<RoundingLin>(), settings);
   const auto& stages = report["curve"][0]["attacks"];
   CHECK(stages[0]["correct"] == 4);
@@ -95,23 +91,24 @@ TEST_CASE("RayS breaks a model whose gradient is zero, after the gradient attack
 
 TEST_CASE(
     "a list of attacks refuses what none of them would heed, and L1's suite has its own runs") {
-  const auto said = [](const eval::Settings& settings, const eval::Diagnosis& model = {},
+  const auto said = [](const Judging& settings, const eval::Diagnosis& model = {},
                        bool transfer = false) {
-    return refusal([&] { make_plan(settings, model, transfer); });
+    return refusal([&] { eval::make_plan(settings, model, transfer); });
   };
-  CHECK_THAT(said({.attack = "apgd-ce,mm3", .step_size = 0.1}), has("would ignore --step-size"));
+  CHECK_THAT(said({.attack = "apgd-ce,mm3", .options = {{"step_size", 0.1}}}),
+             has("would ignore attack.step_size"));
   CHECK_THAT(said({.attack = "apgd-ce,mm3", .options = {{"rays.steps", "5"}}}),
              has("would ignore attack.rays.steps"));
   CHECK_THAT(said({.attack = "mm3,mm3"}), has("twice"));
   CHECK_THAT(said({.attack = "mm3,"}), has("unknown attack ''"));
   CHECK_THAT(said({.attack = "fmn"}, {}, true), has("do not transfer"));
   CHECK_THAT(said({.attack = "fmn"}, {.randomised = true}), has("randomised"));
-  CHECK(!eval::make_plan({.attack = "autoattack,rays"}, {}, false).standard);
-  const auto plan = eval::make_plan({"l1", {12}}, {}, false);
+  CHECK(!eval::make_plan(Judging{.attack = "autoattack,rays"}, {}, false).standard);
+  const auto plan = eval::make_plan(Judging{"l1", {12}}, {}, false);
   CHECK(plan.standard);
-  CHECK(plan.stages.at(1).options["restarts"] == 5);
-  CHECK(plan.stages.at(2).options["targets"] == 5);
-  CHECK(plan.stages.at(3).options["targets"] == 9);
+  CHECK(plan.stages.at(1).options.at("restarts") == 5);
+  CHECK(plan.stages.at(2).options.at("targets") == 5);
+  CHECK(plan.stages.at(3).options.at("targets") == 9);
 }
 
 }  // namespace temper::test

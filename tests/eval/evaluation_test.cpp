@@ -1,4 +1,4 @@
-#include <temper/eval/summary.h>
+#include <temper/tests/support/in_process.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/testing.h>
 
@@ -6,19 +6,10 @@ namespace temper::test {
 namespace {
 
 /// Images on which LIN leads by 0.1, and breaks at 0.05.
-eval::Job lin_job(const nn::Classifier& model, const eval::Settings& settings,
-                  int64_t samples = 4) {
+eval::Job lin_job(const nn::Classifier& model, const Judging& settings, int64_t samples = 4) {
   const data::Dataset images{
       at::full({samples, 1, 1, 2}, 128, at::kByte), at::ones({samples}, at::kLong), {"a", "b"}};
   return {.model = model, .dataset = images, .settings = settings, .device = device()};
-}
-
-io::OrderedJson report_of(const eval::Job& job) {
-  const Notices quiet;
-  eval::Evaluation evaluation(job, dist::solo());
-  Monitor silent;
-  evaluation.run(silent);
-  return summarise(evaluation);
 }
 
 std::string warnings_in(const io::OrderedJson& report) { return report["warnings"].dump(); }
@@ -53,7 +44,7 @@ TEST_CASE("each sign of a weak attack is warned of") {
   };
   const auto flat = [](const at::Tensor& x) { return lin_model()(x.detach() + 0 * x); };
   CHECK_THAT(warnings(flat, "autoattack"), has("zero or NaN for 8 of 8") &&
-                                               has("Square succeeded") &&
+                                               has("square succeeded") &&
                                                has("without a bound failed"));
   CHECK_THAT(warnings([](const at::Tensor& x) { return lin_model()(x).softmax(1); }, "pgd"),
              has("probabilities"));
@@ -101,9 +92,9 @@ TEST_CASE("a transfer attack is searched on one model and judged on the other") 
 }
 
 TEST_CASE("Wilson's interval") {
-  CHECK(eval::confidence_interval(81, 263)[0] == Approx(0.2553).margin(1e-4));  // Newcombe (1998)
-  CHECK(eval::confidence_interval(81, 263)[1] == Approx(0.3662).margin(1e-4));
-  CHECK(eval::confidence_interval(0, 20)[1] == Approx(0.1611).margin(1e-4));
+  CHECK((eval::Figure{81, 263}.interval())[0] == Approx(0.2553).margin(1e-4));  // Newcombe (1998)
+  CHECK((eval::Figure{81, 263}.interval())[1] == Approx(0.3662).margin(1e-4));
+  CHECK((eval::Figure{0, 20}.interval())[1] == Approx(0.1611).margin(1e-4));
 }
 
 TEST_CASE("a randomised model's verdict is the majority of a stated number of draws") {
@@ -119,14 +110,14 @@ TEST_CASE("a randomised model's verdict is the majority of a stated number of dr
   CHECK_THAT(warnings_in(report), has("21 draws") && has("averaged over 20"));
 
   job.settings.draws = 1;
-  job.settings.options = {{"eot", "1"}};
+  job.settings.attack_options = {{"eot", "1"}};
   const auto single = report_of(job);
   CHECK(single["robust_accuracy"] < 0.9);
   CHECK_THAT(warnings_in(single), has("not averaged") && !has("averaged over"));
 
-  const auto plan = eval::make_plan({.attack = "rand", .options = {{"eot", "3"}}},
+  const auto plan = eval::make_plan(Judging{.attack = "rand", .options = {{"eot", "3"}}},
                                     {.classes = 2, .randomised = true}, false);
-  CHECK(plan.stages.back().options["eot"] == 3);
+  CHECK(plan.stages.back().options.at("eot") == 3);
   CHECK_THAT(join(plan.warnings), has("averaged over 3"));
 }
 

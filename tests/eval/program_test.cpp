@@ -58,7 +58,7 @@ TEST_CASE("a run folder is judged on its own data and threat, and every break ho
   const auto correct = model->forward(images).argmax(1) == test_images().labels;
   CHECK(correct.equal(~saved.at("broken")));
   CHECK(correct.sum().item<int64_t>() == report["curve"][2]["correct"]);
-  CHECK(largest_difference(images, test_images().pixels / 255) < 0.15 + 1e-6);
+  CHECK(largest_difference(images, pixels_of(test_images()) / 255) < 0.15 + 1e-6);
   CHECK(images.clamp(0, 1).equal(images));
   CHECK(project.report({"run", "--attack=fgsm"})["settings"]["eps"][0] == 0.05);
 }
@@ -114,10 +114,10 @@ TEST_CASE("the gate exits with 3 below a threshold or a baseline") {
   CHECK(exit_code({"--min-robust", baseline["robust_accuracy"].dump(), "--min-clean=10%",
                    "--baseline=eval"}) == 0);
   CHECK(exit_code({"--min-robust=90%", "--eps=0.2"}) == 3);
-  baseline["curve"][0]["accuracy"] = baseline["robust_accuracy"].get<double>() + 0.02;
+  baseline["curve"][0]["correct"] = baseline["curve"][0]["correct"].get<int>() + 1;  // of 30
   project.write("better.json", baseline.dump());
   CHECK(exit_code({"--baseline=better.json", "--max-drop=0.01"}) == 3);
-  CHECK(exit_code({"--baseline=better.json", "--max-drop=2%"}) == 0);
+  CHECK(exit_code({"--baseline=better.json", "--max-drop=4%"}) == 0);
   CHECK_THAT(refused(Words{"run", "--baseline=eval", "--limit=5"} + pgd),
              has("not comparable: data samples is 5, but 30"));
   CHECK_THAT(refused({"run", "--min-robust=50"}), has("50%"));
@@ -137,7 +137,7 @@ TEST_CASE("a zoo entry's published figures stand beside the measured ones") {
 TEST_CASE("a model traced in train mode is refused, with the cause") {
   const TempFolder folder;
   folder.write("t10k-images-idx3-ubyte",
-               idx_file(test_images().pixels.squeeze(1).slice(1, 0, 6).slice(2, 0, 6)));
+               idx_file(pixels_of(test_images()).squeeze(1).slice(1, 0, 6).slice(2, 0, 6)));
   folder.write("t10k-labels-idx1-ubyte", idx_file(test_images().labels));
   const auto file = source("tests/fixtures/checkpoints/traced-training.pt");
   CHECK_THAT(refused({file, "--trust", "--no-normalize", "--data", folder.path()}),
@@ -145,9 +145,9 @@ TEST_CASE("a model traced in train mode is refused, with the cause") {
 }
 
 TEST_CASE("flags that are wrong, missing or would be ignored are refused") {
-  CHECK_THAT(refused({"run", "--steps=5"}), has("autoattack would ignore --steps"));
+  CHECK_THAT(refused({"run", "--steps=5"}), has("autoattack would ignore attack.steps"));
   CHECK_THAT(refused({"run", "--attack=apgd-ce", "--step-size=0.01"}),
-             has("would ignore --step-size"));
+             has("apgd-ce has no option 'step_size'"));
   CHECK_THAT(refused({"run", "--attack=autoatack"}), has("did you mean 'autoattack'"));
   CHECK_THAT(refused({"run", "--eps=8"}), has("8/255"));
   CHECK_THAT(refused({"run", "--mean=0.5", "--std=0.5"}),
@@ -186,12 +186,12 @@ TEST_CASE(
                     "--save-png"};
   if (!io::reads_images()) {
     CHECK_THAT(refused(flags), has("OpenCV"));
-    return;
+    SKIP("no OpenCV");
   }
   const auto dataset = test_images();
   for (const int64_t i : {0, 2, 3, 5}) {
     project.write(io::Path("pictures") / names[i % 3] / c10::str(i, ".png"),
-                  io::encode_png(dataset.pixels[i]));
+                  io::encode_png(pixels_of(dataset)[i]));
   }
   const auto report = project.report(flags);
   CHECK(report["clean_accuracy"] >= 0.75);
@@ -201,15 +201,15 @@ TEST_CASE(
 
   // Sorted by name, the first sample is image 2.
   const auto saved = io::read_image(project / "eval/adversarial/000000.png");
-  CHECK(largest_difference(saved, dataset.pixels[2]) <= 102);
+  CHECK(largest_difference(saved, pixels_of(dataset)[2]) <= 102);
   const auto verdict = model->forward(saved.unsqueeze(0) / 255).argmax(1).item<int64_t>();
   CHECK_THAT(project.read("eval/samples.csv"),
              has(c10::str(",0,", verdict, ",found (not the least)\n1,")));
 
-  project.write("pictures/=1+1/1.png", io::encode_png(dataset.pixels[1]));
+  project.write("pictures/=1+1/1.png", io::encode_png(pixels_of(dataset)[1]));
   project.report(flags);
   CHECK_THAT(project.read("eval/samples.csv"), has("\"'=1+1\"") && !has(",=1") && !has("\"=1"));
-  project.write("pictures/zebras/0.png", io::encode_png(dataset.pixels[0]));
+  project.write("pictures/zebras/0.png", io::encode_png(pixels_of(dataset)[0]));
   CHECK_THAT(refused(flags), has("did you mean 'zebra'"));
 }
 

@@ -1,6 +1,7 @@
 // Unions, transfer matrices, and the tables and plots of several evaluations.
 
-#include <temper/apps/reports/scoreboard.h>
+#include <temper/report/scoreboard.h>
+#include <temper/store/report_reader.h>
 #include <temper/tests/support/project.h>
 #include <temper/tests/support/testing.h>
 
@@ -31,8 +32,10 @@ std::string printed(const Words& arguments) {
   return outcome.out;
 }
 
-apps::StoredEvaluation stored_in(const char* folder) {
-  return apps::StoredEvaluation::read(two_runs() / folder);
+eval::Report stored_in(const char* folder) { return store::read_report(two_runs() / folder); }
+
+report::Scoreboard board_of(const std::vector<eval::Report>& reports) {
+  return report::Scoreboard::of(reports);
 }
 
 }  // namespace
@@ -44,17 +47,15 @@ TEST_CASE("one evaluation covers several norms, and counts the samples that with
              has("mm3 at L1 2") && has("union of Linf 0.08, L2 0.5, L1 2"));
   const auto whole = stored_in("union");
   REQUIRE(whole.parts.size() == 3);
-  int64_t in_all = 0;
-  for (size_t i = 0; i < 30; ++i)
-    in_all +=
-        std::ranges::all_of(whole.parts,
-                            [&](const auto& part) { return std::isinf(part.samples[i].distance); })
-            ? 1
-            : 0;
-  CHECK(whole.report["union"]["correct"] == in_all);
-  CHECK(whole.report["clean"]["correct"] > in_all);
+  auto in_all = at::ones({30}, at::kBool);
+  for (const auto& part : whole.parts) in_all &= part.samples.distances.isnan();
+  const auto written = nlohmann::json::parse(two_runs().read("union/report.json"));
+  CHECK(written["union"]["correct"] == in_all.sum().item<int64_t>());
+  CHECK(written["clean"]["correct"] > written["union"]["correct"]);
+  CHECK(whole.samples.robust().equal(in_all));
+
   printed({"run", "--norm=l1", "--eps=2", "--attack=mm3", "--output=alone"});
-  CHECK(stored_in("alone").robust_at(2) == whole.parts[2].robust_at(2));
+  CHECK(stored_in("alone").samples.robust_at(2).equal(whole.parts[2].samples.robust_at(2)));
 
   CHECK_THAT(two_runs().evaluate(call).err, has("holds an evaluation already"));
   CHECK(two_runs().evaluate(call + Words{"--resume", "--min-robust=1"}).exit_code == 3);
@@ -77,8 +78,7 @@ TEST_CASE(
   }
   printed(call + Words{"--output=killed", "--resume", "--nproc=2"});
   const auto [straight, resumed] = std::pair(stored_in("straight"), stored_in("killed"));
-  for (size_t i = 0; i < 30; ++i)
-    CHECK(resumed.samples[i].distance == Approx(straight.samples[i].distance));
+  CHECK(resumed.samples.distances.allclose(straight.samples.distances));
   CHECK_THAT(project.read("killed/samples.csv"), has("least found"));
   printed({"--table", "straight", "--plot", "steps.svg"});
   CHECK(std::ranges::count(project.read("steps.svg"), 'V') >= 25);
@@ -91,7 +91,7 @@ TEST_CASE("a transfer matrix judges each model on each one's images, at one thre
              has("pgd from run at Linf 0.05") && has("pgd from " + kOddName + " at Linf 0.05"));
   printed({kOddName, "--transfer-from=run", "--attack=pgd", "--eps=0.05", "--output=pair"});
   CHECK(two_runs().read("pair/samples.csv") == two_runs().read("matrix/2-from-1/samples.csv"));
-  CHECK(apps::Scoreboard::of({stored_in("matrix")}).rows.size() == 2);
+  CHECK(board_of({stored_in("matrix")}).rows.size() == 2);
   CHECK_THAT(two_runs().evaluate({"run", kOddName}).err, has("only --transfer-matrix"));
 }
 
@@ -100,24 +100,21 @@ TEST_CASE("a table has a row for each model and set of conditions, and keeps nam
   printed({"run", "--attack=pgd", "--steps=3", "--output=b"});
   printed({kOddName, "--attack=fgsm", "--eps=0.02,0.1", "--output=c"});
   printed({"run", "--attack=fgsm", "--eps=0.1", "--limit=20", "--seed=4", "--output=d"});
-  const auto board =
-      apps::Scoreboard::of({stored_in("a"), stored_in("b"), stored_in("c"), stored_in("d")});
+  const auto board = board_of({stored_in("a"), stored_in("b"), stored_in("c"), stored_in("d")});
   REQUIRE(board.rows.size() == 3);
   CHECK(board.columns ==
         Words{"clean", "fgsm at Linf 0.02", "fgsm at Linf 0.1", "pgd (steps 3) at Linf 0.05"});
   CHECK(board.differing == Words{"hash of images", "samples", "seed"});
   CHECK(!board.against_first(board.rows[2], "clean"));
-  const auto [first, second] =
-      std::pair(stored_in("a").report["clean"], stored_in("c").report["clean"]);
+  const auto [first, second] = std::pair(stored_in("a").clean, stored_in("c").clean);
   CHECK(board.against_first(board.rows[1], "clean").value().difference ==
-        Approx(second["accuracy"].get<double>() - first["accuracy"].get<double>()));
+        Approx(second.accuracy() - first.accuracy()));
 
   const auto as = [](const char* format) {
     return printed({"--table", "a", "c", "--format", format, "--plot=p.svg"});
   };
-  CHECK_THAT(as("text"),
-             has("(p = ") && !has("seed") &&
-                 has(fmt::format("({:.1f}, ", 100 * first["interval"][0].get<double>())));
+  CHECK_THAT(as("text"), has("(p = ") && !has("seed") &&
+                             has(fmt::format("({:.1f}, ", 100 * first.interval()[0])));
   CHECK_THAT(as("latex"), has(R"(=a\_b\&\textless{}c\textgreater{} & )") && has("\\end{tabular}"));
   CHECK_THAT(as("markdown"), has(R"(| =a\_b\&\<c\> | )") && has("|---|--:"));
   CHECK_THAT(as("csv"), has("\n\"'" + kOddName + "\",") && has("\"clean: p against the first\""));
@@ -130,21 +127,22 @@ TEST_CASE("a table has a row for each model and set of conditions, and keeps nam
   CHECK_THAT(refused({"stripes"}), has("not an evaluation's folder"));
   CHECK_THAT(refused({"a", "--limit=3"}), has("excludes"));
   CHECK_THAT(refused({"a", "--plot=a/report.json"}), has("must end in .svg"));
-  two_runs().write("d/samples.csv", two_runs().read("a/samples.csv"));
-  CHECK_THAT(refused({"d"}), has("does not give the figures"));
+  two_runs().write("d/samples.safetensors", two_runs().read("a/samples.safetensors"));
+  CHECK_THAT(refused({"d"}), has("do not give the figures"));
 }
 
 TEST_CASE("an evaluation of the first release stands in a table") {
-  const auto stored = apps::StoredEvaluation::read(source("tests/fixtures/format-1/evaluation"));
-  const auto board = apps::Scoreboard::of({stored});
-  CHECK(board.rows.at(0).scores.at(board.columns.back()).value == stored.report["robust_accuracy"]);
+  const auto stored = store::read_report(source("tests/fixtures/format-1/evaluation"));
+  const auto board = board_of({stored});
+  CHECK(board.rows.at(0).scores.at(board.columns.back()).value == 0.9);
+  CHECK(stored.samples.labels.equal(at::arange(30) % 3));
 }
 
 TEST_CASE("McNemar's test gives the binomial's two tails") {
-  CHECK(apps::mcnemar_p(0, 0) == 1);
-  CHECK(apps::mcnemar_p(1, 9) == Approx(22.0 / 1024));
-  CHECK(apps::mcnemar_p(9, 1) == Approx(22.0 / 1024));
-  CHECK(apps::mcnemar_p(2500, 2500) == Approx(1));
+  CHECK(report::mcnemar_p(0, 0) == 1);
+  CHECK(report::mcnemar_p(1, 9) == Approx(22.0 / 1024));
+  CHECK(report::mcnemar_p(9, 1) == Approx(22.0 / 1024));
+  CHECK(report::mcnemar_p(2500, 2500) == Approx(1));
 }
 
 }  // namespace temper::test

@@ -36,7 +36,7 @@ TEST_CASE("a dataset from outside the library trains and evaluates as its images
   CHECK(statistics(*model).equal(statistics(*other)));
   CHECK(generated->foreseen == 6 * 5);  // all batches but each epoch's first
 
-  const eval::Settings settings{.radii = {0.03, 0.3}, .attack = "fast"};
+  const Judging settings{.radii = {0.03, 0.3}, .attack = "fast"};
   CHECK(robust_accuracies(model, on_demand, settings) ==
         robust_accuracies(model, in_memory, settings));
 }

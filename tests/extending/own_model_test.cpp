@@ -1,6 +1,8 @@
 #include <temper/attacks/pgd.h>
-#include <temper/nn/models/network_model.h>
+#include <temper/engine/open_model.h>
+#include <temper/engine/train.h>
 #include <temper/tests/support/in_process.h>
+#include <temper/tests/support/process.h>
 
 namespace temper::test {
 namespace {
@@ -24,30 +26,41 @@ struct BareTensors : nn::Network {
             layer("norm", 1, {}, {{"running_mean", mean}, {"running_var", variance}})};
   }
 
+  std::shared_ptr<Network> twin() const override { return std::make_shared<BareTensors>(); }
+
   std::array<bool, 2> training{true, true};
   at::Tensor weight = at::zeros({2, 16}, device());
   at::Tensor mean = at::zeros({16}, device());
   at::Tensor variance = at::ones({16}, device());
 };
 
-std::shared_ptr<nn::Model> bare_model() {
-  return std::make_shared<nn::NetworkModel>(nn::ModelSpec{"bare", 2, 1, 4, 4},
-                                            [] { return std::make_shared<BareTensors>(); });
-}
-
 }  // namespace
 
-TEST_CASE("a kind of model from outside the library trains, freezes and evaluates") {
-  const auto model = bare_model();
-  const auto history = trained(model, dark_and_light(), {"awp.gamma=0.01", "averaging.decay=0.5"});
-  CHECK(history.best_test.at(0).robust >= 55);
-  CHECK(model->state().at("norm/running_mean").mean().item<double>() == Approx(0.49).margin(0.05));
+TEST_CASE("a kind of model from outside the library trains, freezes, opens and evaluates") {
+  const TempFolder folder;
+  const auto network = std::make_shared<BareTensors>();
+  const auto trained_with = [&](const Words& settings, const std::optional<io::Path>& output) {
+    const auto recipe = recipe_in(
+        "precision = 'fp32'\nautotune = false\ndata = {batch_size = 10, crop = 0}\nattack.steps = "
+        "2\noptimizer = {epochs = 6, lr = 0.05}",
+        "recipe", settings);
+    return engine::train(recipe,
+                         {.model = network, .train = dark_and_light(), .test = dark_and_light()},
+                         {.device = device(), .folder = output});
+  };
+  CHECK(trained_with({"awp.gamma=0.01", "averaging.decay=0.5"}, folder / "run")
+            .history.best_test.at(0)
+            .robust >= 55);
+  const auto model =
+      engine::open_model({.path = folder / "run/last.safetensors", .network = network}, device())
+          .model;
+  CHECK(model->state().at("norm.running_mean").mean().item<double>() == Approx(0.49).margin(0.05));
   CHECK(robust_accuracies(model, dark_and_light(), {.radii = {0.03, 0.6}}) ==
         std::vector<double>{1, 0});
+  CHECK_THAT(refusal([&] { engine::open_model({folder / "run"}); }), has("a program has given"));
 
-  const auto frozen = bare_model();
-  trained(frozen, dark_and_light(), {"batch_norm.frozen_epochs=[[1, 6]]"});
-  CHECK_FALSE(frozen->state().at("norm/running_mean").any().item<bool>());
+  const auto frozen = trained_with({"batch_norm.frozen_epochs=[[1, 6]]"}, {}).last.value().model;
+  CHECK_FALSE(frozen->state().at("norm.running_mean").any().item<bool>());
 }
 
 TEST_CASE("an attack guards such a model, and its intermediate outputs have names") {

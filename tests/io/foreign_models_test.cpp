@@ -72,7 +72,7 @@ TEST_CASE("a model is shown only batch sizes that it takes") {
 
 TEST_CASE("a model that seems to be normalised twice is a doubt") {
   const auto doubts_of = [](const char* expression, const nn::Normalisation& normalisation) {
-    const Doubts doubts;
+    const WarningCollector doubts;
     open_script(expression, normalisation);
     return join(doubts.texts);
   };

@@ -175,13 +175,13 @@ TEST_CASE("an attack with any other option, radius or seed does not replay the f
   auto batch = tiny_batch(3);
   batch.labels = attacks::plain_logits(shared, batch.images).argmax(1);
   const Fallbacks fallbacks;
-  const auto found = [&](const nn::Classifier& model, const OptionTexts& options, double eps) {
+  const auto found = [&](const nn::Classifier& model, const Options& options, double eps) {
     auto all = options;
     all.emplace("steps", "3");
     return (*attacks::attacks().find(name, all).build(Threat::linf(eps)))(model, batch);
   };
   for (int i = 0; i < 4; ++i) found(shared, {}, 0.01);
-  const auto check_as_if_fresh = [&](const OptionTexts& options, double eps) {
+  const auto check_as_if_fresh = [&](const Options& options, double eps) {
     CAPTURE(name, options, eps);
     CHECK(found(shared, options, eps).equal(found(module, options, eps)));
   };

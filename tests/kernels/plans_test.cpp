@@ -40,13 +40,13 @@ Job job_of(const kernels::ConvolutionShape& shape, int64_t samples, Pass pass, a
   const auto result = job.empty_result();
   const auto by_channel = at::empty({result.size(1)}, options.dtype(at::kFloat));
   const bool relu = activation == kernels::Activation::relu;
-  job.finish = {
+  job.epilogue = {
       .scale = by_channel, .activation = activation, .added = result, .added_before = relu};
   if (forward) {
-    job.finish.bias = job.finish.shift = by_channel;
-    job.finish.keeps_sum = job.finish.keeps_local_grad = true;
+    job.epilogue.bias = job.epilogue.shift = by_channel;
+    job.epilogue.keeps_sum = job.epilogue.keeps_local_grad = true;
   } else {
-    job.finish.local_grad =
+    job.epilogue.local_grad =
         relu ? at::empty({result.numel() / 8}, options.dtype(at::kByte)) : result;
   }
   return job;
@@ -104,7 +104,7 @@ TEST_CASE("a plan's trial finds a lost skip connection, one wrong pixel and a wr
   kernels::cuda::Trial trial(job_of(window({16, 16, 16}, 16, 3, 1, 1), 16, Pass::forward,
                                     at::kBFloat16, kernels::Activation::relu));
   const auto fault_of = [&](const std::function<void(Job&)>& before,
-                            const std::function<void(kernels::cuda::Finished&)>& after) {
+                            const std::function<void(kernels::cuda::EpilogueResults&)>& after) {
     return trial.find_fault({"planted", [&](Job job) {
                                if (before) before(job);
                                auto results = kernels::cuda::aten_plan().run(job);
@@ -113,7 +113,7 @@ TEST_CASE("a plan's trial finds a lost skip connection, one wrong pixel and a wr
                              }});
   };
   CHECK(fault_of({}, {}).empty());
-  CHECK(fault_of([](Job& job) { job.finish.added.reset(); }, {}) == "its results differ");
+  CHECK(fault_of([](Job& job) { job.epilogue.added.reset(); }, {}) == "its results differ");
   CHECK(fault_of({}, [](auto& of) { of.sum[9].select(1, 15).select(1, 15).zero_(); }) ==
         "its sums differ");
   CHECK(fault_of({}, [](auto& of) { of.local_grad.narrow(0, 100, 4).bitwise_not_(); }) ==
@@ -121,7 +121,7 @@ TEST_CASE("a plan's trial finds a lost skip connection, one wrong pixel and a wr
 
   // The plan before it has just freed memory with the right results in it.
   trial.seconds(kernels::cuda::aten_plan());
-  const auto nothing = [](const Job& job) { return room_for(job.finish, job.empty_result()); };
+  const auto nothing = [](const Job& job) { return room_for(job.epilogue, job.empty_result()); };
   CHECK(trial.find_fault({"writes nothing", nothing}) == "its results differ");
 }
 

@@ -39,8 +39,8 @@ TEST_CASE("the fused step equals the plain one for any size, type and alignment"
   const auto plain = kernels::plain::step(point.to(at::kDouble), gradient.to(at::kDouble),
                                           clean.to(at::kDouble), rule);
   CHECK(largest_difference(fused.point, plain.point) < 2 * rounding(type));
-  CHECK(values(fused.stalled) == std::vector<double>{0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0});
-  CHECK(fused.stalled.equal(plain.stalled));
+  CHECK(values(fused.bad_gradient) == std::vector<double>{0, 1, 1, 1, 0, 0, 0, 0, 0, 0, 0});
+  CHECK(fused.bad_gradient.equal(plain.bad_gradient));
   CHECK(notices.text().empty());
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <temper/apps/config/recipe_reader.h>
 #include <temper/eval/summary.h>
+#include <temper/report/json.h>
 #include <temper/tests/support/models.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/train/trainer.h>
 
 /// Training and evaluating through the libraries, without files or programs.
@@ -18,12 +19,12 @@ inline data::Dataset dark_and_light() {
 /// Six epochs of PGD-AT unless `settings` say otherwise, with `images` as the test set too.
 inline train::History trained(const std::shared_ptr<nn::Model>& model, const data::Dataset& images,
                               const std::vector<std::string>& settings = {}) {
-  auto recipe = apps::parse_recipe(R"(precision = "fp32"
+  auto recipe = recipe_in(R"(precision = "fp32"
       autotune = false
       data = {path = ".", batch_size = 10}
       attack.steps = 2
       optimizer = {epochs = 6, lr = 0.05})",
-                                   "recipe", settings);
+                          "recipe", settings);
   const auto splits = train::Splits::of(recipe, images, images, /*photographs=*/false);
   train::Trainer trainer(recipe, model, splits, device(), dist::solo());
   Monitor silent;
@@ -32,15 +33,41 @@ inline train::History trained(const std::shared_ptr<nn::Model>& model, const dat
   return trainer.state().history;
 }
 
-/// At each epsilon.
-inline std::vector<double> robust_accuracies(const nn::Classifier& model,
-                                             const data::Dataset& images,
-                                             const eval::Settings& settings) {
+/// Settings as flags would give them.
+struct Judging {
+  std::string norm = "linf";
+  std::vector<double> radii = {8.0 / 255};
+  std::string attack = "autoattack";
+  Options options = {};
+
+  operator eval::Settings() const {
+    eval::Settings settings{.attack_options = options};
+    for (const double eps : radii) settings.threats.push_back(Threat::named(norm, eps));
+    for (const auto& name : split(attack)) settings.attacks.push_back({name});
+    return settings;
+  }
+};
+
+/// What report.json would hold.
+inline report::Json summarise(const eval::Evaluation& evaluation) {
+  auto found = begin_report(
+      evaluation, {.model = {}, .data = eval::Identity::Data::of(evaluation.job().dataset)});
+  add_figures(evaluation, found);
+  return report::Json::parse(report::to_text(report::as_json(found)));
+}
+
+inline report::Json report_of(const eval::Job& job) {
   const Notices quiet;
-  eval::Evaluation evaluation({model, images, settings, {}, device()}, dist::solo());
+  eval::Evaluation evaluation(job, dist::solo());
   Monitor silent;
   REQUIRE(evaluation.run(silent));
-  const auto report = summarise(evaluation);
+  return summarise(evaluation);
+}
+
+/// At each epsilon.
+inline std::vector<double> robust_accuracies(const nn::Classifier& model,
+                                             const data::Dataset& images, const Judging& settings) {
+  const auto report = report_of({model, images, settings, {}, device()});
   std::vector<double> shares;
   for (const auto& point : report["curve"]) shares.push_back(point["accuracy"]);
   return shares;

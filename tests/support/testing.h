@@ -16,6 +16,9 @@
 
 namespace temper::test {
 
+/// All images of a dataset.
+at::Tensor pixels_of(const auto& dataset) { return dataset.fetch(0, dataset.size()); }
+
 using Catch::Approx;
 
 inline auto has(const std::string& part) { return Catch::Matchers::ContainsSubstring(part); }

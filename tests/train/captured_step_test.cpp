@@ -1,12 +1,13 @@
-#include <temper/apps/config/recipe_reader.h>
-#include <temper/apps/runs/training_run.h>
 #include <temper/defenses/trades.h>
+#include <temper/engine/train.h>
 #include <temper/io/formats/safetensors.h>
 #include <temper/kernels/plans.h>
 #include <temper/nn/losses.h>
+#include <temper/store/state_file.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/project.h>
 #include <temper/tests/support/ranks.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
 
 namespace temper::test {
@@ -31,7 +32,7 @@ struct WeightedByEpoch : defenses::Defense {
 };
 
 train::Recipe recipe_with(const Words& settings) {
-  return apps::parse_recipe(
+  return recipe_in(
       "data = {path = '.', batch_size = 6}\nprecision = 'bf16'\nattack.steps = 2\n"
       "optimizer = {lr = 0.02, epochs = 3, schedule = 'one-cycle'}",
       "recipe", settings);
@@ -47,17 +48,10 @@ void take_steps(train::TrainStep& train_step, const train::Recipe& recipe, bool 
                               at::arange(24, at::TensorOptions(device()).dtype(at::kLong)) % 5,
                               Words(5, "class")};
   for (int64_t epoch = 1; epoch <= 3; ++epoch) {
-    const data::Loader loader(dataset, at::arange(24),
-                              {6,
-                               true,
-                               {1, false, true},
-                               7,
-                               device(),
-                               rank,
-                               ranks,
-                               recipe.data.cutout,
-                               recipe.data.cutmix},
-                              epoch);
+    const data::Loader loader(
+        dataset, at::arange(24),
+        {6, true, {1, false, true}, 7, device(), rank, ranks, recipe.build_augmentations(5)},
+        epoch);
     train_step.replays().recheck();
     for (int64_t step = 0; step < kStepsInEpoch; ++step) {
       auto batch = loader.pending(step);
@@ -151,7 +145,7 @@ TEST_CASE("the fused optimizers and the average follow the plain ones", "[kernel
     const auto model = keyed_model({"resnet-38-6", 5});  // more tensors than one kernel takes
     const auto pairs = model->named_parameters().pairs();
     const auto optimizer = recipe.optimizer.blueprint.build({pairs.begin(), pairs.end()});
-    optimizer->spare(model->named_parameters()["bn1.weight"]);
+    optimizer->exempt_from_decay(model->named_parameters()["bn1.weight"]);
     train::WeightAverage average(model);
     for (int64_t step = 0; step < 3; ++step) {
       for (const auto& [key, weight] : pairs)
@@ -176,26 +170,26 @@ TEST_CASE("timed plans are stored, serve a resumed run, and are chosen again on 
   const Project project;
   const auto state_after = [&](const std::string& output, const Words& settings) {
     kernels::use_plans({});  // as in a new process
-    const auto recipe =
-        apps::read_recipe(project / "recipe.toml",
-                          Words{"precision=bf16", "autotune=true", "model.arch=small-cnn-8",
-                                "evaluation.limit=0", "output=" + (project / output).string()} +
-                              settings);
-    apps::TrainingRun(recipe, device(), dist::solo(), apps::Existing::resume, false).run();
-    return train::Checkpoint::parse(project.read(output + "/state.safetensors"), output);
+    const auto recipe = engine::read_recipe(
+        project / "recipe.toml",
+        options_of(Words{"precision=bf16", "autotune=true", "model.arch=small-cnn-8",
+                         "evaluation.limit=0", "output=" + (project / output).string()} +
+                   settings));
+    engine::train(recipe, {}, {.device = device(), .existing = store::Existing::resume});
+    return store::parse_state(project.read(output + "/state.safetensors"), output);
   };
   const Notices notices;
   auto first = state_after("run", {"optimizer.epochs=1"});
   REQUIRE_FALSE(first.plans.names.empty());
   for (auto& [kind, name] : first.plans.names) name = "ATen";
-  project.write("run/state.safetensors", first.bytes());
+  project.write("run/state.safetensors", store::state_bytes(first));
   auto second = state_after("run", {"optimizer.epochs=2"});
   CHECK(second.plans.names == first.plans.names);
   CHECK(kernels::named_plans() == first.plans.names);
   CHECK_THAT(notices.text(), !has("chooses again"));
 
   second.plans.hardware = "another card";
-  project.write("run/state.safetensors", second.bytes());
+  project.write("run/state.safetensors", store::state_bytes(second));
   CHECK(state_after("run", {"optimizer.epochs=3"}).plans.hardware ==
         kernels::plan_hardware(device()));
   CHECK_THAT(notices.text(), has("on another card, and chooses again"));

@@ -1,10 +1,10 @@
-#include <temper/apps/config/recipe_reader.h>
 #include <temper/io/pytorch/program_model.h>
 #include <temper/io/weights.h>
 #include <temper/nn/behaviour.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/project.h>
 #include <temper/tests/support/ranks.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
 #include <temper/train/train_step.h>
 
@@ -45,15 +45,12 @@ void check_trains_as_built_in(const std::shared_ptr<dist::Group>& among) {
   const auto program =
       with_own_graph(GENERATE("checkpoints/scripted.pt", "checkpoints/exported-training.pt2"), 3);
   const bool frozen = GENERATE(false, true);
-  const auto recipe = apps::parse_recipe(
+  const auto recipe = recipe_in(
       "data.path = '.'\nattack.steps = 2\noptimizer = {weight_decay = 0.1, decay_batch_norm = "
       "false}\nbatch_norm.momentum = 0.3",
       "recipe", {GENERATE("batch_norm.sync=false", "batch_norm.sync=true")});
   const auto built_in = keyed_model({"small-cnn-2", 5, 3, 6, 6}, at::kDouble);
-  const auto in_program = [&](std::string key) {
-    std::ranges::replace(key, '.', '/');
-    return program->state().at(key);
-  };
+  const auto in_program = [&](const std::string& key) { return program->state().at(key); };
   for (const auto& [key, tensor] : built_in->state())
     tensor.detach().copy_(in_program(key).detach());
   const auto first_mean = in_program("bn1.running_mean").clone();

@@ -1,9 +1,9 @@
-#include <temper/apps/config/recipe_reader.h>
 #include <temper/io/formats/members.h>
 #include <temper/io/formats/safetensors.h>
 #include <temper/tests/support/models.h>
 #include <temper/tests/support/project.h>
 #include <temper/tests/support/ranks.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
 #include <temper/train/train_step.h>
 
@@ -34,11 +34,11 @@ void check_against_pytorch(const std::shared_ptr<dist::Group>& among) {
   const auto pytorch = io::read_safetensors(source("tests/fixtures/methods.safetensors")).tensors;
   const auto shard = dist::shard(7, among->rank(), among->size());
   for (const auto& variant : kVariants) {
-    const auto recipe = apps::parse_recipe(R"(data = {path = ".", batch_size = 7}
+    const auto recipe = recipe_in(R"(data = {path = ".", batch_size = 7}
         attack.steps = 3
         optimizer = {lr = 0.05, epochs = 1, weight_decay = 0}
         batch_norm.sync = true)",
-                                           "recipe", variant.second);
+                                  "recipe", variant.second);
     train::TrainStep train_step(recipe, keyed_model({"small-cnn-2", 5, 3, 8, 8}, at::kDouble),
                                 among);
     std::vector<at::Tensor> found;

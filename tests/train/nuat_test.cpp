@@ -23,9 +23,11 @@ TEST_CASE("the nuclear norm and its gradient are the singular value decompositio
 
 TEST_CASE("NuAT has the loss and the gradients of its formula, in both kinds of batch") {
   constexpr double kEps = 8.0 / 255;
-  const auto pgd = [](Norm norm) { return std::make_shared<attacks::Pgd>(Threat(norm, kEps)); };
-  CHECK_THAT(refusal([&] { defenses::NuAt{pgd(Norm::l2)}; }), has("Linf"));
-  defenses::NuAt defense(pgd(Norm::linf));
+  const auto pgd = [&](const char* norm) {
+    return std::make_shared<attacks::Pgd>(Threat::named(norm, kEps));
+  };
+  CHECK_THAT(refusal([&] { defenses::NuAt{pgd("l2")}; }), has("Linf"));
+  defenses::NuAt defense(pgd("linf"));
   defense.prepare({.epochs = 4, .options = at::TensorOptions(device()).dtype(at::kDouble)});
   const auto ours = tiny_model(at::kDouble);
   const auto theirs = tiny_model(at::kDouble);

@@ -1,7 +1,7 @@
-#include <temper/apps/reports/comparison.h>
-#include <temper/apps/runs/outputs.h>
+#include <temper/engine/train.h>
 #include <temper/io/formats/image.h>
 #include <temper/io/weights.h>
+#include <temper/store/numbered_folder.h>
 #include <temper/tests/support/in_process.h>
 #include <temper/tests/support/project.h>
 
@@ -94,8 +94,8 @@ TEST_CASE("an overwritten run leaves TensorBoard one file, under a later name") 
 TEST_CASE("numbered output folders are one for each start, and belong to their source") {
   const TempFolder folder;
   const auto runs = folder / "runs";
-  using apps::Existing;
-  using apps::NumberedFolder;
+  using store::Existing;
+  using store::NumberedFolder;
   const NumberedFolder first(runs, "exp.toml", Existing::refuse);
   const NumberedFolder other(runs, "exp-2.toml", Existing::refuse);
   const NumberedFolder second(runs, "exp.toml", Existing::refuse);
@@ -110,7 +110,8 @@ TEST_CASE("the table names the conditions of an evaluation that is not the run's
   project.train(kOneEpoch + Words{"evaluation.final=fgsm"});
   project.evaluate({"run", "--attack=fgsm", "--eps=0.01", "--limit=5", "--output=run/evaluation",
                     "--overwrite"});
-  CHECK(apps::Comparison::of({project / "run"}).columns.at(2) == "fgsm (Linf 0.01, 5 images)");
+  CHECK(engine::compare(std::vector{engine::read_run(project / "run")}).rows[0].at(5) ==
+        "fgsm (Linf 0.01, 5 images)");
 }
 
 }  // namespace temper::test

@@ -1,7 +1,7 @@
-#include <temper/apps/config/recipe_reader.h>
 #include <temper/io/formats/safetensors.h>
 #include <temper/tests/support/files.h>
 #include <temper/tests/support/models.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
 #include <temper/train/train_step.h>
 
@@ -18,10 +18,10 @@ TEST_CASE("ten steps in float64 give PyTorch's losses, weights and running stati
   for (const auto& variant : variants) {
     const auto& name = variant.first;
     CAPTURE(name);
-    const auto recipe = apps::parse_recipe(R"(data.path = "."
+    const auto recipe = recipe_in(R"(data.path = "."
         attack.step_size = "2/255"
         optimizer = {lr = 0.05, epochs = 1, schedule = "cosine"})",
-                                           "recipe", variant.second);
+                                  "recipe", variant.second);
     train::TrainStep train_step(recipe, keyed_model({"preact-resnet-18-2", 5}, at::kDouble),
                                 dist::solo());
     std::vector<at::Tensor> losses;

@@ -1,5 +1,5 @@
-#include <temper/apps/config/recipe_reader.h>
 #include <temper/tests/support/files.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
 #include <temper/train/history.h>
 
@@ -7,7 +7,7 @@ namespace temper::test {
 namespace {
 
 train::Recipe recipe_of(const std::string& text, const std::vector<std::string>& overrides = {}) {
-  return apps::parse_recipe("data.path = '.'\n" + text, "r.toml", overrides);
+  return recipe_in("data.path = '.'\n" + text, "r.toml", overrides);
 }
 
 std::string fault_in(const std::string& text, const std::vector<std::string>& overrides = {}) {
@@ -36,13 +36,13 @@ TEST_CASE("a fault in a recipe gets its file, line and a way out") {
 }
 
 TEST_CASE("a recipe as people save it gives the clean one's settings") {
-  const auto typed = apps::parse_recipe(
+  const auto typed = recipe_in(
       "\xEF\xBB\xBF[data]\r\npath = '.'\r\n[threat]\r\nnorm = 'Linf'\r\neps = '4 / 255'\r\n"
       "[optimizer]\r\nname = 'SGD'\r\nlr = 1\r\nepochs = 5.0\r\nschedule = 'one_cycle'",
       "r.toml");
   const auto by_flags = recipe_of("", {"threat.eps=4/255", "optimizer.lr=1.0", "optimizer.epochs=5",
                                        "optimizer.schedule=one-cycle"});
-  CHECK(apps::recipe_text(typed) == apps::recipe_text(by_flags));
+  CHECK(train::recipe_text(typed) == train::recipe_text(by_flags));
   CHECK(typed.threat().eps() == 4.0 / 255);
 }
 
@@ -60,16 +60,39 @@ TEST_CASE("absurd values, and keys that would be ignored, are named") {
   recipe_of("defense.name = 'free-at'\nattack.steps = 7");
   CHECK_THAT(notices.text(), has("r.toml:3: free-at does not use [attack]"));
   CHECK_THAT(fault_in(std::string(2'000'000, '#')), has("limit of 1 MB"));
-  CHECK_THAT(refusal([] { apps::parse_recipe("\xFF\xFE", "r.toml"); }), has("UTF-16"));
+  CHECK_THAT(refusal([] { recipe_in("\xFF\xFE", "r.toml"); }), has("UTF-16"));
+}
+
+TEST_CASE("a value is the same from a recipe, a flag and C++") {
+  const auto typed = engine::parse_recipe(
+      "data.path = '.'", "r.toml",
+      {{"seed", 9'007'199'254'740'993},
+       {"threat.eps", 4.0 / 255},
+       {"data.flip", false},
+       {"data.limit", 10'000},
+       {"model.mean", Value::List{0.5, 0.25}},
+       {"model.std", Value::List{1, 1}},
+       {"batch_norm.frozen_epochs", Value::List{Value::List{1, 2}, Value::List{4, 5}}}});
+  const auto written = recipe_of(
+      "seed = 9007199254740993\nthreat.eps = '4/255'\ndata.flip = false\ndata.limit = 10_000\n"
+      "model = {mean = [0.5, 0.25], std = [1, 1]}\nbatch_norm.frozen_epochs = [[1, 2], [4, 5]]");
+  const auto by_flags =
+      recipe_of("", {"seed=9007199254740993", "threat.eps = '4/255'", "data.flip=false",
+                     "data.limit=10_000", "model.mean=0.5, 0.25", "model.std=[1, 1]",
+                     "batch_norm.frozen_epochs=[[1, 2], [4, 5]]"});
+  CHECK(typed.seed == 9'007'199'254'740'993);
+  CHECK(recipe_text(written) == recipe_text(typed));
+  CHECK(recipe_text(by_flags) == recipe_text(typed));
+  CHECK_THAT(fault_in("data.name = 'folders'\ndata.pillow_cmyk = true"), has("unknown key"));
 }
 
 TEST_CASE("a resolved recipe reads back as itself") {
   const auto recipe = recipe_of("defense = {name = 'trades', beta = 0.1}",
                                 {"output=a \"b\"\\é", "batch_norm.frozen_epochs=[[1, 2]]"});
-  const auto again = apps::parse_recipe(apps::recipe_text(recipe), "r.toml");
-  CHECK(apps::recipe_text(again) == apps::recipe_text(recipe));
+  const auto again = recipe_in(train::recipe_text(recipe), "r.toml");
+  CHECK(train::recipe_text(again) == train::recipe_text(recipe));
   CHECK(again.output == "a \"b\"\\é");
-  CHECK(apps::settings_of(again).at("defense.beta") == "0.1");
+  CHECK(train::settings_of(again).at("defense.beta") == "0.1");
 }
 
 TEST_CASE("a flag that names another defense retires the former one's options") {
@@ -83,8 +106,11 @@ TEST_CASE("every recipe that comes with Temper is valid, and every key is docume
   const auto manual = io::read_file(source("docs/recipes.md"));
   for (const auto& file : std::filesystem::directory_iterator(source("recipes"))) {
     if (file.path().extension() != ".toml") continue;
-    for (const auto& [table, fields] : apps::read_recipe(file).tables()) {
-      for (const auto& field : fields.list()) CHECK_THAT(manual, has("`" + field.name + "`"));
+    for (const auto& [table, fields] : engine::read_recipe(file).tables()) {
+      for (const auto& field : fields.list()) {
+        CAPTURE(field.name);
+        CHECK((field.is_internal || manual.find("`" + field.name + "`") != std::string::npos));
+      }
     }
   }
 }

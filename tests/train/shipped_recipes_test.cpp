@@ -1,4 +1,4 @@
-#include <temper/apps/config/recipe_reader.h>
+#include <temper/engine/recipe_reader.h>
 #include <temper/tests/support/project.h>
 #include <temper/tests/support/testing.h>
 
@@ -46,7 +46,7 @@ TEST_CASE("every recipe passes a dry run with its own model, and takes real step
 }
 
 TEST_CASE("a recipe holds only what is its own") {
-  const auto awp = apps::settings_of(apps::read_recipe(source("recipes/trades-awp.toml")));
+  const auto awp = train::settings_of(engine::read_recipe(source("recipes/trades-awp.toml")));
   CHECK(awp.at("model.arch") == "\"wrn-34-10\"");
   CHECK(awp.at("threat.eps") == "\"8/255\"");
   CHECK(awp.at("optimizer.milestones") == "[99, 149]");
@@ -55,9 +55,9 @@ TEST_CASE("a recipe holds only what is its own") {
   const TempFolder folder;
   folder.write("a.toml", "extends = 'b.toml'");
   folder.write("b.toml", "extends = 'a.toml'");
-  CHECK_THAT(refusal([&] { apps::read_recipe(folder / "a.toml"); }), has("in a circle"));
+  CHECK_THAT(refusal([&] { engine::read_recipe(folder / "a.toml"); }), has("in a circle"));
   folder.write("b.toml", "\nseed = -1\ndata.name = 'mnist'");
-  CHECK_THAT(refusal([&] { apps::read_recipe(folder / "a.toml"); }), has("b.toml:2"));
+  CHECK_THAT(refusal([&] { engine::read_recipe(folder / "a.toml"); }), has("b.toml:2"));
 }
 
 }  // namespace temper::test

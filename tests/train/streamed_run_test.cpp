@@ -1,4 +1,5 @@
-#include <temper/apps/config/recipe_reader.h>
+#include <temper/engine/recipe_reader.h>
+#include <temper/store/state_file.h>
 #include <temper/tests/support/pictures.h>
 #include <temper/tests/support/project.h>
 #include <temper/train/checkpoint.h>
@@ -28,7 +29,7 @@ TEST_CASE(
              has("resuming after") && !has("after 4 epochs"));
   project.check_equals_straight();
   CHECK_THAT(project.read("run/recipe.toml"), has("stream = true"));
-  CHECK(train::Checkpoint::parse(project.read("run/state.safetensors"), "").losses.numel() ==
+  CHECK(store::parse_state(project.read("run/state.safetensors"), "").losses.numel() ==
         7);  // 45 images by 7
   CHECK(project.report({"run", "--attack=fgsm"})["read"]["shape"] == std::vector{3, 8, 8});
 
@@ -38,14 +39,14 @@ TEST_CASE(
 
 TEST_CASE("a stored run on class folders keeps its images in memory, and its resize") {
   const auto stored =
-      apps::parse_resolved_recipe("data = {name = 'folders', path = '.', resize = [8]}", "recipe");
-  const auto options = stored.source.fields.texts();
-  CHECK(options.at("stream") == "false");
-  CHECK(options.at("pillow_cmyk") == "false");
-  if (!io::reads_images()) return;
+      engine::parse_stored_recipe("data = {name = 'folders', path = '.', resize = [8]}", "recipe");
+  const auto options = stored.source.fields.values();
+  CHECK(options.at("stream") == false);
+  CHECK(options.at("pillow_cmyk") == false);
+  if (!io::reads_images()) SKIP("no OpenCV");
   const TempFolder folder;
   write_pictures(folder, "", 6);
-  // As the first release has it.
+  // The fingerprint that such runs have stored.
   CHECK(data::locate("folders", folder.path(), options)
             .read(data::Split::train)
             .value()
@@ -53,7 +54,7 @@ TEST_CASE("a stored run on class folders keeps its images in memory, and its res
 }
 
 TEST_CASE("the ImageNet recipes take steps, and the Fast one has its authors' rates", "[gpu]") {
-  const auto fast = apps::read_recipe(source("recipes/imagenet-fast.toml"));
+  const auto fast = engine::read_recipe(source("recipes/imagenet-fast.toml"));
   const auto rate = [&](int64_t epoch, int64_t step) {
     return 0.4 * fast.schedule.factor(epoch, step, 10);
   };
@@ -64,13 +65,14 @@ TEST_CASE("the ImageNet recipes take steps, and the Fast one has its authors' ra
   CHECK(std::vector{fast.batch_size(6), fast.batch_size(7), fast.batch_size(13)} ==
         std::vector<int64_t>{512, 224, 128});
   const auto said = [](const Words& settings) {
-    return refusal([&] { apps::read_recipe(source("recipes/imagenet-fast.toml"), settings); });
+    return refusal(
+        [&] { engine::read_recipe(source("recipes/imagenet-fast.toml"), options_of(settings)); });
   };
   CHECK_THAT(said({"phases.size=[64]"}), has("each of the 3 phases"));
   CHECK_THAT(said({"data.batch_size=8"}), has("takes the place"));
   CHECK_THAT(said({"optimizer.shares=[1]"}), has("one more of"));
 
-  if (!io::reads_images()) return;
+  if (!io::reads_images()) SKIP("no OpenCV");
   const Project home;
   write_pictures(home, "datasets/imagenet/train", 6);
   write_pictures(home, "datasets/imagenet/val", 2);

@@ -1,5 +1,6 @@
-#include <temper/apps/reports/paper_table.h>
+#include <temper/engine/train.h>
 #include <temper/tests/support/project.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
 
 #include <csignal>
@@ -7,14 +8,20 @@
 namespace temper::test {
 
 TEST_CASE("the table has mean, sample deviation and count, and names stay text") {
-  const apps::Comparison comparison{
-      "caption", {"clean"}, {{"=a_b&c", "wrn", {{0.5, 0.6, 0.7}}}, {"mart", "wrn", {{0.25}}}}};
-  CHECK_THAT(apps::paper_table(comparison, "text"), has("3") && has("60.00 ± 10.00"));
-  CHECK(apps::paper_table(comparison, "csv") ==
-        "recipe,model,runs,\"clean\",\"clean "
-        "deviation\"\n\"'=a_b&c\",\"wrn\",3,60.00,10.00\n\"mart\",\"wrn\",1,25.00,\n");
-  CHECK_THAT(apps::paper_table(comparison, "latex"),
-             has("{llrr}") && has("=a\\_b\\&c & wrn & 3 & 60.00 $\\pm$ 10.00 \\\\\n"));
+  std::vector<engine::Run> runs;
+  for (const int64_t correct : {50, 60, 70, 25}) {
+    const train::Scores scores{{100, correct, 10}};
+    runs.push_back({recipe_in("", "recipe", {c10::str("seed=", correct)}),
+                    {.best_test = scores, .last_test = scores}});
+    runs.back().recipe.arch = correct == 25 ? "wrn" : "=a_b&c";
+  }
+  const auto table = engine::compare(runs);
+  CHECK_THAT(table.as(report::Format::text), has("3") && has("60.00 ± 10.00"));
+  CHECK_THAT(table.as(report::Format::csv), has("\"runs\",\"clean\",\"clean deviation\",") &&
+                                                has("\n\"pgd-at\",\"'=a_b&c\",3,60.00,10.00,") &&
+                                                has("\n\"pgd-at\",\"wrn\",1,25.00,,"));
+  CHECK_THAT(table.as(report::Format::latex),
+             has("{llrrrrr}") && has("pgd-at & =a\\_b\\&c & 3 & 60.00 $\\pm$ 10.00 & "));
 }
 
 TEST_CASE("the table groups seeds, and refuses unfinished runs and unlike evaluations") {
@@ -34,14 +41,19 @@ TEST_CASE("the table groups seeds, and refuses unfinished runs and unlike evalua
   train("a", {});
   train("b", {"seed=1"});
   train("c", {"defense.beta=1"});
-  const auto comparison = apps::Comparison::of({project / "a", project / "c", project / "b"});
-  CHECK(comparison.columns == Words{"clean", "PGD-3", "fgsm", "last: clean", "last: PGD-3"});
-  REQUIRE(comparison.rows.size() == 2);
-  CHECK(comparison.rows[1].recipe == "trades, defense.beta = 1");
-  const auto report = nlohmann::json::parse(project.read("b/evaluation/report.json"));
-  CHECK(comparison.rows[0].accuracies[0].at(1) == report["clean_accuracy"]);
-  CHECK(comparison.rows[0].accuracies[2].at(1) == report["robust_accuracy"]);
-  CHECK(table({"a", "c", "b", "--format=latex"}).out == apps::paper_table(comparison, "latex"));
+  const std::vector runs{engine::read_run(project / "a"), engine::read_run(project / "c"),
+                         engine::read_run(project / "b")};
+  const auto rows = engine::compare(runs).rows;
+  REQUIRE(rows.size() == 3);
+  CHECK(rows[0] ==
+        Words{"recipe", "model", "runs", "clean", "PGD-3", "fgsm", "last: clean", "last: PGD-3"});
+  CHECK(rows[1][2] == "2");
+  CHECK(rows[2][0] == "trades, defense.beta = 1");
+  const auto report = nlohmann::json::parse(project.read("c/evaluation/report.json"));
+  CHECK(rows[2][3] == fmt::format("{:.2f}", 100 * report["clean_accuracy"].get<double>()));
+  CHECK(rows[2][5] == fmt::format("{:.2f}", 100 * report["robust_accuracy"].get<double>()));
+  CHECK_THAT(table({"a", "c", "b", "--format=latex"}).out,
+             has("trades, defense.beta = 1 & preact-resnet-8-4 & 1 & " + rows[2][3]));
 
   CHECK_THAT(refused("./a"), has("same seed"));
   CHECK_THAT(refused("stripes"), has("not a run folder"));
@@ -49,7 +61,8 @@ TEST_CASE("the table groups seeds, and refuses unfinished runs and unlike evalua
   CHECK_THAT(refused("radius"), has("the threat is \"Linf 0.04\", but \"Linf 0.05\" in a"));
   train("fewer", {"evaluation.final_limit=5"});
   CHECK_THAT(refused("fewer"), has("samples is 5, but 30"));
-  project.write("c/evaluation/report.json", project.read("b/evaluation/report.json"));
+  for (const std::string file : {"report.json", "samples.safetensors"})
+    project.write("c/evaluation/" + file, project.read("b/evaluation/" + file));
   CHECK_THAT(refused("c"), has("other weights"));
   remove(project / "b/evaluation/report.json");
   CHECK_THAT(refused("b"), has("not finished"));

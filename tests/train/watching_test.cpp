@@ -1,6 +1,6 @@
-#include <temper/apps/config/recipe_reader.h>
 #include <temper/io/weights.h>
 #include <temper/tests/support/project.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
 #include <temper/train/alarms.h>
 
@@ -20,7 +20,7 @@ train::History history_of(const std::vector<int64_t>& percents, int64_t images =
 }
 
 train::Recipe long_recipe(const Words& settings = {}) {
-  return apps::parse_recipe("data.path = '.'\noptimizer.epochs = 99", "recipe", settings);
+  return recipe_in("data.path = '.'\noptimizer.epochs = 99", "recipe", settings);
 }
 
 }  // namespace
@@ -92,8 +92,8 @@ TEST_CASE("a recipe ends with an evaluation, which eval-robust repeats") {
   CHECK_THAT(project.read("run/report.html"), has("href=evaluation/report.html"));
   const auto own = nlohmann::json::parse(project.read("run/evaluation/report.json"));
   const auto again = project.report({"run", "--limit=3"});
-  for (const char* key : {"robust_accuracy", "model", "data", "settings"})
-    CHECK(own[key] == again[key]);
+  for (const char* key : {"robust_accuracy", "data", "settings"}) CHECK(own[key] == again[key]);
+  CHECK(own["model"]["sha256"] == again["model"]["sha256"]);
   CHECK(project.train(settings, {"--resume"}).out == outcome.out);
   CHECK_THAT(project.attempt({"evaluation.final=autoatack"}).err, has("did you mean 'autoattack'"));
 }

@@ -183,6 +183,20 @@ TEST_CASE("a step that needs 60% of the GPU's memory trains for two epochs", "[.
   CHECK((project.read("run/last.safetensors") == weights));
 }
 
+TEST_CASE("a run keeps its precision on another device, and says what else changes",
+          "[.simulated]") {
+  const Project project;
+  const Words settings{"precision=auto", "autotune=true", "optimizer.schedule=constant"};
+  project.train(settings + Words{"optimizer.epochs=1"});
+  const auto resumed =
+      run(Project::command(settings + Words{"optimizer.epochs=2"}, {"--resume"}), project.path(),
+          {{"SIMULATED_GPU_CAPABILITY", "80"}, {"TEMPER_GPU_LEVEL", "hopper"}});
+  CHECK(resumed.exit_code == 0);
+  CHECK_THAT(project.read("run/devices.jsonl"), has("the level hopper is not available"));
+  CHECK_THAT(project.train(settings + Words{"optimizer.epochs=3", "device=cpu"}, {"--resume"}).err,
+             has("bf16 on cpu") && has("goes on without them"));
+}
+
 TEST_CASE("--check-device tries each level, and names one that works", "[.simulated]") {
   SECTION("on a sound card") {
     const auto outcome = check_device({{"SIMULATED_GPU_CAPABILITY", "80"}});

@@ -1,6 +1,6 @@
-#include <temper/apps/config/recipe_reader.h>
 #include <temper/attacks/pgd.h>
 #include <temper/tests/support/models.h>
+#include <temper/tests/support/recipes.h>
 #include <temper/tests/support/simulated.h>
 #include <temper/train/train_step.h>
 
@@ -23,8 +23,8 @@ nn::Batch on_device(nn::Batch batch) {
 TEST_CASE("a training step never waits for the GPU", "[.simulated]") {
   const Fallbacks fallbacks;
   train::TrainStep train_step(
-      apps::parse_recipe("data.path = '.'\nprecision = 'bf16'\nattack.steps = 2", "recipe",
-                         {GENERATE("defense.name=pgd-at", "defense.name=trades")}),
+      recipe_in("data.path = '.'\nprecision = 'bf16'\nattack.steps = 2", "recipe",
+                {GENERATE("defense.name=pgd-at", "defense.name=trades")}),
       keyed_model({"resnet-8-8", 5}), dist::solo());
   auto batch = on_device(tiny_batch(6));
   batch.trusted = true;
@@ -86,8 +86,8 @@ TEST_CASE("attacks and training on the second GPU never touch the first", "[.sim
   const Fallbacks fallbacks;
   const int64_t before = activity(device());
   train::TrainStep train_step(
-      apps::parse_recipe("data.path = '.'\nprecision = 'bf16'\nattack.steps = 1", "recipe", {}),
-      module, dist::solo());
+      recipe_in("data.path = '.'\nprecision = 'bf16'\nattack.steps = 1", "recipe", {}), module,
+      dist::solo());
   for (int i = 0; i < 4; ++i) train_step.step(batch, {0, 6, 6}, 1);
   for (const char* name : {"apgd-ce", "square", "fmn"})
     attacks::attacks().find(name, {{"steps", "21"}}).build(Threat::linf(0.01))->run(module, batch);

@@ -8,10 +8,10 @@
 namespace temper::kernels::cuda {
 namespace {
 
-Finished run_fused(const Job& job) {
+EpilogueResults run_fused(const Job& job) {
   const auto fault = simulated_gpu::setting("FAULT");
   if (fault == "hang") std::this_thread::sleep_for(std::chrono::hours(1));
-  if (fault == "plan") return room_for(job.finish, job.empty_result());
+  if (fault == "plan") return room_for(job.epilogue, job.empty_result());
   auto results = aten_plan().run(job);
   simulated_gpu::count("launches spared by fusing", job.maps.get_device());
   // cuDNN keeps no mask, and goes back through a ReLU by its output.

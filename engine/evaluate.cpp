@@ -1,0 +1,118 @@
+#include <temper/core/notice.h>
+#include <temper/data/sources/corruptions.h>
+#include <temper/engine/class_matching.h>
+#include <temper/engine/evaluation_run.h>
+#include <temper/engine/generator_lease.h>
+#include <temper/eval/plan.h>
+#include <temper/report/scoreboard.h>
+
+namespace temper::engine {
+namespace {
+
+/// Undefined if the model has none.
+at::Tensor first_weight(const nn::Classifier& model) {
+  for (const auto& layer : model.network()->submodules()) {
+    for (const auto* tensors : {&layer.parameters, &layer.buffers}) {
+      for (const auto& item : *tensors) {
+        if (item.second.is_floating_point()) return item.second;
+      }
+    }
+  }
+  return {};
+}
+
+/// The options for each norm in turn, with rising epsilons. Wrong ones are refused before any runs.
+std::vector<EvalOptions> for_each_norm(const EvalOptions& options) {
+  std::vector<EvalOptions> parts;
+  for (const Threat& threat : options.threats) {
+    if (!threat.is_bounded())
+      refuse("an evaluation needs a finite epsilon, also for a minimum-norm attack");
+    auto part = std::ranges::find(parts, threat.norm_name(), [](const EvalOptions& each) {
+      return each.threats.front().norm_name();
+    });
+    if (part == parts.end()) {
+      part = parts.insert(part, options);
+      part->threats.clear();
+    }
+    const auto place = std::ranges::lower_bound(part->threats, threat.eps(), {}, &Threat::eps);
+    if (place == part->threats.end() || place->eps() != threat.eps())
+      part->threats.insert(place, threat);
+  }
+  for (auto& part : parts) {
+    part = with_default_attack(part);
+    make_plan(settings_of(part), {}, options.surrogate.has_value());
+    if (parts.size() > 1) part.gate = {};
+  }
+  if (parts.size() > 1 && options.gate.baseline) refuse("a baseline is for one norm");
+  return parts;
+}
+
+/// With the sizes that the model takes and gives, where it does not state them.
+io::OpenedModel with_sizes(io::OpenedModel model, const eval::Job& job) {
+  if (model.spec.classes > 0) return model;
+  const GeneratorLease generators;
+  const auto images = job.batch(at::zeros({1}, at::kLong)).images;
+  model.spec.channels = images.size(1);
+  model.spec.classes = attacks::plain_logits(model.classifier, images).size(1);
+  return model;
+}
+
+}  // namespace
+
+Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
+                const EvalOptions& options, const Context& context) {
+  auto [settled, own] = std::pair(options, context);
+  const auto weight = first_weight(model.classifier);
+  if (!own.device) own.device = weight.defined() ? weight.device() : at::kCPU;
+  const c10::DeviceGuard current(*own.device);
+  if (options.precision == Precision::automatic && weight.defined() &&
+      weight.scalar_type() == at::kDouble)
+    settled.precision = Precision::fp64;
+
+  const bool is_corrupted = dataset.provenance.name == data::kCorruptionsName;
+  if (is_corrupted &&
+      (!options.threats.empty() || !options.attacks.empty() || !options.attack_options.empty() ||
+       options.surrogate || settings_of(options).autocast() != nn::Precision::fp32))
+    refuse(
+        "corruptions are evaluated without an attack, so a threat, attack options and 16 bits "
+        "would be ignored");
+  if (!is_corrupted && options.threats.empty())
+    settled.threats = {Threat::named(model.norm.empty() ? "linf" : model.norm, model.eps)};
+  const auto parts = is_corrupted ? std::vector{settled} : for_each_norm(settled);
+  if (const auto& other = options.surrogate; other && !other->class_names.empty() &&
+                                             !model.class_names.empty() &&
+                                             other->class_names != model.class_names)
+    refuse(other->path, " has other classes than ", model.path);
+
+  auto images = dataset.checked("the dataset");
+  const auto subject =
+      with_sizes(model, {model.classifier, images, settings_of(settled), {}, *own.device});
+  {
+    const WarningCollector warnings;
+    images = matched_to(subject, images);
+    std::ranges::copy(warnings.texts, std::back_inserter(images.provenance.warnings));
+  }
+  const auto identity = eval::Identity::Data::of(images);
+  const auto evaluate_part = [&](size_t part, const Context& where) {
+    return EvaluationRun{subject, images, identity, parts[part], where}.run();
+  };
+  if (parts.size() == 1) return evaluate_part(0, own);
+
+  std::vector<std::string> norms;
+  norms.reserve(parts.size());
+  for (const auto& part : parts) norms.push_back(part.threats.front().norm_name());
+  auto whole = evaluate_parts(norms, /*with_union=*/true, own, evaluate_part);
+  whole.missed_thresholds = options.gate.misses(whole);
+  return whole;
+}
+
+Report evaluate(const nn::Classifier& model, const data::Dataset& dataset,
+                const EvalOptions& options, const Context& context) {
+  return evaluate(as_opened(model), dataset, options, context);
+}
+
+report::Table compare(std::span<const Report> reports) {
+  return report::Scoreboard::of(reports).table();
+}
+
+}  // namespace temper::engine

@@ -1,0 +1,43 @@
+#include <temper/eval/gate.h>
+
+#include <fmt/format.h>
+
+namespace temper::eval {
+
+void Gate::check_comparable(const Identity& identity) const {
+  if (!baseline) return;
+  if (baseline->robust.empty())
+    refuse("the baseline must be an evaluation of one model in one norm");
+  if (const auto difference = first_difference(identity, baseline->of, Agreement::conditions);
+      !difference.empty())
+    refuse("the baseline is not comparable: ", difference, " there");
+}
+
+std::vector<std::string> Gate::misses(const Report& report) const {
+  std::vector<std::string> lines;
+  const auto demand = [&](const std::string& name, double value, double lowest,
+                          const std::string& why) {
+    constexpr double kRounding = 1e-12;
+    if (value < lowest - kRounding)
+      lines.push_back(fmt::format("{} is {:.2f}%, {}", name, 100 * value, why));
+  };
+  const auto at_least = [&](const char* name, double value, const std::optional<double>& lowest) {
+    if (lowest)
+      demand(name, value, *lowest, fmt::format("below the minimum of {:.2f}%", 100 * *lowest));
+  };
+  at_least("clean accuracy", report.clean_accuracy(), min_clean);
+  at_least("robust accuracy", report.robust_accuracy(), min_robust);
+  if (!baseline) return lines;
+
+  const auto near = [&](const std::string& name, const Figure& now, const Figure& before) {
+    demand(name, now.accuracy(), before.accuracy() - max_drop,
+           fmt::format("more than {:.2f} points below the baseline's {:.2f}%", 100 * max_drop,
+                       100 * before.accuracy()));
+  };
+  near("clean accuracy", report.clean, baseline->clean);
+  for (size_t i = 0; i < report.robust.size(); ++i)
+    near("robust accuracy at " + report.robust[i].threat, report.robust[i], baseline->robust.at(i));
+  return lines;
+}
+
+}  // namespace temper::eval

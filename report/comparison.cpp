@@ -1,0 +1,201 @@
+#include <temper/report/comparison.h>
+#include <temper/report/scoreboard.h>
+#include <temper/train/alarms.h>
+#include <temper/train/recipe_text.h>
+
+#include <fmt/format.h>
+
+namespace temper::report {
+namespace {
+
+using train::Run;
+/// The seeds of one recipe.
+using Seeds = std::vector<const Run*>;
+
+/// Keys that do not make another recipe.
+const std::vector<std::string> kIncidental{
+    "seed",       "output",    "device",       "autotune",    "plugins",     "data.path",
+    "data.extra", "data.list", "data.workers", "evaluation.", "checkpoint.", "distributed."};
+
+std::string name_of(const Run& run) {
+  return run.folder.empty() ? c10::str("the run with seed ", run.recipe.seed) : run.folder.string();
+}
+
+std::string method_of(const Run& run) {
+  return run.recipe.defense.name + (run.recipe.awp.gamma > 0 ? " + awp" : "");
+}
+
+/// What has to be the same for figures to stand in one column.
+std::vector<std::pair<std::string, Value>> test_conditions(const Run& run) {
+  const auto& recipe = run.recipe;
+  return {{"the dataset", recipe.data.name},
+          {"the threat", recipe.threat().text()},
+          {"the number of test images", run.history.best_test.front().samples},
+          {"evaluation.attack", plain_name(recipe.evaluation.attack)},
+          {"evaluation.steps", recipe.evaluation.steps},
+          {"evaluation.step_size", texts_of(recipe.validating_stage().options)["step_size"]},
+          {"the final attack", run.final ? run.final->attack : "none"}};
+}
+
+std::string difference_in_conditions(const Run& run, const Run& other) {
+  const auto [ours, theirs] = std::pair(test_conditions(run), test_conditions(other));
+  if (const auto [own, others] = std::ranges::mismatch(ours, theirs); own != ours.end())
+    return c10::str(own->first, " is ", own->second.toml(), ", but ", others->second.toml());
+  if (run.final && other.final) {
+    auto identity = run.final->of;
+    identity.settings.seed = other.final->of.settings.seed;
+    const auto difference =
+        first_difference(identity, other.final->of, eval::Agreement::conditions);
+    if (!difference.empty()) return "the final evaluation's " + difference;
+  }
+  // Not every stored run knows its test set's fingerprint.
+  const auto& [own, others] =
+      std::tie(run.history.test_fingerprint, other.history.test_fingerprint);
+  return own.empty() || others.empty() || own == others ? "" : "the test images are not those";
+}
+
+std::vector<double> accuracies_of(const Run& run) {
+  const auto& [best, last] = std::tie(run.history.best_test.front(), run.history.last_test.front());
+  std::vector<double> shares{best.clean_share(), best.robust_share()};
+  if (run.final) shares.push_back(run.final->robust_accuracy());
+  shares.insert(shares.end(), {last.clean_share(), last.robust_share()});
+  return shares;
+}
+
+/// The final attack's name, with every condition that is not the run's own or the usual one.
+std::string final_column(const Run& run, const eval::Report& final) {
+  const auto& [settings, data] = std::tie(final.of.settings, final.of.data);
+  std::vector<std::string> unusual;
+  if (final.robust.back().threat != run.recipe.threat().text())
+    unusual.push_back(final.robust.back().threat);
+  if (data.split != "test") unusual.push_back(data.split + " set");
+  if (std::error_code gone;
+      data.name != run.recipe.data.name ||
+      !weakly_canonical(io::Path(data.path), gone)
+           .string()
+           .starts_with(
+               weakly_canonical(io::Path(run.recipe.data.path).parent_path(), gone).string()))
+    unusual.push_back(data.path);
+  if (data.samples != run.history.best_test.front().samples)
+    unusual.push_back(c10::str(data.samples, " images"));
+  std::ranges::copy(given_options(final.of), std::back_inserter(unusual));
+  if (!is_standard(settings.precision)) unusual.push_back(name_of(settings.precision));
+  if (final.of.surrogate) unusual.emplace_back("transferred");
+  if (final.of.model.resize) unusual.emplace_back("resized");
+  return unusual.empty() ? settings.names : settings.names + " (" + join(unusual) + ")";
+}
+
+/// The defense, and the keys that set it apart from other rows with that defense and model.
+std::string label_of(const Run& run, const std::vector<Seeds>& groups,
+                     const std::vector<std::string>& incidental,
+                     const std::vector<std::string>& shown) {
+  std::map<std::string, std::string> own;
+  for (const auto& [key, value] : settings_of(run.recipe)) {
+    if (key != "seed" && std::ranges::count(shown, key) > 0) own[key] = value;
+  }
+  for (const auto& group : groups) {
+    const Run& other = *group.front();
+    if (method_of(other) != method_of(run) || other.recipe.arch != run.recipe.arch) continue;
+    for (const auto& [key, value, theirs] : differences(run.recipe, other.recipe, incidental))
+      own[key] = value;
+    if (own.empty() && other.data_fingerprint != run.data_fingerprint)
+      own["training data"] = run.data_fingerprint;
+  }
+  auto label = method_of(run);
+  for (const auto& [key, value] : own) label += c10::str(", ", key, " = ", value);
+  return label;
+}
+
+std::vector<Seeds> grouped_by_recipe(std::span<const Run> runs,
+                                     const std::vector<std::string>& incidental, bool are_alike) {
+  std::vector<Seeds> groups;
+  for (const Run& run : runs) {
+    if (run.history.best_test.empty())
+      refuse(name_of(run), " has no test figures; go on with --resume if it has a test set");
+    if (run.final && run.final->robust.empty())
+      refuse(name_of(run), " ends with an evaluation that is not of one norm");
+    for (const Run* other : std::views::join(groups)) {
+      if (const auto difference = are_alike ? difference_in_conditions(run, *other) : "";
+          !difference.empty())
+        refuse(name_of(run), " was not evaluated alike: ", difference, " in ", name_of(*other));
+    }
+    auto same = std::ranges::find_if(groups, [&](const Seeds& group) {
+      return group.front()->data_fingerprint == run.data_fingerprint &&
+             differences(run.recipe, group.front()->recipe, incidental).empty();
+    });
+    if (same == groups.end()) same = groups.emplace(same);
+    for (const Run* other : *same) {
+      if (other->recipe.seed == run.recipe.seed)
+        refuse(name_of(run), " and ", name_of(*other),
+               " are one recipe with the same seed, which would count twice");
+    }
+    same->push_back(&run);
+  }
+  return groups;
+}
+
+/// The heading and the caption that go with this run's conditions.
+Table empty_table(const Run& run) {
+  const auto attack = run.recipe.validating_attack_name();
+  std::vector<std::string> columns{"clean", attack, "last: clean", "last: " + attack};
+  Table table{{{"recipe", "model", "runs"}},
+              2,
+              fmt::format("{}, {} test images, {}", run.recipe.data.name,
+                          run.history.best_test.front().samples, run.recipe.threat().text())};
+  if (const auto& final = run.final) {
+    columns.insert(columns.begin() + 2, final_column(run, *final));
+    table.caption += fmt::format("; {} on {} images at {} ({})", final->of.settings.names,
+                                 final->clean.samples, final->robust.back().threat, final->attack);
+  }
+  table.for_csv = table.rows;
+  for (const auto& column : columns) {
+    table.rows[0].push_back(column);
+    table.for_csv[0].insert(table.for_csv[0].end(), {column, column + " deviation"});
+  }
+  return table;
+}
+
+void add_row(Table& table, const std::string& label, const Seeds& seeds) {
+  std::vector<at::Tensor> shares;
+  for (const Run* run : seeds) {
+    shares.push_back(at::tensor(accuracies_of(*run), at::kDouble) * 100);
+    auto warnings = run->final ? run->final->warnings : std::vector<std::string>();
+    if (auto constant = constant_model_warning(run->history); !constant.empty())
+      warnings.push_back(std::move(constant));
+    for (const auto& warning : warnings) table.warnings.push_back(name_of(*run) + ": " + warning);
+  }
+  auto& cells = table.rows.emplace_back(
+      std::vector{label, seeds.front()->recipe.arch, std::to_string(seeds.size())});
+  auto& numbers = table.for_csv.emplace_back(cells);
+  for (const auto& column : at::stack(shares).unbind(1)) {
+    const auto mean = fmt::format("{:.2f}", column.mean().item<double>());
+    const auto deviation =
+        seeds.size() > 1 ? fmt::format("{:.2f}", column.std().item<double>()) : "";
+    cells.push_back(deviation.empty() ? mean : c10::str(mean, " ± ", deviation));
+    numbers.insert(numbers.end(), {mean, deviation});
+  }
+}
+
+}  // namespace
+
+Table compare_runs(std::span<const Run> runs, const std::vector<std::string>& swept) {
+  if (runs.empty()) refuse("a table needs at least one run");
+  auto incidental = kIncidental;
+  std::erase_if(incidental, [&](const std::string& key) {
+    return key != "seed" && std::ranges::count(swept, key) > 0;
+  });
+  const auto groups = grouped_by_recipe(runs, incidental, /*are_alike=*/swept.empty());
+  auto table = empty_table(runs.front());
+  const bool are_alike = std::ranges::all_of(groups, [&](const Seeds& group) {
+    return difference_in_conditions(*group.front(), runs.front()).empty();
+  });
+  if (!are_alike) table.caption = "each row is tested on its own data and at its own threat";
+  for (const Seeds& group : groups)
+    add_row(table,
+            label_of(*group.front(), groups, incidental,
+                     are_alike ? std::vector<std::string>() : swept),
+            group);
+  return table;
+}
+
+}  // namespace temper::report

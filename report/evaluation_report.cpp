@@ -1,0 +1,181 @@
+#include <temper/report/evaluation_report.h>
+#include <temper/report/json.h>
+#include <temper/report/scoreboard.h>
+
+#include <fmt/format.h>
+
+namespace temper::report {
+namespace {
+
+using attacks::SampleResult;
+using eval::Evaluation;
+
+std::string interval_text(const std::array<double, 2>& ends) {
+  return fmt::format("{:.1f} to {:.1f}", 100 * ends[0], 100 * ends[1]);
+}
+
+Rows figure_rows(const eval::Report& report) {
+  Rows rows{
+      {fmt::format("{} samples", report.clean.samples), "correct", "accuracy", "95% interval"}};
+  const auto add = [&](const std::string& name, const eval::Figure& figure) {
+    rows.push_back({name, std::to_string(figure.correct), percent(figure.accuracy()),
+                    interval_text(figure.interval())});
+  };
+  add("clean", report.clean);
+  for (const auto& figure : report.robust) {
+    for (const auto& attack : figure.attacks) {
+      if (figure.attacks.size() > 1 && attack.left) add("  after " + attack.name, *attack.left);
+    }
+    add("robust at " + figure.threat, figure);
+  }
+  if (const auto& published = report.published) {
+    const auto samples = published->samples.empty() ? "all 10000" : published->samples;
+    rows.push_back(
+        {"RobustBench, " + samples + ": clean", "", percent(published->clean_accuracy), ""});
+    if (published->robust_accuracy)
+      rows.push_back(
+          {"  AutoAttack at " + published->threat, "", percent(*published->robust_accuracy), ""});
+  }
+  return rows;
+}
+
+Rows corruption_rows(const eval::CorruptionFigures& figures) {
+  Rows rows{
+      {c10::str(figures.samples_in_cell, " images at severity"), "1", "2", "3", "4", "5", "mean"}};
+  auto all = figures.rows;
+  all.push_back(figures.mean);
+  for (const auto& each : all) {
+    auto& row = rows.emplace_back(1, each.name);
+    std::ranges::transform(each.by_severity, std::back_inserter(row), percent);
+    row.push_back(percent(each.accuracy));
+  }
+  return rows;
+}
+
+Rows class_rows(const eval::Report& report) {
+  Rows rows{{"class", "samples", "clean", "robust", "95% interval"}};
+  for (const auto& [label, name, clean, robust] : report.classes)
+    rows.push_back({name, std::to_string(clean.samples), percent(clean.accuracy()),
+                    percent(robust.accuracy()), interval_text(robust.interval())});
+  return rows;
+}
+
+}  // namespace
+
+Rows data_rows(const eval::DataSummary& read) {
+  constexpr size_t kMostClasses = 12;
+  if (read.count == 0) return {};
+  std::vector<std::string> classes;
+  classes.reserve(read.classes.size());
+  for (const auto& name : read.classes) classes.push_back(c10::str(classes.size(), " = ", name));
+  Rows rows{{"images", c10::str(read.count, " of ", shape_text(read.shape), ", with pixels from ",
+                                read.range[0], " to ", read.range[1], " of 255")},
+            {"labels", some_of(classes, kMostClasses)}};
+  if (!read.files.empty()) rows.insert(rows.begin(), {"files", some_of(read.files)});
+  return rows;
+}
+
+Rows heading_rows(const eval::Report& report) {
+  const auto model_text = [](const eval::Identity::Model& model) {
+    return fmt::format("{} ({})", model.path, model.arch);
+  };
+  const auto& data = report.of.data;
+  Rows rows{
+      {"model", model_text(report.of.model)},
+      {"data", fmt::format("{}{}({}, {} images of the {} set)", data.path,
+                           data.path.empty() ? "" : " ", data.name, data.samples, data.split)}};
+  std::ranges::copy(data_rows(report.read), std::back_inserter(rows));
+  if (!data.preprocessing.empty()) rows.push_back({"sizing", data.preprocessing});
+  if (report.robust.empty()) return rows;
+  std::vector<std::string> radii;
+  std::ranges::transform(report.of.settings.radii, std::back_inserter(radii), number_text);
+  rows.push_back({"threat", report.robust.front().norm() + " " + join(radii)});
+  rows.push_back({"attack", report.attack});
+  rows.push_back({"search", fmt::format("in {}, with each adversarial example confirmed in {}",
+                                        report.search_precision, report.confirmation_precision)});
+  if (report.of.surrogate) rows.push_back({"from", model_text(*report.of.surrogate)});
+  for (const auto& rank : report.execution.devices) {
+    if (!rank.card.empty()) rows.push_back({"device", rank.text()});
+  }
+  return rows;
+}
+
+Table figures_table(const eval::Report& report) {
+  if (!report.parts.empty()) return Scoreboard::of({&report, 1}).table();
+  return {report.corruptions ? corruption_rows(*report.corruptions) : figure_rows(report)};
+}
+
+std::vector<std::string> median_lines(const eval::Report& report) {
+  if (!report.distances) return {};
+  return {fmt::format("median {} distance: {}, of {}", report.robust.front().norm(),
+                      distance_text(report.distances->median),
+                      what_the_median_counts(*report.distances, report.clean.samples)),
+          "of the correct samples alone: " + distance_text(report.distances->median_of_correct)};
+}
+
+std::string distance_text(double distance) {
+  return std::isfinite(distance) ? fmt::format("{:.4g}", distance) : "infinite";
+}
+
+std::string results_text(const eval::Report& report) {
+  auto text = figures_table(report).as(Format::text);
+  if (!report.parts.empty()) return text;
+  text.insert(0, report.attack + "\n");
+  for (const auto& line : median_lines(report)) text += line + "\n";
+  constexpr size_t kMostClasses = 100;
+  if (report.corruptions) {
+    text += "95% interval of the mean: " + interval_text(report.corruptions->interval) + "\n";
+  } else {
+    text +=
+        "\n" + (report.classes.size() <= kMostClasses ? Table{class_rows(report)}.as(Format::text)
+                                                      : "The report has each class's figures.\n");
+  }
+  for (const auto& warning : report.warnings) text += "warning: " + printable(warning) + "\n";
+  return text;
+}
+
+std::string samples_csv(const Evaluation& evaluation,
+                        const std::map<int64_t, int64_t>& png_predictions) {
+  const auto& dataset = evaluation.job().dataset;
+  const auto& plan = evaluation.plan();
+  const auto labels = dataset.labels.accessor<int64_t, 1>();
+  std::string text =
+      "index,file,label,class,clean_prediction,robust,broken_by,eps,prediction,distance,stalled,"
+      "png_prediction,distance_kind\n";
+  for (int64_t i = 0; i < dataset.size(); ++i) {
+    const SampleResult& entry = evaluation.results().entries()[i];
+    const auto verdict = evaluation.verdict(i);
+    std::string its_example = plan.minimises ? ",,,inf" : ",,,";
+    if (verdict.stage) {
+      const auto eps =
+          verdict.robust
+              ? ""
+              : fmt::to_string(verdict.is_correct() ? plan.threats[verdict.withstood].eps() : 0);
+      its_example = fmt::format("{},{},{},{}", plan.stages.at(*verdict.stage).name, eps,
+                                entry.prediction, entry.distance);
+    }
+    const auto file = dataset.images->file(i);
+    const char* kind = plan.minimises ? "least found" : "found (not the least)";
+    text += fmt::format("{},{},{},{},{},{:d},{},{},{},{}\n", i, file.empty() ? "" : csv_text(file),
+                        labels[i], csv_text(dataset.class_names.at(labels[i])),
+                        entry.clean_prediction, verdict.robust, its_example, entry.bad_gradient,
+                        png_predictions.contains(i) ? std::to_string(png_predictions.at(i)) : "",
+                        verdict.has_example() ? kind : "");
+  }
+  return text;
+}
+
+std::string union_csv(const eval::Report& report) {
+  std::string text = "index,label,clean_prediction,robust";
+  std::vector columns{at::arange(report.clean.samples), report.samples.labels,
+                      report.samples.clean_predictions, report.samples.robust().to(at::kLong)};
+  for (const auto& part : report.parts) {
+    text += ",robust_in_" + part.name;
+    columns.push_back(part.samples.robust().to(at::kLong));
+  }
+  for (const auto& row : at::stack(columns, 1).unbind())
+    text += "\n" + Value::list_of(std::span(row.const_data_ptr<int64_t>(), columns.size())).text();
+  return text + "\n";
+}
+
+}  // namespace temper::report
