@@ -1,5 +1,6 @@
 #include <temper/apps/process/program.h>
 #include <temper/apps/process/sweep.h>
+#include <temper/core/monitor.h>
 #include <temper/dist/launch.h>
 #include <temper/dist/stop.h>
 #include <temper/io/folder_lock.h>
