@@ -63,6 +63,8 @@ class Apgd : public IterativeAttack<ApgdState> {
        int64_t targets);
 
  private:
+  bool keeps_to_threat() const override { return true; }
+
   ApgdState begin(const Slots& slots, const Run& run, const Search& search) const override;
   Trial iterate(ApgdState& state, const Slots& slots, const Search& search) const override;
   Trial conclude(const ApgdState& state, const Slots& /*slots*/,

@@ -126,13 +126,17 @@ kernels::StepResult Attack::perturb(const nn::Classifier& model, const nn::Batch
              ", like the images");
     if (!found.bad_gradient.defined()) found.bad_gradient = at::zeros_like(batch.labels, at::kBool);
     if (keeps_to_threat() && !batch.radii.defined() && !batch.mask.defined()) return found;
-    found.point =
-        at::where(found.point.isnan(), batch.images, found.point.detach()).to(batch.images.dtype());
-    const auto narrowed = threat_.within(batch);
-    found.point = at::where(by_sample(narrowed.allows(batch.images, found.point), found.point),
-                            found.point, narrowed.project(batch.images, found.point));
+    found.point = made_allowed(batch, found.point);
     return found;
   });
+}
+
+at::Tensor Attack::made_allowed(const nn::Batch& batch, const at::Tensor& given) const {
+  const auto points =
+      at::where(given.isnan(), batch.images, given.detach()).to(batch.images.dtype());
+  const auto narrowed = threat_.within(batch);
+  return at::where(by_sample(narrowed.allows(batch.images, points), points), points,
+                   narrowed.project(batch.images, points));
 }
 
 at::Tensor plain_logits(const nn::Classifier& model, const at::Tensor& images) {

@@ -103,6 +103,8 @@ class Attack {
   const std::string& identity() const { return identity_; }
   /// Checks the batch, and returns it detached, contiguous and on one device.
   nn::Batch admitted(nn::Batch batch) const;
+  /// The points, of which those beyond the ball or [0, 1] are projected.
+  at::Tensor made_allowed(const nn::Batch& batch, const at::Tensor& given) const;
   kernels::RngKey rng_key_for(const nn::Batch& batch) const;
 
  private:

@@ -18,6 +18,7 @@ void CarliniWagnerOptions::visit(Fields& field) {
       .at_most(100);
   field("c", c, "the margin's weight in the first round").above(0).at_most(1e10);
   field("kappa", kappa, "how far a wrong class's logit has to lead the label's").at_least(0);
+  field("needs_kappa", needs_kappa, "").is_internal = true;
   field("step_size", step_size, "Adam's learning rate").above(0);
 }
 
@@ -59,7 +60,9 @@ CarliniWagner::Trial CarliniWagner::iterate(CarliniWagnerState& state, const Slo
   const auto shortfall = options_.kappa - here.objective.unsqueeze(1).to(clean.dtype());
   auto [trial, adversarial, distance] =
       observe(state, here.point, here.logits,
-              goal_met(here.logits, slots.batch) & ~(shortfall.squeeze(1) > 0), slots);
+              goal_met(here.logits, slots.batch) &
+                  ~(shortfall.squeeze(1) > (options_.needs_kappa ? 0 : HUGE_VAL)),
+              slots);
 
   const auto of_margin = here.gradient.flatten(1);
   const auto gradient = (change - state.c * (shortfall > 0) * of_margin.nan_to_num(0, 0, 0)) *

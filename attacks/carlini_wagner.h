@@ -16,6 +16,9 @@ struct CarliniWagnerOptions {
   double step_size = 0.01;
   bool stop_at_success = false;
   bool fast_path = true;
+  /// Whether an example has to lead by kappa, as in the paper. Otherwise kappa only shapes the
+  /// loss.
+  bool needs_kappa = true;
 
   void visit(Fields& field);
 };

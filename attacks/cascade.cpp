@@ -49,9 +49,11 @@ void Cascade::run_stage(const Attack* attack, const at::Tensor& samples, SampleR
   StageQueue queue(*this, attack, samples, results, progress);
   if (attack) return attack->drain(surrogate.value_or(model), queue, batch_size, CrossEntropy{});
   for (auto batch = queue.take(batch_size); batch.size() > 0; batch = queue.take(batch_size)) {
-    queue.finish(at::arange(queue.finished, queue.taken),
-                 judge(Threat::linf(0), batch, {batch.images, at::zeros_like(batch.labels)},
-                       plain_logits(model, batch.images)));
+    const auto logits = plain_logits(model, batch.images);
+    if (on_clean) on_clean(batch.images, logits);
+    queue.finish(
+        at::arange(queue.finished, queue.taken),
+        judge(Threat::linf(0), batch, {batch.images, at::zeros_like(batch.labels)}, logits));
     queue.advance(0);
   }
 }

@@ -14,6 +14,8 @@ struct Cascade {
   int64_t batch_size;
   /// The model that a transfer attack searches in place of the model that is judged.
   std::optional<nn::Classifier> surrogate = {};
+  /// It is shown each batch of clean images in stage 0, with the plain module's logits.
+  std::function<void(const at::Tensor& images, const at::Tensor& logits)> on_clean = {};
 
   /// `attack` is null in stage 0. `progress` is told often how many samples' worth of work has been
   /// done, and throws to stop it.

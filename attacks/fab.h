@@ -55,6 +55,8 @@ class Fab : public IterativeAttack<FabState> {
   Fab(const Threat& threat, const Options& options, int64_t targets);
 
  private:
+  bool keeps_to_threat() const override { return true; }
+
   AttackedModel::LossAndGrad towards_nearest_class(const at::Tensor& points, const nn::Batch& batch,
                                                    const AttackedModel& model) const;
 

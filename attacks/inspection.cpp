@@ -1,8 +1,19 @@
 #include <temper/attacks/inspection.h>
+#include <temper/nn/behaviour.h>
 
 #include <ATen/ATen.h>
 
 namespace temper::attacks {
+
+bool is_randomised(const nn::Classifier& model, const at::Tensor& images) {
+  const AttackedModel attacked(model, images, {.fast_path = false});
+  const auto first = attacked.plain_logits(images);
+  constexpr int kPasses = 8;
+  for (int pass = 1; pass < kPasses; ++pass) {
+    if (nn::drift(attacked.plain_logits(images), first).gt(1e-4).any().item<bool>()) return true;
+  }
+  return false;
+}
 
 Inspection inspect(const nn::Classifier& model, const at::Tensor& images) {
   const c10::InferenceMode differentiable(false);

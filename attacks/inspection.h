@@ -19,6 +19,9 @@ struct Inspection {
   bool fast() const { return obstacle.empty(); }
 };
 
+/// Whether passes over the same images give other logits. The call leaves no trace.
+bool is_randomised(const nn::Classifier& model, const at::Tensor& images);
+
 /// Finds out how `model` runs on images like these, in the precision of the caller's autocast. The
 /// call leaves no trace.
 Inspection inspect(const nn::Classifier& model, const at::Tensor& images);

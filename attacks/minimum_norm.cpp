@@ -7,9 +7,11 @@
 namespace temper::attacks {
 namespace {
 
-/// Whether the goal is met by more than this share of the largest logit.
+/// Whether the goal is met by more than this share of the logits' size. A class that a mask has
+/// shut out lies far below the others, and does not count for that size.
 at::Tensor leads_by(double share, const at::Tensor& logits, const nn::Batch& batch) {
-  return Margin{}(logits, batch, {}) > share * logits.abs().amax(1);
+  const auto size = logits.abs().amax(1).minimum(10 * logits.amax(1).abs().clamp_min(1));
+  return Margin{}(logits, batch, {}) > share * size;
 }
 
 }  // namespace

@@ -97,6 +97,8 @@ class MinimumNormAttack : public IterativeAttack<State> {
   virtual bool takes_any_value() const { return true; }
 
  private:
+  bool keeps_to_threat() const override { return true; }
+
   Trial conclude(const State& state, const Slots& slots, const Search& search) const final {
     return {state.confirmed(slots.batch, this->threat(), search.model, takes_any_value())};
   }

@@ -62,6 +62,13 @@ Pgd::Pgd(const Threat& threat, const Options& options)
                          number_text(threat.eps()),
                          ", so this attack is weaker than its epsilon says"));
   }
+  if (options.steps > 1 && threat.eps() > 0 && threat.ball().order() >= 2 &&
+      step_size_ > 2 * threat.eps() * (1 + 1e-9)) {
+    add_warning(c10::str("a step of ", number_text(step_size_), " crosses the whole ball of eps ",
+                         number_text(threat.eps()),
+                         ", so this attack only jumps from side to side, and is weaker than one "
+                         "with shorter steps"));
+  }
 }
 
 bool Pgd::capturable() const {

@@ -50,6 +50,8 @@ class Pgd : public IterativeAttack<PgdState> {
   bool capturable() const override;
 
  private:
+  bool keeps_to_threat() const override { return true; }
+
   PgdState begin(const Slots& slots, const Run& run, const Search& search) const override;
   Trial iterate(PgdState& state, const Slots& slots, const Search& search) const override;
   Trial conclude(const PgdState& state, const Slots& slots, const Search& search) const override;

@@ -319,6 +319,8 @@ class ScheduledAttack::Scheduler {
     const auto rows = rows_where(promising | exhausted);
     if (rows.numel() == 0) return exhausted;
     Result result{rows_of(points, rows), {}, {}, rows_of(from.bad_gradient, rows), {}};
+    if (!attack_.keeps_to_threat())
+      result.adversarial = attack_.made_allowed(from.batch.select(rows), result.adversarial);
     auto leaving = rows_of(exhausted, rows);
     if (judges_failures_ || !leaving.all().item<bool>()) {
       result = judge(attack_.threat(), from.batch.select(rows),

@@ -69,7 +69,8 @@ class ScheduledAttack : public Attack {
   /// What an iteration has tried, or a run has ended with. All but `points` may be undefined.
   struct Trial {
     at::Tensor points;
-    /// Whether each seems to meet the goal within the ball.
+    /// Whether each seems to meet the goal within the ball. Such a point takes the place of the
+    /// run's last, so leave this undefined in an attack to train with.
     at::Tensor promising = {};
     at::Tensor bad_gradient = {};
     /// The score of a run's final point. A sample on which no run succeeds keeps the point with the
@@ -82,6 +83,9 @@ class ScheduledAttack : public Attack {
 
   ScheduledAttack(const Threat& threat, const Access& access, uint64_t seed, const Plan& plan)
       : Attack(threat, access, seed), plan_(plan) {}
+
+  /// Unless an attack promises it, its points are projected, and its state is its own copy.
+  bool keeps_to_threat() const override { return false; }
 
   /// True promises that an iteration never waits for a GPU, and reads nothing that changes but the
   /// state and the slots; and that `conclude` only picks points from them. On a GPU, several
@@ -107,8 +111,6 @@ class ScheduledAttack : public Attack {
   kernels::TensorVector replayed(const Search& search, const nn::Batch& batch,
                                  const kernels::TensorVector& inputs,
                                  const kernels::Operation& work) const;
-
-  bool keeps_to_threat() const override { return true; }
 
   kernels::StepResult search(const AttackedModel& attacked, const nn::Batch& batch,
                              const Objective& objective, kernels::RngKey rng,
@@ -171,7 +173,12 @@ class IterativeAttack : public ScheduledAttack {
 
   kernels::TensorVector begin_packed(const Slots& slots, const Run& run,
                                      const Search& search) const final {
-    return packed(begin(slots, run, search));
+    auto tensors = packed(begin(slots, run, search));
+    // A step in place would otherwise move the clean images.
+    for (auto& tensor : tensors) {
+      if (tensor.defined() && !keeps_to_threat()) tensor = tensor.clone();
+    }
+    return tensors;
   }
   Trial iterate_packed(kernels::TensorVector& tensors, const Slots& slots,
                        const Search& search) const final {

@@ -50,6 +50,8 @@ class Square : public IterativeAttack<SquareState> {
   bool transfers() const override { return false; }
 
  private:
+  bool keeps_to_threat() const override { return true; }
+
   SquareState begin(const Slots& slots, const Run& run, const Search& search) const override;
   Trial iterate(SquareState& state, const Slots& slots, const Search& search) const override;
   Trial conclude(const SquareState& state, const Slots& /*slots*/,

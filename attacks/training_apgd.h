@@ -28,6 +28,8 @@ class TrainingApgd : public IterativeAttack<ApgdState> {
   }
 
  private:
+  bool keeps_to_threat() const override { return true; }
+
   ApgdState begin(const Slots& slots, const Run& run, const Search& search) const override;
   Trial iterate(ApgdState& state, const Slots& slots, const Search& search) const override;
   Trial conclude(const ApgdState& state, const Slots& /*slots*/,

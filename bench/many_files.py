@@ -40,24 +40,20 @@ def seconds_of(command: list[str], folder: Path) -> float:
 
 
 def main() -> None:
-    print(
-        "| files | training, MB | evaluation, MB | --limit 10, seconds | with the cached listing |"
-    )
-    print("|---|---|---|---|---|")
+    print("| files | training, MB | evaluation, MB | --limit 10, seconds |")
+    print("|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "recipe.toml").write_text(RECIPE)
         for count in (10_000, 100_000):
             write_files(folder / str(count), count)
-            os.environ["XDG_CACHE_HOME"] = f"{folder}/first-cache"
             train = [str(PROGRAMS / "train-robust"), "recipe.toml", f"--set=data.path={count}"]
             training = peak_megabytes([*train, f"--set=output=run-{count}"], folder)
             judge = [str(PROGRAMS / "eval-robust"), f"run-{count}", f"--data={count}"]
             judge += ["--attack=fgsm", "--device=cpu"]
             evaluation = peak_megabytes(judge, folder)
-            os.environ["XDG_CACHE_HOME"] = f"{folder}/second-cache"
-            listing, cached = (seconds_of([*judge, "--limit=10"], folder) for _ in range(2))
-            print(f"| {count} | {training:.0f} | {evaluation:.0f} | {listing:.2f} | {cached:.2f} |")
+            listing = seconds_of([*judge, "--limit=10"], folder)
+            print(f"| {count} | {training:.0f} | {evaluation:.0f} | {listing:.2f} |")
 
 
 if __name__ == "__main__":

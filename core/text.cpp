@@ -110,6 +110,27 @@ std::string unquoted(const std::string& text) {
   return quoted ? text.substr(1, text.size() - 2) : text;
 }
 
+std::vector<std::vector<std::string>> csv_rows(std::string_view text, char separator) {
+  std::vector<std::vector<std::string>> rows{{""}};
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char letter = text[i];
+    auto& cell = rows.back().back();
+    if (letter == '"' && quoted && text.substr(i + 1).starts_with('"')) {
+      cell += text[i++];
+    } else if (letter == '"' && (quoted || cell.empty())) {
+      quoted = !quoted;
+    } else if (!quoted && letter == separator) {
+      rows.back().emplace_back();
+    } else if (!quoted && letter == '\n') {
+      if (i + 1 < text.size()) rows.emplace_back(1);
+    } else if (quoted || letter != '\r') {
+      cell += letter;
+    }
+  }
+  return rows;
+}
+
 std::string some_of(const std::vector<std::string>& words, size_t most) {
   if (words.size() <= most) return join(words);
   return join({words.begin(), words.begin() + static_cast<ptrdiff_t>(most)}) + " and " +

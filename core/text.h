@@ -33,6 +33,9 @@ std::string join(const std::vector<std::string>& words, std::string_view separat
 /// The parts between separators, empty ones included, without the spaces around them.
 std::vector<std::string> split(std::string_view text, char separator = ',');
 
+/// The cells of each row of a CSV file, without their quotes. Blank lines give a row with one cell.
+std::vector<std::vector<std::string>> csv_rows(std::string_view text, char separator = ',');
+
 /// The first `most` of the words, and how many more there are.
 std::string some_of(const std::vector<std::string>& words, size_t most = 5);
 

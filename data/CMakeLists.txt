@@ -1,9 +1,9 @@
 temper_library(data
-  SOURCES dataset.cpp loader.cpp source.cpp
+  SOURCES dataset.cpp loader.cpp source.cpp subset.cpp
           sources/array_index.cpp sources/arrays.cpp sources/cifar.cpp sources/cifar_batch.cpp
           sources/class_folders.cpp sources/corruptions.cpp sources/download.cpp
           sources/folder_layout.cpp sources/idx.cpp sources/image_files.cpp sources/image_list.cpp
-          sources/listed_files.cpp sources/listing_cache.cpp sources/numpy.cpp
+          sources/listed_files.cpp sources/numpy.cpp
           sources/streamed_images.cpp sources/svhn.cpp sources/webdataset.cpp
           transforms/cutout.cpp transforms/mixing.cpp transforms/preprocessing.cpp transforms/random_crop.cpp
           transforms/resample.cpp

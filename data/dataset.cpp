@@ -43,6 +43,7 @@ struct ConvertedImages final : ImageSet {
   bool is_in_memory() const override { return inner->is_in_memory(); }
   std::string file(int64_t index) const override { return inner->file(index); }
   std::string identity() const override { return inner->identity(); }
+  std::string survey_files() const override { return inner->survey_files(); }
   std::shared_ptr<const ImageSet> randomly_cropped(const RandomCrop& crop) const override {
     const auto cropped = inner->randomly_cropped(crop);
     return cropped ? std::make_shared<ConvertedImages>(cropped, convert) : nullptr;
@@ -111,6 +112,14 @@ at::Tensor Dataset::fetch(int64_t first, int64_t end) const {
   return fetch(at::arange(first, std::min(end, size()), labels.options()));
 }
 
+at::Tensor Dataset::fetch_some() const {
+  constexpr int64_t kLargeImage = 16'384;
+  const auto sizes = image_sizes();
+  const int64_t count = std::min<int64_t>(size(), sizes[1] * sizes[2] > kLargeImage ? 8 : 32);
+  // A fixed stride could meet the same class each time.
+  return fetch(keyed_permutation(kernels::RngKey(0), size()).slice(0, 0, count));
+}
+
 Dataset Dataset::checked(const std::string& what) const {
   if (!images || !labels.defined() || labels.dim() != 1 || labels.scalar_type() != at::kLong)
     refuse(what, " needs images, and one int64 label for each");
@@ -130,27 +139,29 @@ Dataset Dataset::checked(const std::string& what) const {
   return named;
 }
 
+Dataset Dataset::converted(const std::function<at::Tensor(const at::Tensor&)>& convert) const {
+  Dataset other = *this;
+  other.images = std::make_shared<ConvertedImages>(images, convert);
+  return other;
+}
+
 Dataset Dataset::in_bytes() const {
-  Dataset rounded = *this;
-  if (has_floats())
-    rounded.images = std::make_shared<ConvertedImages>(images, [](const at::Tensor& floats) {
-      return (floats.to(at::kFloat) * 255).round().to(at::kByte);
-    });
-  return rounded;
+  if (!has_floats()) return *this;
+  return converted(
+      [](const at::Tensor& floats) { return (floats.to(at::kFloat) * 255).round().to(at::kByte); });
 }
 
 Dataset Dataset::first(int64_t count) const {
   Dataset fewer = *this;
   fewer.labels = labels.slice(0, 0, count);
+  if (provenance.rows.defined()) fewer.provenance.rows = provenance.rows.slice(0, 0, count);
   return fewer;
 }
 
 Dataset Dataset::with_channels(int64_t channels) const {
-  Dataset coloured = *this;
-  if (image_sizes()[0] == 1 && channels != 1)
-    coloured.images = std::make_shared<ConvertedImages>(
-        images, [channels](const at::Tensor& grey) { return grey.expand({-1, channels, -1, -1}); });
-  return coloured;
+  if (image_sizes()[0] != 1 || channels == 1) return *this;
+  return converted(
+      [channels](const at::Tensor& grey) { return grey.expand({-1, channels, -1, -1}); });
 }
 
 Dataset Dataset::resident_on(at::Device device) const {

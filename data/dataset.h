@@ -41,6 +41,10 @@ class ImageSet {
   /// A digest of what decides this set's images. If there is one, a fingerprint reads only a few of
   /// the images.
   virtual std::string identity() const { return {}; }
+  /// Looks at the files that images are fetched from, refuses one that is plainly damaged, and
+  /// returns a digest of them. It is empty if `fingerprint` covers all of the images.
+  virtual std::string survey_files() const { return {}; }
+
   /// Where an image comes from, for reports; it may be empty.
   virtual std::string file(int64_t /*index*/) const { return {}; }
 };
@@ -54,6 +58,13 @@ struct Provenance {
   /// "test", "training" or "whole".
   std::string split = "test";
   std::vector<std::string> warnings = {};
+  /// Whether the labels are numbers that a list or a program has stated, and not the places of
+  /// class names.
+  bool states_labels = false;
+  /// Each sample's index in the whole set; undefined if they are its first.
+  at::Tensor rows = {};
+  /// A model's own preprocessing in words, if arrays have been given one.
+  std::string preprocessing = {};
 };
 
 /// The handle on an `ImageSet`. Copies share the images.
@@ -83,6 +94,9 @@ struct Dataset {
   /// The images from `first` up to `end`, or as many of them as there are.
   at::Tensor fetch(int64_t first, int64_t end) const;
 
+  /// A small batch from all over the dataset.
+  at::Tensor fetch_some() const;
+
   /// Hands `take` the bytes of all images in order, a few at a time, and then those of the labels.
   void for_all_bytes(const std::function<void(std::string_view)>& take) const;
   bool has_floats() const { return fetch(0, 1).is_floating_point(); }
@@ -94,6 +108,9 @@ struct Dataset {
   Dataset in_bytes() const;
   /// The first `count` samples, or all of them if there are fewer.
   Dataset first(int64_t count) const;
+  /// This dataset with each batch of its images converted when it is fetched.
+  Dataset converted(const std::function<at::Tensor(const at::Tensor&)>& convert) const;
+
   /// Repeats grey images over `channels`, and leaves others as they are.
   Dataset with_channels(int64_t channels) const;
 

@@ -126,6 +126,8 @@ nn::Batch Loader::make(const at::Tensor& samples, const at::Tensor& epoch) const
     if (batch.images.sizes() != sizes)
       refuse("an augmentation turns ", shape_text(sizes), " into ",
              shape_text(batch.images.sizes()), ", but must keep the shape");
+    if (batch.images.is_cpu() && batch.images.isnan().any().item<bool>())
+      refuse("an augmentation gives NaN as a pixel");
     batch.images = batch.images.clamp(0, 1);
   }
   return mixes() ? batch.select(at::arange(1, batch.size(), batch.labels.options())) : batch;

@@ -18,7 +18,9 @@ std::optional<Dataset> Located::read(Split split, std::optional<int64_t> limit) 
   if (!dataset) return dataset;
   if (dataset->origins.empty()) dataset->origins = {folder};
   const std::string which = split == Split::train ? "training" : "test";
-  dataset->provenance = {name, options, folder, source->has_splits(folder) ? which : "whole"};
+  auto& origin = dataset->provenance;
+  std::tie(origin.name, origin.options, origin.path, origin.split) =
+      std::tuple(name, options, folder, source->has_splits(folder) ? which : "whole");
   return dataset->checked(c10::str(folder.string(), ": the ", which, " set of ", name));
 }
 

@@ -33,7 +33,8 @@ class Source {
                                             const io::Path& /*file*/) const {
     return read(folder, split);
   }
-  /// Reads a split of which only the first `limit` images are wanted. The result may have more.
+  /// Reads a split of which only `limit` images are wanted: the first, or those that `limited`
+  /// takes. The result may have more.
   virtual std::optional<Dataset> read_first(const io::Path& folder, Split split,
                                             int64_t /*limit*/) const {
     return read(folder, split);

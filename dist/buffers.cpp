@@ -30,10 +30,13 @@ void broadcast_together(Group& group, const std::vector<at::Tensor>& tensors) {
 StatisticsAverage::StatisticsAverage(const torch::nn::Module& model) {
   model.apply([&](const torch::nn::Module& layer) {
     const auto* shared = dynamic_cast<const Synchronisable*>(&layer);
-    if (shared && shared->synchronised()) return;
     for (const auto& buffer : layer.named_buffers(/*recurse=*/false)) {
-      if (buffer.key() == "running_mean" || buffer.key() == "running_var")
-        statistics_.push_back(*buffer);
+      const bool is_statistic = buffer.key() == "running_mean" || buffer.key() == "running_var";
+      if ((is_statistic && shared && shared->synchronised()) ||
+          buffer.key() == "num_batches_tracked" || layer.name() == "temper::nn::Normaliser" ||
+          !buffer->defined() || !buffer->is_non_overlapping_and_dense())
+        continue;
+      (buffer->is_floating_point() ? statistics_ : others_).push_back(*buffer);
     }
   });
   if (!statistics_.empty()) agreed_ = current();
@@ -47,8 +50,12 @@ at::Tensor StatisticsAverage::current() const {
 }
 
 void StatisticsAverage::reconcile(Group& group, double weight) {
+  broadcast_together(group, others_);
   if (statistics_.empty()) return;
-  const auto sums = at::constant_pad_nd(current() - agreed_, {0, 1}, 1) * weight;
+  const auto now = current();
+  // An infinite mask less itself would be NaN.
+  const auto sums =
+      at::constant_pad_nd((now - agreed_).masked_fill(now == agreed_, 0), {0, 1}, 1) * weight;
   group.sum(sums);
   const auto mean = agreed_ + sums.slice(0, 0, -1) / sums[-1].clamp_min(1e-300);
   int64_t offset = 0;

@@ -8,7 +8,8 @@ namespace temper::dist {
 
 /// What becomes of each rank's buffers after an optimizer step.
 enum class Buffers : uint8_t {
-  /// Running statistics become their mean, weighted by sample count.
+  /// Running statistics and other floats become their mean, weighted by sample count. Whole numbers
+  /// become rank 0's.
   average,
   /// All buffers become rank 0's, as in PyTorch.
   rank0,
@@ -19,8 +20,8 @@ enum class Buffers : uint8_t {
 /// Gives every rank rank 0's values in one collective. Graphs that saved the tensors stay valid.
 void broadcast_together(Group& group, const std::vector<at::Tensor>& tensors);
 
-/// Averages the running statistics of the layers that are not synchronised. It averages how far
-/// they have moved, so statistics that stood still, frozen ones included, keep their bits.
+/// Averages the buffers, apart from the statistics of layers that are synchronised. It averages how
+/// far they have moved, so statistics that stood still, frozen ones included, keep their bits.
 class StatisticsAverage {
  public:
   /// The statistics must be the same on all ranks.
@@ -33,6 +34,7 @@ class StatisticsAverage {
   at::Tensor current() const;
 
   std::vector<at::Tensor> statistics_;
+  std::vector<at::Tensor> others_;
   at::Tensor agreed_;
 };
 

@@ -1,9 +1,13 @@
+#include <temper/core/generators.h>
 #include <temper/core/notice.h>
 #include <temper/data/source.h>
 #include <temper/data/sources/corruptions.h>
+#include <temper/data/sources/numbered_classes.h>
 #include <temper/engine/class_matching.h>
+#include <temper/engine/generator_lease.h>
 #include <temper/io/formats/json.h>
 #include <temper/io/zoo/imagenet.h>
+#include <temper/nn/losses.h>
 
 namespace temper::engine {
 namespace {
@@ -22,18 +26,120 @@ std::string as_stored(const std::string& name) {
   return io::Json::parse(io::Json(name).dump(-1, ' ', false, io::Json::error_handler_t::replace));
 }
 
-/// The model's classes by label. Where it has no names they are numbers, in the order asked for, or
-/// ImageNet's WordNet ids if the data's are among those.
-Names classes_of(const io::OpenedModel& model, const Names& of_data, bool in_text_order) {
-  const auto& ids = io::imagenet_classes();
-  if (model.class_names.empty() && model.spec.classes == std::ssize(ids) &&
-      std::ranges::all_of(
-          of_data, [&](const std::string& name) { return std::ranges::binary_search(ids, name); }))
-    return ids;
-  Names known = model.class_names;
+/// Hubs and folders spell one name as "Apple Pie" and as "apple_pie".
+std::string loosely(std::string name) {
+  std::ranges::replace(name, ' ', '-');
+  return plain_name(name);
+}
+
+bool are_wordnet_ids(const Names& names) {
+  return std::ranges::all_of(names, [](const std::string& name) {
+    return std::ranges::binary_search(io::imagenet_classes(), name);
+  });
+}
+
+/// The model's classes by label. Where it has no names they are numbers, or ImageNet's WordNet ids
+/// if the data's are among those. TensorFlow's ImageNet models have one more class before them.
+Names classes_of(const io::OpenedModel& model, const Names& of_data) {
+  auto known = model.class_names;
+  const bool knows_them = std::ranges::count(known, of_data.front()) > 0;
+  if (auto ids = io::imagenet_classes();
+      !knows_them && (known.empty() || known.size() >= ids.size()) && are_wordnet_ids(of_data)) {
+    if (model.spec.classes == std::ssize(ids) + 1) ids.insert(ids.begin(), "background");
+    if (model.spec.classes == std::ssize(ids)) return ids;
+  }
   while (std::ssize(known) < model.spec.classes) known.push_back(std::to_string(known.size()));
-  if (model.class_names.empty() && in_text_order) std::ranges::sort(known);
   return known;
+}
+
+/// One way to give a dataset's classes the model's numbers.
+struct Reading {
+  /// Each image's label.
+  at::Tensor labels;
+  Names class_names;
+  /// The class of an image that the model does not know, if there is one.
+  std::string unknown = {};
+};
+
+Reading by_names(const data::Dataset& dataset, const Names& known) {
+  std::map<std::string, int64_t> places;
+  for (int64_t i = 0; i < std::ssize(known); ++i) places.emplace(known[i], i);
+  for (int64_t i = 0; i < std::ssize(known); ++i) places.emplace(loosely(known[i]), i);
+  const auto sizes = dataset.labels.bincount({}, dataset.classes());
+  Reading reading{{}, known};
+  std::vector<int64_t> numbers;
+  for (const auto& name : dataset.class_names) {
+    auto found = places.find(as_stored(name));
+    if (found == places.end()) found = places.find(loosely(as_stored(name)));
+    if (found == places.end() && sizes[std::ssize(numbers)].item<bool>()) reading.unknown = name;
+    numbers.push_back(found == places.end() ? 0 : found->second);
+  }
+  reading.labels = at::tensor(numbers, at::kLong).index({dataset.labels});
+  return reading;
+}
+
+/// Whether the model's predictions clearly follow the first labels, or clearly the second. Nothing
+/// if they leave that open.
+std::optional<bool> prefers_first(const eval::Job& job, const Reading& first,
+                                  const Reading& second) {
+  constexpr int64_t kMostAsked = 256;
+  constexpr int64_t kAtOnce = 16;
+  auto rows = rows_where(first.labels != second.labels);
+  if (rows.numel() == 0) return true;
+  rows =
+      rows.index({at::linspace(0, rows.numel() - 1, std::min(rows.numel(), kMostAsked), at::kDouble)
+                      .round()
+                      .to(at::kLong)});
+  const GeneratorLease generators;
+  seed_generators(0);
+  std::vector<at::Tensor> parts;
+  for (const auto& few : rows.split(kAtOnce))
+    parts.push_back(nn::predict(attacks::plain_logits(job.model, job.batch(few).images)).cpu());
+  const auto hits = [&](const Reading& reading) {
+    return at::cat(parts).eq(reading.labels.index({rows})).sum().item<double>();
+  };
+  const auto [ours, theirs] = std::pair(hits(first), hits(second));
+  const double most = std::max(ours, theirs);
+  const bool is_clear =
+      std::abs(ours - theirs) > 3 * std::sqrt(ours + theirs) ||
+      (ours * theirs == 0 && most >= std::max(3.0, 0.8 * static_cast<double>(rows.numel())));
+  return is_clear ? std::optional(ours > theirs) : std::nullopt;
+}
+
+/// Folders called 1, 2 and 10 may have been numbered by value, or sorted as text as torchvision
+/// does.
+Reading of_numbered_folders(const eval::Job& job, const Names& known, const std::string& place) {
+  const auto& dataset = job.dataset;
+  const auto& options = dataset.provenance.options;
+  const auto order = options.contains("class_order") ? options.at("class_order").text() : "auto";
+  const auto& names = dataset.class_names.size() == known.size() ? dataset.class_names : known;
+  auto [as_text, by_value] = std::pair(names, names);
+  std::ranges::sort(as_text);
+  data::sort_as_numbers(by_value);
+  const auto [text, number] = std::pair(by_names(dataset, as_text), by_names(dataset, by_value));
+  if (order != "auto" || !text.unknown.empty()) return order == "text" ? text : number;
+  const auto is_text = prefers_first(job, text, number);
+  if (!is_text)
+    refuse(
+        place,
+        " has numbered folders, and the model's predictions do not show how it counts them; set "
+        "data.class_order to \"number\", or to \"text\" if 10 comes before 2, as in torchvision");
+  return *is_text ? text : number;
+}
+
+/// Labels that a program or a list has stated are never renumbered unasked.
+void check_stated(const eval::Job& job, const Reading& named, bool model_has_names,
+                  const std::string& place) {
+  const auto& dataset = job.dataset;
+  if (!named.unknown.empty()) return;
+  const auto is_stated = prefers_first(job, {dataset.labels, {}}, named);
+  if (is_stated.value_or(!model_has_names)) return;
+  const auto image = rows_where(dataset.labels != named.labels)[0];
+  const auto label = dataset.labels[image].item<int64_t>();
+  refuse(place, " gives the class '", dataset.class_names[label], "' the label ", label,
+         ", but it is the model's ", named.labels[image].item<int64_t>(),
+         "; set labels to \"names\" to match the classes by name, or to \"numbers\" to keep the "
+         "labels");
 }
 
 /// For labels that are taken as they are, although both sides have names and some differ.
@@ -53,63 +159,73 @@ void check_same_order(const Names& of_data, const Names& of_model, const std::st
 
 }  // namespace
 
-data::Dataset matched_to(const io::OpenedModel& model, data::Dataset dataset) {
+data::Dataset matched_to(const io::OpenedModel& model, const eval::Job& job, Labels labels) {
+  auto dataset = job.dataset;
   const auto origin = dataset.provenance;
   const auto place = origin.path.empty() ? "the dataset" : origin.path;
-  const bool is_corrupted = origin.name == data::kCorruptionsName;
-  dataset = dataset.with_channels(model.spec.channels);
-  if (is_corrupted && dataset.classes() != model.spec.classes) {
+  if (origin.name == data::kCorruptionsName && dataset.classes() != model.spec.classes)
     refuse(place, " has ", dataset.classes(), " classes, but the model has ", model.spec.classes);
-  }
-  const bool folders =
-      !is_corrupted && origin.name != "webdataset" && !dataset.images->file(0).empty();
-  const auto order =
-      origin.options.contains("class_order") ? origin.options.at("class_order").text() : "auto";
-  const auto known = classes_of(model, dataset.class_names, order == "text");
-  const auto sizes = dataset.labels.bincount({}, dataset.classes());
-  std::vector<int64_t> numbers;
-  std::string unknown;
-  for (const auto& name : dataset.class_names) {
-    const auto found = std::ranges::find(known, as_stored(name));
-    if (found == known.end() && sizes[std::ssize(numbers)].item<bool>()) unknown = name;
-    numbers.push_back(found - known.begin());
-  }
-  // Nothing tells whether a nameless model's folders were sorted as 1, 2, 10 or as 1, 10, 2.
-  const bool as_sorted = model.class_names.empty() && dataset.classes() == model.spec.classes;
-  if (folders && model.class_names.empty() && order == "auto" && unknown.empty() &&
-      data::order_is_ambiguous(known)) {
-    add_warning(c10::str("the folders are numbered, and are ",
-                         as_sorted
-                             ? "sorted as text, as torchvision does, so that 10 comes before 2"
-                             : "taken as the labels themselves",
-                         "; if the model counts otherwise, set data.class_order to \"",
-                         as_sorted ? "number" : "text", "\""));
-  } else if (folders && as_sorted && order == "auto" &&
-             data::order_is_ambiguous(dataset.class_names)) {
-    add_warning(
-        "the folders are numbered, and are sorted as text; if the model counts otherwise, set "
-        "data.class_order to \"number\"");
-  }
-  if (unknown.empty() && !as_sorted) {
-    dataset.labels = at::tensor(numbers, at::kLong).index({dataset.labels});
-    dataset.class_names = known;
+  const auto known = classes_of(model, dataset.class_names);
+  const bool model_has_names = !model.class_names.empty() && !only_numbers(known);
+  const auto read_as = [&](const Reading& reading) {
+    std::tie(dataset.labels, dataset.class_names) = std::tie(reading.labels, reading.class_names);
     return dataset;
+  };
+  // The data's names stay where the model has none.
+  Reading as_numbers{dataset.labels,
+                     only_numbers(dataset.class_names) ? known : dataset.class_names};
+  data::add_numbered_classes(as_numbers.class_names,
+                             std::max(dataset.classes(), model.spec.classes));
+  if (labels == Labels::numbers) return read_as(as_numbers);
+
+  const auto named = by_names(dataset, known);
+  const auto refuse_unknown = [&](const std::string& name) {
+    refuse(place, " has the class '", name, "', which the model does not know; ",
+           suggest(name, known),
+           ". If the classes are in the model's order, set labels to \"numbers\"");
+  };
+  if (labels == Labels::names) {
+    if (!named.unknown.empty()) refuse_unknown(named.unknown);
+    return read_as(named);
   }
-  if (folders && !model.class_names.empty() && !only_numbers(known)) {
-    refuse(place, " has the class '", unknown, "', which the model does not know; ",
-           suggest(unknown, known));
+
+  const bool are_folders = !origin.states_labels && origin.name != "webdataset" &&
+                           origin.name != data::kCorruptionsName && origin.name != kGiven &&
+                           !dataset.images->file(0).empty();
+  if (!are_folders && only_numbers(dataset.class_names)) return read_as(as_numbers);
+  if (origin.states_labels || origin.name == kGiven) {
+    check_stated(job, named, model_has_names, place);
+    if (model_has_names && !named.unknown.empty())
+      check_same_order(dataset.class_names, known, named.unknown, place);
+    return read_as(as_numbers);
   }
-  if (!only_numbers(dataset.class_names) && dataset.classes() != model.spec.classes) {
+
+  const bool has_every_class = dataset.classes() == model.spec.classes;
+  if (auto numbers = dataset.class_names;
+      are_folders && model.class_names.empty() && data::sort_as_numbers(numbers)) {
+    if (const auto reading = of_numbered_folders(job, known, place); reading.unknown.empty())
+      return read_as(reading);
+  }
+  if (named.unknown.empty()) {
+    // A network may have kept its 1000 outputs when it was fine-tuned on a few WordNet folders.
+    const bool is_fine_tuned =
+        model.class_names.empty() && prefers_first(job, named, as_numbers) == false;
+    if (is_fine_tuned)
+      add_warning(
+          "the classes are numbered from 0 in sorted order, and not as ImageNet's, since the "
+          "model's predictions follow that");
+    return read_as(is_fine_tuned ? as_numbers : named);
+  }
+  if (are_folders && model_has_names) refuse_unknown(named.unknown);
+  if (!only_numbers(dataset.class_names) && !has_every_class) {
     refuse(place, " has ", dataset.classes(), " classes, but the model has ", model.spec.classes,
-           folders ? ", and no names to match them by; name each folder by the number of its class "
-                     "in the model"
-                   : "");
+           are_folders
+               ? ", and no names to match them by; name each folder by the number of its "
+                 "class in the model, or set labels to \"numbers\" if they are its first classes"
+               : "");
   }
-  if (!model.class_names.empty() && !only_numbers(known) && !only_numbers(dataset.class_names))
-    check_same_order(dataset.class_names, known, unknown, place);
-  if (only_numbers(dataset.class_names) && dataset.classes() <= model.spec.classes)
-    dataset.class_names = known;
-  return dataset;
+  if (model_has_names) check_same_order(dataset.class_names, known, named.unknown, place);
+  return read_as(as_numbers);
 }
 
 }  // namespace temper::engine

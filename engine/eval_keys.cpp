@@ -99,7 +99,13 @@ void EvalKeys::visit(Fields& field) {
   field("data", data, "A dataset's folder, one of its files, or its name");
   field("split", split, {"auto", "test", "train"},
         "Which split to evaluate on; the test set by default");
-  field("limit", limit, "Evaluate only the first N samples").at_least(1).at_most(1e9);
+  field("limit", limit, "Evaluate only N samples: the first, or from all classes of a sorted set")
+      .at_least(1)
+      .at_most(1e9);
+  field("labels", labels, {"auto", "numbers", "names"},
+        "Take the data's labels as they are, or match its class names with the model's");
+  field("among", among, {"auto", "all", "present"},
+        "Let the model choose among all of its classes, or those that the data has");
   field("corruptions", corruptions,
         "Evaluate on the folder of CIFAR-10-C or CIFAR-100-C; the limit counts in each cell");
 

@@ -31,6 +31,8 @@ struct EvalKeys {
   SplitChoice split = SplitChoice::automatic;
   std::optional<int64_t> limit;
   std::string corruptions;
+  Labels labels = Labels::automatic;
+  Among among = Among::automatic;
   std::vector<std::string> norms;
   std::vector<double> radii;
   std::vector<std::string> attacks;

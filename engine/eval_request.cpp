@@ -1,3 +1,6 @@
+#include <temper/core/notice.h>
+#include <temper/data/subset.h>
+#include <temper/data/transforms/preprocessing.h>
 #include <temper/engine/eval_request.h>
 #include <temper/engine/evaluation_run.h>
 #include <temper/eval/plan.h>
@@ -48,7 +51,9 @@ EvalOptions eval_options_of(const EvalKeys& keys) {
                       .batch_size = keys.batch_size,
                       .draws = keys.draws,
                       .save_tensors = keys.save_tensors,
-                      .save_png = keys.save_png};
+                      .save_png = keys.save_png,
+                      .labels = keys.labels,
+                      .among = keys.among};
   for (const auto& name : keys.attacks) options.attacks.push_back({name});
   if (keys.no_autotune) options.autotune = false;
   options.gate = {keys.min_robust, keys.min_clean, {}, keys.max_drop};
@@ -68,8 +73,8 @@ bool has_own_preprocessing(const io::ModelRequest& request) {
 struct Opened {
   io::OpenedModel model;
   data::Dataset dataset;
-  /// One image, where and as the model takes it.
-  at::Tensor image;
+  /// A few images, where and as the model takes them.
+  at::Tensor images;
 };
 
 Opened open(const EvalRequest& request, const std::string& path, const Context& context) {
@@ -88,13 +93,20 @@ Opened open(const EvalRequest& request, const std::string& path, const Context& 
       model = engine::open_model(file, at::zeros({1, 3, 224, 224}, type));
     if (model && model->preprocessing.empty())
       model.reset();  // a name may stand for a CIFAR model too
-    if (model) wanted.models_own = model->preprocessing;
   }
+  if (model) wanted.models_own = model->preprocessing;
+  if (!model && wanted.run && data::is_of_image_files(wanted.run->data.name))
+    wanted.models_own = data::preprocessing_among(wanted.run->source.fields.values());
   const auto dataset = request.dataset
-                           ? request.dataset->first(keys.limit.value_or(request.dataset->size()))
+                           ? data::limited(request.dataset->checked("the dataset"), keys.limit)
                            : open_dataset(wanted, context.monitor);
-  const auto image = data::as_floats(dataset.fetch(0, 1)).to(type);
-  return {model ? *model : engine::open_model(request_for(path, keys), image), dataset, image};
+  if (keys.limit > dataset.size())
+    notice(c10::str(keys.spelled("limit"), " is ", *keys.limit, ", but the data has only ",
+                    dataset.size(), " images"));
+  const auto taken =
+      keys.model.resize.empty() && !model ? preprocessed(dataset, wanted.models_own) : dataset;
+  const auto images = data::as_floats(taken.fetch_some()).to(type);
+  return {model ? *model : engine::open_model(request_for(path, keys), images), taken, images};
 }
 
 /// Every model is judged at the first one's threat, since other runs may have been trained at
@@ -107,12 +119,12 @@ Report transfer_matrix(const EvalRequest& request, EvalOptions options, const Co
   std::optional<Opened> judged;
   return evaluate_parts(names, /*with_union=*/false, context, [&](size_t part, const Context& own) {
     if (part % count == 0) judged.emplace(open(request, request.models[part / count], context));
-    const auto& [model, dataset, image] = judged.value();
+    const auto& [model, dataset, images] = judged.value();
     if (part == 0) options.threats = threats_for(request.keys, model.norm, model.eps);
     options.surrogate =
         part % count == part / count
             ? model
-            : engine::open_model(request_for(request.models[part % count], request.keys), image);
+            : engine::open_model(request_for(request.models[part % count], request.keys), images);
     return evaluate(model, dataset, options, own);
   });
 }
@@ -148,7 +160,7 @@ void EvalRequest::check() const {
   if (!keys.model.zoo.empty() && keys.norms.empty())
     return;  // the entry's own norm is not known yet
   auto options = eval_options_of(keys);
-  const bool transfers = keys.transfer_matrix || !keys.transfer_from.empty();
+  const bool transfers = keys.transfer_matrix || !keys.transfer_from.empty() || surrogate;
   for (const Threat& threat :
        run ? threats_for(keys, run->norm, run->eps) : threats_for(keys, "", {})) {
     options.threats = {threat};
@@ -176,7 +188,8 @@ Report EvalRequest::run(Context context) const {
   options.threats = threats_for(keys, opened.model.norm, opened.model.eps);
   if (!keys.transfer_from.empty())
     options.surrogate = engine::open_model(
-        request_for(keys.transfer_from, keys, /*is_surrogate=*/true), opened.image);
+        request_for(keys.transfer_from, keys, /*is_surrogate=*/true), opened.images);
+  if (surrogate) options.surrogate = surrogate;
   return evaluate(opened.model, opened.dataset, options, context);
 }
 

@@ -13,6 +13,7 @@ struct EvalRequest {
   /// These take the place of what would be opened.
   std::optional<io::OpenedModel> model = {};
   std::optional<data::Dataset> dataset = {};
+  std::optional<io::OpenedModel> surrogate = {};
 
   /// Refuses what can be seen to be wrong before anything is opened.
   void check() const;

@@ -2,7 +2,6 @@
 #include <temper/data/sources/corruptions.h>
 #include <temper/engine/class_matching.h>
 #include <temper/engine/evaluation_run.h>
-#include <temper/engine/generator_lease.h>
 #include <temper/eval/plan.h>
 #include <temper/report/scoreboard.h>
 
@@ -47,20 +46,11 @@ std::vector<EvalOptions> for_each_norm(const EvalOptions& options) {
   return parts;
 }
 
-/// With the sizes that the model takes and gives, where it does not state them.
-io::OpenedModel with_sizes(io::OpenedModel model, const eval::Job& job) {
-  if (model.spec.classes > 0) return model;
-  const GeneratorLease generators;
-  const auto images = job.batch(at::zeros({1}, at::kLong)).images;
-  model.spec.channels = images.size(1);
-  model.spec.classes = attacks::plain_logits(model.classifier, images).size(1);
-  return model;
-}
-
 }  // namespace
 
 Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
                 const EvalOptions& options, const Context& context) {
+  const c10::InferenceMode differentiable(false);
   auto [settled, own] = std::pair(options, context);
   const auto weight = first_weight(model.classifier);
   if (!own.device) own.device = weight.defined() ? weight.device() : at::kCPU;
@@ -78,18 +68,28 @@ Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
         "would be ignored");
   if (!is_corrupted && options.threats.empty())
     settled.threats = {Threat::named(model.norm.empty() ? "linf" : model.norm, model.eps)};
-  const auto parts = is_corrupted ? std::vector{settled} : for_each_norm(settled);
+  auto parts = is_corrupted ? std::vector{settled} : for_each_norm(settled);
   if (const auto& other = options.surrogate; other && !other->class_names.empty() &&
                                              !model.class_names.empty() &&
                                              other->class_names != model.class_names)
     refuse(other->path, " has other classes than ", model.path);
 
   auto images = dataset.checked("the dataset");
-  const auto subject =
-      with_sizes(model, {model.classifier, images, settings_of(settled), {}, *own.device});
+  if (!model.resize) images = preprocessed(images, model.preprocessing);
+  eval::Job job{model.classifier, images, settings_of(settled), {}, *own.device};
+  auto subject = with_sizes(model, job);
+  job.dataset = images.with_channels(subject.spec.channels);
   {
     const WarningCollector warnings;
-    images = matched_to(subject, images);
+    images = matched_to(subject, job, options.labels);
+    if (const auto allowed = allowed_classes(job.dataset, images, options.among);
+        allowed.defined()) {
+      subject = restricted_to(allowed, subject);
+      images = restricted_to(allowed, images);
+      for (auto& part : parts) {
+        if (part.surrogate) part.surrogate = restricted_to(allowed, *part.surrogate);
+      }
+    }
     std::ranges::copy(warnings.texts, std::back_inserter(images.provenance.warnings));
   }
   const auto identity = eval::Identity::Data::of(images);

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <temper/engine/class_matching.h>
 #include <temper/engine/context.h>
+#include <temper/engine/fitting.h>
 #include <temper/engine/open_dataset.h>
 #include <temper/engine/open_model.h>
 #include <temper/eval/gate.h>
@@ -39,6 +41,11 @@ struct EvalOptions {
   bool save_png = false;
   /// The thresholds that it misses are in `Report::missed_thresholds`.
   eval::Gate gate = {};
+  /// Whether the dataset's labels stand as they are, or its class names are matched with the
+  /// model's.
+  Labels labels = Labels::automatic;
+  /// Whether the model chooses among all of its classes, or among those that the dataset has.
+  Among among = Among::automatic;
 };
 
 /// Attacks the model on all of the dataset, and confirms each adversarial example.

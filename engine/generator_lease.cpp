@@ -1,3 +1,4 @@
+#include <temper/core/generators.h>
 #include <temper/engine/devices.h>
 #include <temper/engine/generator_lease.h>
 
@@ -10,7 +11,8 @@ std::recursive_mutex generators_in_use;
 
 }  // namespace
 
-GeneratorLease::GeneratorLease() : turn_(generators_in_use) {
+GeneratorLease::GeneratorLease()
+    : turn_(generators_in_use), restore_others_(other_generators().save()) {
   // Seeding reaches every GPU, whichever one does the work.
   for (int64_t index = -1; index < count_gpus(); ++index) {
     const auto device = index < 0 ? at::Device(at::kCPU)
@@ -22,6 +24,7 @@ GeneratorLease::GeneratorLease() : turn_(generators_in_use) {
 }
 
 GeneratorLease::~GeneratorLease() {
+  restore_others_();
   for (auto& [generator, state] : states_) {
     const std::scoped_lock lock(generator.mutex());
     generator.set_state(state);

@@ -1,9 +1,12 @@
+#include <temper/core/generators.h>
 #include <temper/core/notice.h>
 #include <temper/engine/initial_model.h>
 #include <temper/engine/recipe_reader.h>
 #include <temper/io/open_model.h>
+#include <temper/io/pytorch/program_checks.h>
 #include <temper/io/pytorch/program_model.h>
 #include <temper/io/weights.h>
+#include <temper/nn/models/network_model.h>
 
 #include <ATen/ATen.h>
 
@@ -39,7 +42,7 @@ io::OpenedModel open_weights(const Recipe& recipe, const std::shared_ptr<nn::Net
                            .network = given};
   if (is_directory(request.path)) request.path /= "best.safetensors";
   if (states_normalisation(recipe)) request.normalisation = recipe.normalisation;
-  const auto sample = train.first(1).with_channels(recipe.channels.value_or(1)).fetch(0, 1);
+  const auto sample = train.with_channels(recipe.channels.value_or(1)).fetch_some();
   auto opened = io::open_model(request, data::as_floats(sample).to(device));
   if (given && !opened.spec.network)
     refuse("'model.weights' holds a ", opened.spec.arch,
@@ -94,12 +97,28 @@ std::shared_ptr<nn::Model> drawn_anew(Recipe& recipe, const std::shared_ptr<nn::
                          at::TensorOptions(device).dtype(at::kFloat), given});
 }
 
+/// Whether a network of the user's own does the recipe's normalisation itself. A run that has begun
+/// with both goes on so.
+bool normalises_twice(const Recipe& recipe, nn::Model& model, const data::Dataset& train,
+                      const train::Checkpoint& state, at::Device device) {
+  const auto* wrapper = dynamic_cast<nn::NetworkModel*>(&model);
+  if (!wrapper || !states_normalisation(recipe) || model.spec().program.defined()) return false;
+  if (!state.model.empty() &&
+      states_normalisation(parse_stored_recipe(state.recipe, recipe.output)))
+    return false;
+  model.to(device);
+  const auto images =
+      data::as_floats(train.with_channels(model.spec().channels).fetch(0, 2)).to(device);
+  return io::does_normalisation(wrapper->network(), images, recipe.normalisation, "the model",
+                                "leave model.mean and model.std out of the recipe");
+}
+
 }  // namespace
 
 std::shared_ptr<nn::Model> initial_model(Recipe& recipe, const std::shared_ptr<nn::Network>& given,
                                          const data::Dataset& train, const train::Checkpoint& state,
                                          at::Device device) {
-  at::manual_seed(recipe.seed);
+  seed_generators(recipe.seed);
   if (given) {
     recipe.arch = kGiven;
     recipe.architecture = {};
@@ -118,8 +137,20 @@ std::shared_ptr<nn::Model> initial_model(Recipe& recipe, const std::shared_ptr<n
     model =
         fitted_to(train, *open_weights(recipe, given, train, device).model, recipe.start.weights);
   } else {
-    model = drawn_anew(recipe, given, train, state, device);
-    if (given) io::load_state(*model, given->state(), "the given model");
+    auto network = given;
+    if (given) {
+      network = std::const_pointer_cast<nn::Network>(
+          io::network_for(state.model, given, train.classes()));
+      if (network != given && state.model.empty())
+        notice(c10::str("the data has ", train.classes(),
+                        " classes, so the model's last layer starts anew"));
+    }
+    model = drawn_anew(recipe, network, train, state, device);
+    if (normalises_twice(recipe, *model, train, state, device)) {
+      recipe.normalisation = {};
+      model = drawn_anew(recipe, network, train, state, device);
+    }
+    if (given) io::load_state(*model, network->state(), "the given model");
   }
   model->to(device);
 

@@ -1,6 +1,7 @@
 #include <temper/core/notice.h>
 #include <temper/data/sources/corruptions.h>
 #include <temper/data/sources/folder_layout.h>
+#include <temper/data/subset.h>
 #include <temper/data/transforms/preprocessing.h>
 #include <temper/engine/context.h>
 #include <temper/engine/open_dataset.h>
@@ -18,7 +19,8 @@ data::Located find_data(const DataRequest& request, Monitor& monitor) {
     refuse("--data is missing; this run's dataset was given by a program");
   const auto path = io::expand_home(given);
   if (!given.empty() && exists(path)) {
-    if (request.options.contains("list") && data::holds_images(path))
+    if (request.options.contains("list") &&
+        (data::holds_images(path) || data::holds_images(path / "images")))
       return data::locate("folders", path, request.options);
     const auto located = data::locate("", path);
     // The files alone do not tell Fashion-MNIST from MNIST, but the run does.
@@ -40,7 +42,7 @@ data::Located with_options(const data::Located& located, const DataRequest& requ
   auto options = request.options;
   auto usual = run && run->data.name == located.name ? run->source.fields.values() : Options();
   if (data::is_of_image_files(located.name)) {
-    if (!request.models_own.empty()) usual = request.models_own;
+    for (const auto& [key, value] : request.models_own) usual[key] = value;
     // The keys make one preprocessing, and a run's list is of its own images.
     constexpr auto kKeys = data::PreprocessingOptions::kKeys;
     if (std::ranges::any_of(kKeys, [&](const char* key) { return options.contains(key); })) {
@@ -49,7 +51,10 @@ data::Located with_options(const data::Located& located, const DataRequest& requ
       if (!own.empty() && own != data::preprocessing_in(options).text())
         add_warning("the preprocessing is not the model's own, which is: " + own);
     }
-    if (!request.data.empty()) usual.erase("list");
+    if (!request.data.empty())
+      std::erase_if(usual, [](const auto& own) {
+        return own.first == "list" || (own.first == "bits" && own.second == 16);
+      });
     usual.erase("stream");
   }
   options.merge(usual);
@@ -97,7 +102,7 @@ data::Dataset read_dataset(const DataRequest& request, Monitor& monitor) {
       list != request.options.end() && !list->second.text().empty() &&
       data::is_of_image_files(located.name) && whole->origins.back() != list->second.text())
     refuse(list->second.text(), " lists images of the other split");
-  return whole->first(request.limit.value_or(whole->size()));
+  return data::limited(*whole, request.limit);
 }
 
 }  // namespace

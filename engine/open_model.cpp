@@ -1,5 +1,6 @@
 #include <temper/core/notice.h>
 #include <temper/core/plugin.h>
+#include <temper/data/transforms/preprocessing.h>
 #include <temper/engine/generator_lease.h>
 #include <temper/engine/open_model.h>
 #include <temper/engine/recipe_reader.h>
@@ -43,6 +44,8 @@ io::OpenedModel open_model(io::ModelRequest request, const at::Tensor& images) {
   if (!opened.spec.normalisation.per_image)
     io::check_same_normalisation(opened.spec.normalisation, run->normalisation, request.path,
                                  "its recipe says");
+  if (data::is_of_image_files(run->data.name))
+    opened.preprocessing = data::preprocessing_among(run->source.fields.values());
   opened.norm = run->norm;
   opened.eps = run->eps;
   return opened;

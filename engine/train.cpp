@@ -47,6 +47,7 @@ auto with_run(const Recipe& recipe, const TrainParts& parts, Context context, bo
   auto complete = with_parts(recipe, parts, context);
   if (!context.device) context.device = choose_device(DeviceChoice::parse(recipe.device));
   const c10::DeviceGuard current(*context.device);
+  const c10::InferenceMode differentiable(false);
   const GeneratorLease generators;
   const auto restore = c10::make_scope_exit([was = at::globalContext().deterministicCuDNN()] {
     at::globalContext().setDeterministicCuDNN(was);

@@ -18,6 +18,9 @@ struct TrainParts {
   /// Validation images are held out of `train`. Without `test`, the run has no test figures.
   std::optional<data::Dataset> train = {};
   std::optional<data::Dataset> test = {};
+  /// The keys of `[data]` that give image files the model's own preprocessing, unless the recipe
+  /// has one.
+  Options preprocessing = {};
 };
 
 /// Trains to the end, and tests. The folder is the context's, or else the recipe's `output` if it

@@ -1,4 +1,5 @@
 #include <temper/core/notice.h>
+#include <temper/data/subset.h>
 #include <temper/data/transforms/preprocessing.h>
 #include <temper/engine/agreement.h>
 #include <temper/engine/evaluate.h>
@@ -6,11 +7,13 @@
 #include <temper/engine/initial_model.h>
 #include <temper/engine/rank_records.h>
 #include <temper/engine/recipe_reader.h>
+#include <temper/engine/run_signature.h>
 #include <temper/engine/training_run.h>
 #include <temper/io/digest.h>
 #include <temper/io/weights.h>
 #include <temper/report/evaluation_report.h>
 #include <temper/report/run_report.h>
+#include <temper/store/report_reader.h>
 #include <temper/store/state_file.h>
 #include <temper/train/alarms.h>
 
@@ -39,6 +42,18 @@ data::Located find_dataset(const Recipe& recipe, const Context& context, bool ma
   return located;
 }
 
+/// Writing the same weights again in a later format would change the hash that evaluations know.
+bool holds(const io::Path& file, const io::Tensors& weights) try {
+  const auto stored = io::read_safetensors(file);
+  return !io::seal_is_broken(stored) &&
+         std::ranges::all_of(io::with_dotted_keys(stored.tensors), [&](const auto& item) {
+           return !weights.contains(item.first) ||
+                  weights.at(item.first).to(item.second.options()).equal(item.second);
+         });
+} catch (const InputError&) {
+  return false;
+}
+
 }  // namespace
 
 TrainingRun::TrainingRun(Recipe recipe, const TrainParts& parts, Context context, bool may_download)
@@ -55,13 +70,20 @@ TrainingRun::TrainingRun(Recipe recipe, const TrainParts& parts, Context context
 
   const WarningCollector warnings;
   if (!parts.train) located_ = find_dataset(recipe_, context_, may_download);
-  if (resumes && data::is_of_image_files(located_.name)) decode_as(stored);
+  if (data::is_of_image_files(located_.name)) {
+    const bool keeps_own =
+        !data::preprocessing_in(located_.options).text().empty() ||
+        (resumes && data::preprocessing_in(stored.source.fields.values()).text().empty());
+    if (!keeps_own) settle_data_options(parts.preprocessing);
+    if (resumes) decode_as(stored);
+  }
   const auto [as_given, as_located] = std::pair(recipe_, located_);
   train::Splits splits;
   std::string fingerprint;
   for (const auto way : store::kWaysToRead) {
-    const bool changes_nothing =
-        (way.whole_split && as_located.file.empty()) || (way.in_bytes && !parts.train);
+    const bool changes_nothing = (way.whole_split && as_located.file.empty()) ||
+                                 (way.takes_first && !recipe_.data.limit) ||
+                                 (way.in_bytes && data::is_of_image_files(located_.name));
     if (changes_nothing) continue;
     std::tie(recipe_, located_) = std::tie(as_given, as_located);
     splits = read_splits(parts, way);
@@ -84,6 +106,15 @@ TrainingRun::TrainingRun(Recipe recipe, const TrainParts& parts, Context context
 
   check_ranks_agree(group(), recipe_, fingerprint);
   if (resumes) check_resumable(state, recipe_, fingerprint);
+  const auto signature = signature_of(recipe_, *model_, splits, device_);
+  if (resumes) check_signature(signature, state.history, recipe_.output);
+  keeps_evaluation_ =
+      resumes && !state.history.last_test.empty() &&
+      train::differences(train::settings_of(recipe_), train::settings_of(stored),
+                         {"output", "device", "plugins", "data.", "checkpoint.", "distributed."})
+          .empty();
+  state.history.signature = signature;
+  saved_keys_ = model_->saved_keys();
   state.recipe = store::stored_text(recipe_);
   state.data_fingerprint = fingerprint;
   trainer_ = std::make_unique<train::Trainer>(recipe_, model_, std::move(splits), device_,
@@ -98,8 +129,8 @@ train::Checkpoint TrainingRun::stored_state() {
   return bytes.empty() || group().leads() ? state : store::parse_state(bytes, folder_.state());
 }
 
-void TrainingRun::settle_data_option(const std::string& key, const Value& value) {
-  located_.options[key] = value;
+void TrainingRun::settle_data_options(const Options& options) {
+  for (const auto& [key, value] : options) located_.options[key] = value;
   recipe_.source = data::sources().find(located_.name, located_.options);
   located_.source = recipe_.source.build();
 }
@@ -108,32 +139,39 @@ void TrainingRun::decode_as(const Recipe& stored) {
   if (stored.data.name != located_.name) return;
   for (const Field& field : stored.source.fields.list()) {
     const auto value = field.value();
-    if (value && (field.name == "stream" || field.is_internal) &&
+    if (value && (field.name == "stream" || field.name == "bits" || field.is_internal) &&
         !located_.options.contains(field.name))
-      settle_data_option(field.name, *value);
+      settle_data_options({{field.name, *value}});
   }
 }
 
 train::Splits TrainingRun::read_splits(const TrainParts& parts, store::WayToRead way) {
   const bool tests = recipe_.evaluation.limit != 0;
+  const auto splits_of = [&](const data::Dataset& whole, std::optional<data::Dataset> test,
+                             bool photographs) {
+    if (!way.in_bytes) return train::Splits::of(recipe_, whole, test, photographs, way.takes_first);
+    add_warning("this run has rounded its images to 256 levels from its start");
+    if (test) test = test->in_bytes();
+    return train::Splits::of(recipe_, whole.in_bytes(), test, photographs, way.takes_first);
+  };
   if (parts.train) {
-    if (way.in_bytes) add_warning("this run has rounded its images to 256 levels from its start");
     const auto read = [&](const data::Dataset& given, const char* what) {
       std::ranges::for_each(given.provenance.warnings, add_warning);
-      return way.in_bytes ? given.checked(what).in_bytes() : given.checked(what);
+      return given.checked(what);
     };
     const auto test =
         tests && parts.test ? std::optional(read(*parts.test, "the test set")) : std::nullopt;
-    return train::Splits::of(recipe_, read(*parts.train, "the training set"), test,
-                             /*photographs=*/true);
+    return splits_of(read(*parts.train, "the training set"), test, /*photographs=*/true);
   }
+
   if (way.whole_split) located_.file.clear();
   recipe_.data.name = located_.name;
   recipe_.source = data::sources().find(located_.name, located_.options);
-  const auto whole = located_.read(data::Split::train, recipe_.data.limit);
+  const auto whole =
+      located_.read(data::Split::train, way.takes_first ? std::nullopt : recipe_.data.limit);
   if (!whole) refuse(recipe_.data.path, " has no training set");
   if (data::is_of_image_files(located_.name))
-    settle_data_option("stream", !whole->images->is_in_memory());
+    settle_data_options({{"stream", !whole->images->is_in_memory()}});
   if (!located_.file.empty() && !located_.source->split_of(located_.file.filename()))
     add_warning(c10::str(located_.file.string(), " is not one of the files of ", located_.name,
                          ", so its whole folder is read"));
@@ -143,7 +181,7 @@ train::Splits TrainingRun::read_splits(const TrainParts& parts, store::WayToRead
         "the folders are numbered, and are sorted as text, as torchvision does, so that 10 comes "
         "before 2; data.class_order = \"number\" sorts them by value");
   const auto test = tests ? located_.read(data::Split::test) : std::nullopt;
-  auto splits = train::Splits::of(recipe_, *whole, test, located_.source->mirrors());
+  auto splits = splits_of(*whole, test, located_.source->mirrors());
   if (tests && !test)
     notice(recipe_.data.path + " has no test set, so the run ends without test figures");
   return splits;
@@ -193,9 +231,15 @@ Run TrainingRun::run() {
     io::write_atomically(folder_.recipe(), state.recipe);
     if (exists(folder_.devices())) earlier_devices_ = io::read_file(folder_.devices());
     // A crash may have come between the state and the files that follow from it.
-    if (!state.model.empty()) write_results(state, trainer_->result()->state());
+    if (!state.model.empty()) {
+      const auto last = trainer_->result()->state();
+      if (!holds(folder_.last(), last)) write_weights(folder_.last(), last);
+      if (!state.best.empty() && !holds(folder_.best(), state.best)) save_best(state.best);
+      log(state.history);
+    }
   }
   first_epoch_ = state.history.epochs.size() + 1;
+  const auto test_fingerprint = state.history.test_fingerprint;
   const bool trains = state.steps > 0 || !train::training_is_over(state.history, recipe_);
   const bool finished = trainer_->run(monitor_of(context_), *this);
   if (trains) note_ranks();
@@ -212,7 +256,9 @@ Run TrainingRun::run() {
           state.data_fingerprint,
           folder_.root};
   if (recipe_.evaluation.final_attack.empty()) return run;
-  run.final = evaluate_best(run.best.value());
+  if (keeps_evaluation_ && test_fingerprint == state.history.test_fingerprint)
+    run.final = stored_evaluation(run.best.value());
+  if (!run.final) run.final = evaluate_best(run.best.value());
   if (writes()) folder_.write_log(run);
   return run;
 }
@@ -222,14 +268,25 @@ io::OpenedModel TrainingRun::opened(const io::Tensors& weights, const io::Path& 
   if (!folder_.root.empty())
     model.sha256 = group().broadcast_text(writes() ? io::sha256({io::read_file(file)}) : "");
   model.class_names = trainer_->splits().train.class_names;
+  if (data::is_of_image_files(located_.name))
+    model.preprocessing = data::preprocessing_among(located_.options);
   model.norm = recipe_.norm;
   model.eps = recipe_.eps;
   return model;
 }
 
+std::optional<eval::Report> TrainingRun::stored_evaluation(const io::OpenedModel& best) const {
+  const auto file = folder_.evaluation() / "report.json";
+  std::optional<eval::Report> stored;
+  if (writes() && exists(file)) stored = store::read_report(file);
+  const bool fits = stored && stored->of.model.sha256 == best.sha256 && !stored->robust.empty();
+  if (group().broadcast_text(fits ? "kept" : "").empty()) return std::nullopt;
+  return exists(file) ? store::read_report(file) : eval::Report();
+}
+
 eval::Report TrainingRun::evaluate_best(const io::OpenedModel& best) const {
   const auto& test = trainer_->splits().test.value();
-  auto dataset = test.first(recipe_.evaluation.final_limit.value_or(test.size()));
+  auto dataset = data::limited(test, recipe_.evaluation.final_limit);
   dataset.provenance.warnings = warnings_;
   const auto settings = recipe_.final_settings();
   const EvalOptions options{.threats = settings.threats,
@@ -269,7 +326,11 @@ void TrainingRun::log(const History& history) {
 }
 
 void TrainingRun::write_weights(const io::Path& file, const io::Tensors& weights) const {
-  if (writes()) io::save_model(file, model_->spec(), weights, trainer_->splits().train.class_names);
+  if (!writes()) return;
+  io::Tensors saved;
+  for (const auto& [key, own] : saved_keys_) saved[key] = weights.at(own);
+  io::save_model(file, model_->spec(), saved.empty() ? weights : saved,
+                 trainer_->splits().train.class_names);
 }
 
 void TrainingRun::write_results(const Checkpoint& state, const io::Tensors& last) {

@@ -33,12 +33,14 @@ class TrainingRun : private train::Storage {
 
   Checkpoint stored_state();
   /// For what decides the data's fingerprint, so that the resolved recipe states it.
-  void settle_data_option(const std::string& key, const Value& value);
+  void settle_data_options(const Options& options);
   /// Has image files decoded as the stored run did, wherever the recipe does not say how.
   void decode_as(const Recipe& stored);
   train::Splits read_splits(const TrainParts& parts, store::WayToRead way);
   io::OpenedModel opened(const io::Tensors& weights, const io::Path& file) const;
   /// Runs `evaluation.final` on the best weights, or goes on with it.
+  /// The finished evaluation of these weights that the folder holds, whoever has made it.
+  std::optional<eval::Report> stored_evaluation(const io::OpenedModel& best) const;
   eval::Report evaluate_best(const io::OpenedModel& best) const;
 
   /// Writes this start's line of devices.jsonl.
@@ -56,6 +58,9 @@ class TrainingRun : private train::Storage {
   store::RunFolder folder_;
   data::Located located_;
   size_t state_digest_ = 0;
+  /// Whether this start only repeats a finished run, and so leaves its evaluation as it is.
+  bool keeps_evaluation_ = false;
+  std::map<std::string, std::string> saved_keys_;
   std::vector<std::string> warnings_;
   Fallbacks fallbacks_;
   /// The lines of devices.jsonl from earlier starts, and the epoch that this one began in.

@@ -1,7 +1,10 @@
 #include <temper/attacks/autoattack.h>
+#include <temper/attacks/inspection.h>
 #include <temper/attacks/missing_gradient.h>
 #include <temper/attacks/pgd.h>
+#include <temper/core/generators.h>
 #include <temper/eval/diagnosis.h>
+#include <temper/nn/behaviour.h>
 #include <temper/nn/interceptor.h>
 
 #include <ATen/ATen.h>
@@ -14,10 +17,7 @@ constexpr int64_t kProbedSamples = 16;
 
 /// The largest relative distance between matching rows.
 double drift(const at::Tensor& logits, const at::Tensor& others) {
-  return ((logits - others).norm(2, {1}) / (others.norm(2, {1}) + 1e-10))
-      .nan_to_num(0)
-      .max()
-      .item<double>();
+  return nn::drift(logits, others).max().item<double>();
 }
 
 at::Tensor first_logits(const attacks::AttackedModel& attacked, const at::Tensor& images) {
@@ -48,11 +48,11 @@ nn::Precision own_precision(const attacks::AttackedModel& attacked, const at::Te
 bool depends_on_batch(const attacks::AttackedModel& attacked, const at::Tensor& images,
                       bool randomised) {
   const auto seeded = [&](const at::Tensor& batch) {
-    at::manual_seed(0);
+    seed_generators(0);
     return attacked.plain_logits(batch);
   };
   const auto logits = seeded(images);
-  if (drift(seeded(images), logits) > 1e-4) return false;  // its draws are not libtorch's
+  if (drift(seeded(images), logits) > 1e-4) return false;  // it has a generator of its own
   for (const int64_t kept : {int64_t{0}, images.size(0) - 1}) {
     for (const auto& company : {1 - images, images.flip(-1) / 4}) {
       company[kept].copy_(images[kept]);
@@ -80,9 +80,7 @@ Diagnosis examine_outputs(const nn::Classifier& model, const at::Tensor& images)
         "the model gives one logit, but a classifier needs one for each class; wrap it in a module "
         "that returns torch.cat([0 * logit, logit], 1)");
   found.own_precision = own_precision(attacked, images);
-  for (int pass = 1; pass < 5; ++pass) {
-    found.randomised = found.randomised || drift(attacked.plain_logits(images), logits) > 1e-4;
-  }
+  found.randomised = attacks::is_randomised(model, images);
   if (depends_on_batch(attacked, images, found.randomised)) {
     refuse(
         "the model's output for an image depends on the rest of the batch even in eval mode, so no "
@@ -131,7 +129,7 @@ Diagnosis diagnose(const Job& job) {
   const auto batch =
       job.batch(at::arange(std::max<int64_t>(2, std::min(kProbedSamples, job.dataset.size()))) %
                 job.dataset.size());
-  at::manual_seed(job.settings.seed);
+  seed_generators(job.settings.seed);
   auto found = examine_outputs(job.model, batch.images);
   if (const auto label = job.dataset.labels.max().item<int64_t>(); label >= found.classes) {
     refuse("the data has the label ", label, ", but the model has ", found.classes, " classes",

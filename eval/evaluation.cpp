@@ -1,6 +1,8 @@
 #include <temper/attacks/cascade.h>
+#include <temper/core/generators.h>
 #include <temper/eval/accuracy.h>
 #include <temper/eval/evaluation.h>
+#include <temper/nn/behaviour.h>
 
 #include <ATen/ATen.h>
 #include <fmt/format.h>
@@ -78,7 +80,7 @@ void Evaluation::run_stage(size_t stage, Monitor& monitor) {
   const auto own = waiting.index({waiting % group_->size() == group_->rank()});
   const auto fetch = [&](const at::Tensor& samples) {
     if (diagnosis_.randomised) {  // such a model draws from the global generator
-      at::manual_seed((kernels::RngKey(job_.settings.seed) / kernels::Purpose::dropout / stage /
+      seed_generators((kernels::RngKey(job_.settings.seed) / kernels::Purpose::dropout / stage /
                        samples[0].item<int64_t>())
                           .key());
     }
@@ -86,11 +88,36 @@ void Evaluation::run_stage(size_t stage, Monitor& monitor) {
   };
   monitor.begin(name + (attack ? " at " + attack->threat().text() : ""), 0, own.numel(), 0);
   const nn::Autocast mixed(job_.device, job_.settings.autocast());
-  attacks::Cascade{job_.model, fetch, job_.batch_size, job_.surrogate}.run_stage(
+  const auto compare = [this](const at::Tensor& images, const at::Tensor& logits) {
+    compare_paths(images, logits);
+  };
+  attacks::Cascade{job_.model, fetch, job_.batch_size, job_.surrogate, compare}.run_stage(
       attack.get(), own, results_, [&](double done) {
         monitor.advance(static_cast<int64_t>(done), {});
         if (!monitor.proceed()) throw attacks::Cancelled();
       });
+}
+
+void Evaluation::compare_paths(const at::Tensor& images, const at::Tensor& logits) {
+  const auto takes_fast_path = [](const Stage& stage) {
+    return stage.attack && stage.attack->threat().eps() > 0 &&
+           !(stage.options.contains("fast_path") && stage.options.at("fast_path") == false);
+  };
+  if (job_.model.has_fixed_structure() || diagnosis_.randomised || job_.surrogate ||
+      std::ranges::none_of(plan_.stages, takes_fast_path))
+    return;
+  const attacks::AttackedModel attacked(job_.model, images, {});
+  if (!attacked.fast_path()->obstacle().empty()) return;
+  const bool in_16_bits = job_.settings.autocast() != nn::Precision::fp32 ||
+                          diagnosis_.own_precision != nn::Precision::fp32;
+  // A sample whose logits are all near zero is judged by the others' size.
+  const auto plain = logits.nan_to_num(0, 0, 0);
+  const auto lengths = plain.norm(2, {1});
+  const auto errors =
+      nn::drift(attacked.logits(images), logits) * lengths / lengths.maximum(lengths.mean());
+  if (errors.gt(in_16_bits ? 0.2 : 0.02).any().item<bool>())
+    job_.model = job_.model.off_the_fast_path(
+        "its logits differ from the plain module's on some of the images");
 }
 
 void Evaluation::exchange_results() {

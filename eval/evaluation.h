@@ -44,6 +44,8 @@ class Evaluation {
 
  private:
   void run_stage(size_t stage, Monitor& monitor);
+  /// Keeps the attacks off the fast path unless it gives these images the plain module's `logits`.
+  void compare_paths(const at::Tensor& images, const at::Tensor& logits);
   /// Sample i belongs to rank i modulo the group's size. Gives every rank the owners' results.
   void exchange_results();
   void warn(const std::string& text);

@@ -36,15 +36,6 @@ void add_model(Conditions& all, const std::string& owner, const Identity::Model&
   add_options(all, owner + "option ", options);
 }
 
-bool differ(const std::vector<double>& logits, const std::vector<double>& others) {
-  if (logits.empty() || others.empty()) return false;
-  if (logits.size() != others.size()) return true;
-  const auto [ours, theirs] =
-      std::pair(at::tensor(logits, at::kDouble), at::tensor(others, at::kDouble));
-  constexpr double kRoundingOfDevices = 1e-3;
-  return ((ours - theirs).norm() > kRoundingOfDevices * theirs.norm()).item<bool>();
-}
-
 Identity conditions_alone(Identity identity) {
   identity.model = {};
   if (identity.surrogate) identity.surrogate = Identity::Model{};
@@ -56,6 +47,15 @@ Identity conditions_alone(Identity identity) {
 }
 
 }  // namespace
+
+bool differ(const std::vector<double>& logits, const std::vector<double>& others) {
+  if (logits.empty() || others.empty()) return false;
+  if (logits.size() != others.size()) return true;
+  const auto [ours, theirs] =
+      std::pair(at::tensor(logits, at::kDouble), at::tensor(others, at::kDouble));
+  constexpr double kRoundingOfDevices = 1e-3;
+  return ((ours - theirs).norm() > kRoundingOfDevices * theirs.norm()).item<bool>();
+}
 
 Identity::Model Identity::Model::of(const io::OpenedModel& opened) {
   return {opened.path,
@@ -83,7 +83,7 @@ Identity::Data Identity::Data::of(const data::Dataset& dataset) {
           origin.split,
           dataset.size(),
           io::sha256_of([&](const io::PartTaker& take) { dataset.for_all_bytes(take); }),
-          preprocessing.follows_pillow() ? preprocessing.text() : ""};
+          preprocessing.follows_pillow() ? preprocessing.text() : origin.preprocessing};
 }
 
 Identity::Attack Identity::Attack::of(const Settings& settings) {

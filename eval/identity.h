@@ -77,6 +77,10 @@ enum class Agreement : uint8_t {
 /// The first difference in words, as in "settings seed is 1, but 0"; empty if there is none.
 std::string first_difference(const Identity& ours, const Identity& theirs, Agreement wanted);
 
+/// Whether two such samples of values differ by more than devices round. Empty ones differ from
+/// none.
+bool differ(const std::vector<double>& logits, const std::vector<double>& others);
+
 /// Computes the logits that `Identity::Model::logits` holds.
 std::vector<double> sample_logits(const nn::Classifier& model, const Job& job);
 

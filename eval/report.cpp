@@ -20,6 +20,9 @@ DataSummary DataSummary::of(const data::Dataset& dataset) {
   constexpr int64_t kAtOnce = 64;
   DataSummary summary{
       dataset.origins, dataset.size(), dataset.image_sizes(), {255, 0}, dataset.class_names};
+  if (const auto& rows = dataset.provenance.rows; rows.defined())
+    summary.indices.assign(rows.const_data_ptr<int64_t>(),
+                           rows.const_data_ptr<int64_t>() + rows.numel());
   const auto bytes = dataset.in_bytes();
   for (int64_t first = 0; first < (dataset.images->is_in_memory() ? dataset.size() : 1);
        first += kAtOnce) {

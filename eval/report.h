@@ -54,6 +54,7 @@ struct SampleFigures {
   at::Tensor distances = {};
 
   at::Tensor correct() const { return labels == clean_predictions; }
+  /// `eps` has to be one of the evaluation's, since no other was attacked.
   at::Tensor robust_at(double eps) const { return fails_at > eps; }
   at::Tensor robust() const { return fails_at.isinf(); }
 };
@@ -100,6 +101,8 @@ struct DataSummary {
   /// The least and the greatest pixel, in 255ths.
   std::array<int64_t, 2> range = {};
   std::vector<std::string> classes = {};
+  /// Each sample's index in the whole set; empty if they are its first.
+  std::vector<int64_t> indices = {};
 
   static DataSummary of(const data::Dataset& dataset);
 };

@@ -1,10 +1,12 @@
 temper_library(io
-  SOURCES digest.cpp file.cpp folder_lock.cpp map_file.cpp model_kind.cpp open_model.cpp weights.cpp
+  SOURCES digest.cpp file.cpp folder_lock.cpp map_file.cpp model_kind.cpp normalisation.cpp
+          open_model.cpp weights.cpp
           formats/event_file.cpp formats/image.cpp formats/mat.cpp formats/npy.cpp formats/safetensors.cpp
           pytorch/archive.cpp pytorch/checkpoint.cpp pytorch/exported.cpp pytorch/exported_graph.cpp
           pytorch/exported_modes.cpp pytorch/operations.cpp pytorch/pickle.cpp
           pytorch/program_checks.cpp pytorch/program_model.cpp
-          pytorch/script.cpp pytorch/state_dict.cpp zoo/imagenet.cpp zoo/zoo.cpp
+          pytorch/script.cpp pytorch/state_dict.cpp pytorch/unseen_layers.cpp
+          zoo/imagenet.cpp zoo/zoo.cpp
   USES Temper::nn $<TARGET_NAME_IF_EXISTS:fmt::fmt>
        $<TARGET_NAME_IF_EXISTS:nlohmann_json::nlohmann_json>)
 target_link_libraries(temper_io PRIVATE ZLIB::ZLIB OpenSSL::Crypto)

@@ -8,6 +8,7 @@
 #include <temper/io/pytorch/program_model.h>
 #include <temper/io/pytorch/script.h>
 #include <temper/io/pytorch/state_dict.h>
+#include <temper/io/pytorch/unseen_layers.h>
 #include <temper/io/weights.h>
 #include <temper/kernels/exact_floats.h>
 #include <temper/nn/behaviour.h>
@@ -18,18 +19,6 @@
 
 namespace temper::io {
 namespace {
-
-std::string normalisation_text(const nn::Normalisation& normalisation) {
-  if (normalisation.per_image) return "each image's own mean and std";
-  if (normalisation.mean.empty()) return "no normalisation";
-  return fmt::format("mean [{:.6g}] and std [{:.6g}]", fmt::join(normalisation.mean, ", "),
-                     fmt::join(normalisation.std, ", "));
-}
-
-bool is_neutral(const nn::Normalisation& normalisation) {
-  return std::ranges::all_of(normalisation.mean, [](double mean) { return mean == 0; }) &&
-         std::ranges::all_of(normalisation.std, [](double deviation) { return deviation == 1; });
-}
 
 /// Refuses to go on without the package, or with an option that such a network would ignore.
 void check_python_opens(const ModelRequest& request, const std::string& what, const char* package) {
@@ -66,12 +55,17 @@ class Opener {
 
   OpenedModel open(std::string_view bytes) {
     const ModelKind kind = model_kind(bytes, file_);
-    if (kind == ModelKind::checkpoint)
-      return from_state_dict(picked(parse_checkpoint(bytes, file_)));
+    if (kind == ModelKind::checkpoint) {
+      std::string stated;
+      const auto weights = picked(parse_checkpoint(bytes, file_, &stated));
+      if (request_.arch.empty() && request_.zoo.empty())
+        check_stated_architecture(stated, file_, option("arch"));
+      return as_its_statistics_show(weights);
+    }
     const auto content =
         kind == ModelKind::safetensors ? parse_safetensors(bytes, file_) : Safetensors();
     if (kind == ModelKind::safetensors && !content.metadata.contains(kFormatKey))
-      return from_state_dict(picked({{"", content.tensors}}));
+      return as_its_statistics_show(picked({{"", content.tensors}}));
     refuse_if_given("pick", request_.pick, "holds one set of weights");
     if (kind == ModelKind::safetensors) return from_own(content);
     if (kind == ModelKind::exported) {
@@ -269,15 +263,33 @@ class Opener {
     spec_.normalisation = normalisation(state.normalisation);
     spec_.options = request_.arch_options;
     auto opened = placed(filled(state));
-    if (request_.arch.empty() && spec_.family() == "cifar-resnet" &&
-        state.weights.contains("layer4.0.conv1.weight")) {
-      add_warning(
-          c10::str(file_,
-                   " does not show whether max pooling follows its stem, and is taken to have "
-                   "none; otherwise give ",
-                   option("arch"), " cifar-resnet-pool", spec_.arch.substr(spec_.family().size())));
-    }
     return entry ? as_published(opened, *entry) : opened;
+  }
+
+  /// Keys show neither the activation nor whether max pooling follows a 3×3 stem.
+  OpenedModel as_its_statistics_show(const Tensors& tensors) {
+    auto opened = from_state_dict(tensors);
+    if (!request_.zoo.empty()) return opened;
+    auto images = images_.size(1) == 1 ? images_.expand({-1, spec_.channels, -1, -1}) : images_;
+    if (request_.resize) images = at::upsample_bilinear2d(images, *request_.resize, false);
+    if (request_.arch.empty() && spec_.family() == "cifar-resnet" &&
+        opened.model->state().contains("layer4.0.conv1.weight")) {
+      const auto plain =
+          std::exchange(spec_.arch, "cifar-resnet-pool" + spec_.arch.substr(spec_.family().size()));
+      const auto pooled = placed(filled(StateDict::tidy(tensors)));
+      const auto pools = fits_better(pooled.classifier, opened.classifier, images);
+      const auto doubt =
+          c10::str(file_, " does not show whether max pooling follows its stem; say so with ",
+                   option("arch"), " ", plain, " or ", spec_.arch);
+      if (!pools && !request_.built_in) {
+        check_activation(opened.classifier, images, file_);
+        refuse(doubt);
+      }
+      if (!pools) add_warning(doubt + ", of which the first is trained");
+      if (pools == true) opened = pooled;
+    }
+    check_activation(opened.classifier, images, file_);
+    return opened;
   }
 
   at::Tensor made_up_images() const {
@@ -309,14 +321,23 @@ class Opener {
     return opened;
   }
 
-  OpenedModel with_own_graph(const nn::ModelSpec& spec) const {
+  OpenedModel with_own_graph(nn::ModelSpec spec) const {
     auto opened = placed(nn::make_model(spec));
+    if (const auto seen = nn::behaviour_of(opened.classifier, made_up_images(), true);
+        !seen.is_random && !seen.moves_statistics) {
+      spec.options["thawed"] = true;
+      opened = placed(nn::make_model(spec));
+    }
     check_modes(opened.classifier, made_up_images(), file_);
     return opened;
   }
 
   OpenedModel from_program(std::string_view bytes, ModelKind kind, const nn::Classifier& program) {
     spec_.normalisation = normalisation(std::nullopt);
+    logits_of(program);  // refuses images that it cannot take
+    if (does_normalisation(program, made_up_images(), spec_.normalisation, file_,
+                           no_normalisation()))
+      spec_.normalisation = {};
     const auto stated = std::make_shared<nn::Normaliser>(spec_.normalisation, spec_.channels);
     stated->to(options_.device());
     const auto classifier = spec_.normalisation.mean.empty()
@@ -329,11 +350,6 @@ class Opener {
                                     return stated->forward(images);
                                   });
     const auto logits = logits_of(classifier);
-    if (!is_neutral(spec_.normalisation) && normalises_by_itself(program, made_up_images())) {
-      add_warning(c10::str(file_, " already subtracts a mean from its input, and is given ",
-                           normalisation_text(spec_.normalisation),
-                           " too, so it may be normalised twice; if so, ", no_normalisation()));
-    }
     if (request_.built_in) {
       auto own = with_program(spec_, bytes, kind, options_);
       own.classes = logits.size(1);
@@ -374,24 +390,6 @@ OpenedModel open_file(const ModelRequest& request, const at::Tensor& images) {
 }
 
 }  // namespace
-
-void check_same_normalisation(const nn::Normalisation& stored, const nn::Normalisation& stated,
-                              const Path& file, const std::string& by) {
-  const auto same = [](const std::vector<double>& a, const std::vector<double>& b, double neutral) {
-    const auto at = [&](const std::vector<double>& list, size_t i) {
-      return list.empty() ? neutral : list[std::min(i, list.size() - 1)];
-    };
-    for (size_t i = 0; i < std::max(a.size(), b.size()); ++i) {
-      if (std::abs(at(a, i) - at(b, i)) > 1e-6) return false;
-    }
-    return true;
-  };
-  if (same(stored.mean, stated.mean, 0) && same(stored.std, stated.std, 1) &&
-      stored.per_image == stated.per_image)
-    return;
-  refuse(file.string(), " goes with ", normalisation_text(stored), ", but ", by, " ",
-         normalisation_text(stated));
-}
 
 PythonNetworks& python_networks() {
   static PythonNetworks networks;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/io/file.h>
+#include <temper/io/normalisation.h>
 #include <temper/io/zoo/zoo.h>
 #include <temper/nn/classifier.h>
 
@@ -75,9 +76,5 @@ inline bool is_on_hub(const Path& path) { return path.native().starts_with("hf:"
 /// Opens Temper's own weights, safetensors, a `torch.save` or `torch.export` file, or TorchScript.
 /// `images` is a batch of the data, on the device and in the type that the model is to take.
 OpenedModel open_model(const ModelRequest& request, const at::Tensor& images);
-
-/// Refuses, showing both, unless they are the same up to float32's rounding.
-void check_same_normalisation(const nn::Normalisation& stored, const nn::Normalisation& stated,
-                              const Path& file, const std::string& by);
 
 }  // namespace temper::io

@@ -1,4 +1,4 @@
-#include <temper/core/notice.h>
+
 #include <temper/io/formats/json.h>
 #include <temper/io/pytorch/program_model.h>
 #include <temper/io/weights.h>
@@ -48,9 +48,9 @@ LoadedModel load_model(const Path& path) { return load_model(read_safetensors(pa
 LoadedModel load_model(Safetensors content, const Path& path, const Loading& loading) {
   const int format = check_format(content, kWeightsFormat, path);
   if (seal_is_broken(content))
-    add_warning(
-        path.string() +
-        " does not match its checksum: it is damaged, or was changed after Temper wrote it");
+    refuse(path.string(),
+           " does not match its checksum, so it is damaged; if you have changed it on purpose, "
+           "remove 'crc32' from its metadata");
   if (format == 1) content.tensors = with_dotted_keys(content.tensors);
   nn::ModelSpec spec{.arch = content.metadata["arch"]};
   LoadedModel loaded;
@@ -76,10 +76,11 @@ LoadedModel load_model(Safetensors content, const Path& path, const Loading& loa
   const auto code = spec.arch == kPythonArch ? texts_of(spec.options)["code"] : "";
   if (loading.network && (spec.arch == kGiven || spec.arch == kPythonArch))
     std::tie(spec.arch, spec.options, spec.network) =
-        std::tuple(kGiven, Options(), loading.network);
+        std::tuple(kGiven, Options(), network_for(content.tensors, loading.network, spec.classes));
   if (spec.arch == kGiven && !spec.network)
     refuse(path.string(),
-           " holds the weights of a model that a program has given; pass it as model= in Python, "
+           " holds the weights of a model that a program has given; open it with temper.load_model "
+           "and pass it as model= in Python, "
            "or as the request's network in C++");
   if (!spec.network && !code.empty() && !loading.trust && code != loading.trusted_code) {
     refuse(path.string(), " needs the Python code ", code,
@@ -144,22 +145,37 @@ std::shared_ptr<nn::Model> make_model_with(const nn::ModelSpec& spec, const Tens
 
 void load_state(nn::Model& model, const Tensors& tensors, const std::string& source) {
   const auto state = model.state();
+  const auto saved = model.saved_keys();
   const auto needer = c10::str(model.spec().arch, " with ", model.spec().classes, " classes");
   for (const auto& [key, target] : state) {
     const auto found = tensors.find(key);
     if (found == tensors.end()) {
-      if (!is_counter(key)) refuse(source, ": '", key, "' is missing, but ", needer, " needs it");
+      if (!is_counter(key) && (saved.empty() || saved.contains(key)))
+        refuse(source, ": '", key, "' is missing, but ", needer, " needs it");
     } else if (found->second.sizes() != target.sizes()) {
       refuse(source, ": '", key, "' is ", shape_text(found->second.sizes()), ", but ", needer,
              " needs ", shape_text(target.sizes()));
     }
   }
   for (const auto& item : tensors) {
-    if (!state.contains(item.first))
+    if (!state.contains(item.first) && !saved.contains(item.first))
       refuse(source, ": ", needer, " has no place for '", item.first, "'");
   }
   const at::NoGradGuard in_place;
-  for (const auto& [key, tensor] : tensors) state.at(key).copy_(tensor);
+  for (const auto& [key, tensor] : tensors) {
+    if (state.contains(key)) state.at(key).copy_(tensor);
+  }
+}
+
+std::shared_ptr<const nn::Network> network_for(const Tensors& tensors,
+                                               const std::shared_ptr<const nn::Network>& given,
+                                               int64_t classes) {
+  const auto resized = given->with_classes(classes);
+  const auto fits = [&](const auto& own) {
+    return !tensors.contains(own.first) || tensors.at(own.first).sizes() == own.second.sizes();
+  };
+  return resized && (tensors.empty() || std::ranges::all_of(resized->state(), fits)) ? resized
+                                                                                     : given;
 }
 
 Tensors with_dotted_keys(const Tensors& tensors) {

@@ -43,6 +43,12 @@ std::shared_ptr<nn::Model> make_model_with(const nn::ModelSpec& spec, const Tens
 /// changes nothing. `source` names the file in that message.
 void load_state(nn::Model& model, const Tensors& tensors, const std::string& source);
 
+/// The `given` network with a new last layer for these classes, if it can have one, and if stored
+/// `tensors` do not show that it has kept its own.
+std::shared_ptr<const nn::Network> network_for(const Tensors& tensors,
+                                               const std::shared_ptr<const nn::Network>& given,
+                                               int64_t classes);
+
 /// Format 1 wrote slashes for the dots in the keys of Python models and of programs.
 Tensors with_dotted_keys(const Tensors& tensors);
 

@@ -5,6 +5,12 @@
 
 namespace temper::nn {
 
+at::Tensor drift(const at::Tensor& logits, const at::Tensor& others) {
+  // A class that is masked with infinity would hide all the others.
+  const auto finite = [](const at::Tensor& values) { return values.nan_to_num(0, 0, 0); };
+  return finite(logits - others).norm(2, {1}) / (finite(others).norm(2, {1}) + 1e-10);
+}
+
 Behaviour behaviour_of(const Classifier& model, const at::Tensor& images, bool training) {
   const at::NoGradGuard only_values;
   const BnStateGuard restores(model);

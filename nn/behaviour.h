@@ -10,6 +10,9 @@ struct Behaviour {
   bool moves_statistics;
 };
 
+/// Each row's distance from the matching one of `others`, relative to that one's length.
+at::Tensor drift(const at::Tensor& logits, const at::Tensor& others);
+
 /// Seen in two passes over `images`, which leave the model as it was.
 Behaviour behaviour_of(const Classifier& model, const at::Tensor& images, bool training);
 

@@ -107,6 +107,12 @@ Classifier Classifier::for_training() const {
   return faster;
 }
 
+Classifier Classifier::off_the_fast_path(std::string reason) const {
+  Classifier slower = *this;
+  slower.fast_path_ban_ = std::move(reason);
+  return slower;
+}
+
 Classifier Classifier::voting(int64_t draws) const {
   Classifier steadier = *this;
   steadier.draws_ = draws;
@@ -141,6 +147,7 @@ at::Tensor Classifier::operator()(const at::Tensor& images) const {
   if (!images.is_cpu() && !has_fixed_structure()) for_cudnn.emplace(adapt_to_cudnn);
   if (training_ && !guarded && at::GradMode::is_enabled() && engines_->release_memory())
     training_->release_memory();
+  if (training_ && !guarded) training_->expect(images);
   std::optional<Interceptor> protection;
   if ((at::GradMode::is_enabled() && !guarded) || fused::GpuTraining::active()) {
     protection.emplace([this](const c10::OperatorHandle& op, Interceptor::Stack& stack) {

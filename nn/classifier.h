@@ -68,6 +68,10 @@ class Classifier {
   /// This model with libtorch's layers alone.
   Classifier plain() const;
 
+  /// This model for attacks that must keep to plain autograd, for this `reason`.
+  Classifier off_the_fast_path(std::string reason) const;
+  const std::string& fast_path_ban() const { return fast_path_ban_; }
+
   /// This model with verdicts by majority vote over `draws` passes, for a randomised model.
   Classifier voting(int64_t draws) const;
   int64_t draws() const { return draws_; }
@@ -88,6 +92,7 @@ class Classifier {
   std::shared_ptr<fused::TrainingConvolutions> training_;
   uint64_t preparation_id_ = 0;
   int64_t draws_ = 1;
+  std::string fast_path_ban_;
 };
 
 }  // namespace temper::nn

@@ -23,6 +23,18 @@ class Network {
   /// model is then recorded once, and a training step on it may be captured as a CUDA Graph.
   virtual bool has_fixed_structure() const { return false; }
 
+  /// A copy with a new last layer for this many classes; null if it has that many, or is not one
+  /// whose last layer is known.
+  virtual std::shared_ptr<Network> with_classes(int64_t /*classes*/) const { return nullptr; }
+
+  /// The keys that its own framework would save, each with the key in `state()` of its tensor. It
+  /// is empty if those are the same.
+  virtual std::map<std::string, std::string> saved_keys() const { return {}; }
+
+  /// Called after each training step. A network whose passes replace a buffer moves the new values
+  /// into the tensor that it first listed.
+  virtual void settle_state() {}
+
   /// The network's parameters and buffers under their full keys, as PyTorch's state_dict has them.
   std::map<std::string, at::Tensor> state();
 };

@@ -10,12 +10,19 @@ namespace {
 
 using train::Run;
 /// The seeds of one recipe.
-using Seeds = std::vector<const Run*>;
+struct Seeds {
+  /// Without the keys that are incidental.
+  train::Settings settings;
+  std::vector<const Run*> runs = {};
+
+  const Run& first() const { return *runs.front(); }
+};
 
 /// Keys that do not make another recipe.
 const std::vector<std::string> kIncidental{
-    "seed",       "output",    "device",       "autotune",    "plugins",     "data.path",
-    "data.extra", "data.list", "data.workers", "evaluation.", "checkpoint.", "distributed."};
+    "seed",        "output",      "device",      "autotune",  "plugins",
+    "data.path",   "data.extra",  "data.list",   "data.bits", "data.workers",
+    "evaluation.", "checkpoint.", "distributed."};
 
 std::string name_of(const Run& run) {
   return run.folder.empty() ? c10::str("the run with seed ", run.recipe.seed) : run.folder.string();
@@ -26,7 +33,9 @@ std::string method_of(const Run& run) {
 }
 
 /// What has to be the same for figures to stand in one column.
-std::vector<std::pair<std::string, Value>> test_conditions(const Run& run) {
+using TestConditions = std::vector<std::pair<std::string, Value>>;
+
+TestConditions test_conditions(const Run& run) {
   const auto& recipe = run.recipe;
   return {{"the dataset", recipe.data.name},
           {"the threat", recipe.threat().text()},
@@ -37,8 +46,10 @@ std::vector<std::pair<std::string, Value>> test_conditions(const Run& run) {
           {"the final attack", run.final ? run.final->attack : "none"}};
 }
 
-std::string difference_in_conditions(const Run& run, const Run& other) {
-  const auto [ours, theirs] = std::pair(test_conditions(run), test_conditions(other));
+/// `theirs` are the `other` run's conditions.
+std::string difference_in_conditions(const Run& run, const Run& other,
+                                     const TestConditions& theirs) {
+  const auto ours = test_conditions(run);
   if (const auto [own, others] = std::ranges::mismatch(ours, theirs); own != ours.end())
     return c10::str(own->first, " is ", own->second.toml(), ", but ", others->second.toml());
   if (run.final && other.final) {
@@ -86,20 +97,23 @@ std::string final_column(const Run& run, const eval::Report& final) {
 }
 
 /// The defense, and the keys that set it apart from other rows with that defense and model.
-std::string label_of(const Run& run, const std::vector<Seeds>& groups,
-                     const std::vector<std::string>& incidental,
+std::string label_of(const Seeds& seeds, const std::vector<Seeds>& groups,
                      const std::vector<std::string>& shown) {
-  std::map<std::string, std::string> own;
-  for (const auto& [key, value] : settings_of(run.recipe)) {
-    if (key != "seed" && std::ranges::count(shown, key) > 0) own[key] = value;
+  const Run& run = seeds.first();
+  train::Settings own;
+  for (const auto& [key, value] : seeds.settings) {
+    if (std::ranges::count(shown, key) > 0) own[key] = value;
   }
   for (const auto& group : groups) {
-    const Run& other = *group.front();
+    const Run& other = group.first();
     if (method_of(other) != method_of(run) || other.recipe.arch != run.recipe.arch) continue;
-    for (const auto& [key, value, theirs] : differences(run.recipe, other.recipe, incidental))
-      own[key] = value;
+    const auto keys = train::differences(seeds.settings, group.settings);
+    for (const auto& [key, value, theirs] : keys) own[key] = value;
     if (own.empty() && other.data_fingerprint != run.data_fingerprint)
       own["training data"] = run.data_fingerprint;
+    if (const auto part = run.history.signature.unlike(other.history.signature);
+        keys.empty() && !part.empty())
+      own[part] = "that of " + name_of(run);
   }
   auto label = method_of(run);
   for (const auto& [key, value] : own) label += c10::str(", ", key, " = ", value);
@@ -108,28 +122,37 @@ std::string label_of(const Run& run, const std::vector<Seeds>& groups,
 
 std::vector<Seeds> grouped_by_recipe(std::span<const Run> runs,
                                      const std::vector<std::string>& incidental, bool are_alike) {
-  std::vector<Seeds> groups;
   for (const Run& run : runs) {
     if (run.history.best_test.empty())
       refuse(name_of(run), " has no test figures; go on with --resume if it has a test set");
     if (run.final && run.final->robust.empty())
       refuse(name_of(run), " ends with an evaluation that is not of one norm");
-    for (const Run* other : std::views::join(groups)) {
-      if (const auto difference = are_alike ? difference_in_conditions(run, *other) : "";
-          !difference.empty())
-        refuse(name_of(run), " was not evaluated alike: ", difference, " in ", name_of(*other));
-    }
+  }
+  const auto knows_its_images = std::ranges::find_if(
+      runs, [](const Run& run) { return !run.history.test_fingerprint.empty(); });
+  const Run& standard = knows_its_images == runs.end() ? runs.front() : *knows_its_images;
+  const auto conditions = test_conditions(standard);
+  std::vector<Seeds> groups;
+  for (const Run& run : runs) {
+    if (const auto difference =
+            are_alike ? difference_in_conditions(run, standard, conditions) : "";
+        !difference.empty())
+      refuse(name_of(run), " was not evaluated alike: ", difference, " in ", name_of(standard));
+    auto settings = train::settings_of(run.recipe);
+    std::erase_if(settings,
+                  [&](const auto& item) { return train::is_among(item.first, incidental); });
     auto same = std::ranges::find_if(groups, [&](const Seeds& group) {
-      return group.front()->data_fingerprint == run.data_fingerprint &&
-             differences(run.recipe, group.front()->recipe, incidental).empty();
+      const Run& other = group.first();
+      return other.data_fingerprint == run.data_fingerprint && group.settings == settings &&
+             run.history.signature.unlike(other.history.signature).empty();
     });
-    if (same == groups.end()) same = groups.emplace(same);
-    for (const Run* other : *same) {
+    if (same == groups.end()) same = groups.insert(same, {std::move(settings)});
+    for (const Run* other : same->runs) {
       if (other->recipe.seed == run.recipe.seed)
         refuse(name_of(run), " and ", name_of(*other),
                " are one recipe with the same seed, which would count twice");
     }
-    same->push_back(&run);
+    same->runs.push_back(&run);
   }
   return groups;
 }
@@ -155,7 +178,7 @@ Table empty_table(const Run& run) {
   return table;
 }
 
-void add_row(Table& table, const std::string& label, const Seeds& seeds) {
+void add_row(Table& table, const std::string& label, const std::vector<const Run*>& seeds) {
   std::vector<at::Tensor> shares;
   for (const Run* run : seeds) {
     shares.push_back(at::tensor(accuracies_of(*run), at::kDouble) * 100);
@@ -186,15 +209,14 @@ Table compare_runs(std::span<const Run> runs, const std::vector<std::string>& sw
   });
   const auto groups = grouped_by_recipe(runs, incidental, /*are_alike=*/swept.empty());
   auto table = empty_table(runs.front());
+  const auto conditions = test_conditions(runs.front());
   const bool are_alike = std::ranges::all_of(groups, [&](const Seeds& group) {
-    return difference_in_conditions(*group.front(), runs.front()).empty();
+    return difference_in_conditions(group.first(), runs.front(), conditions).empty();
   });
   if (!are_alike) table.caption = "each row is tested on its own data and at its own threat";
   for (const Seeds& group : groups)
-    add_row(table,
-            label_of(*group.front(), groups, incidental,
-                     are_alike ? std::vector<std::string>() : swept),
-            group);
+    add_row(table, label_of(group, groups, are_alike ? std::vector<std::string>() : swept),
+            group.runs);
   return table;
 }
 

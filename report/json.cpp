@@ -167,6 +167,7 @@ Json as_json(const eval::Report& report) {
                   {"shape", read.shape},
                   {"range", read.range},
                   {"classes", read.classes}};
+  if (!read.indices.empty()) json["read"]["indices"] = read.indices;
   if (report.published) json["published"] = json_of(*report.published);
   json["run"] = {{"version", run.version},   {"device", run.device_type},
                  {"devices", Json::array()}, {"ranks", run.ranks},

@@ -44,11 +44,8 @@ std::optional<eval::Identity> stored_identity(const io::Path& root) try {
   refuse((root / kIdentityFile).string(), " is damaged: ", error.what());
 }
 
-void set_aside_if_other(const io::Path& root, const eval::Identity& identity) {
-  const auto stored = stored_identity(root);
-  if (!exists(root) || is_empty(root) ||
-      (stored && first_difference(identity, *stored, eval::Agreement::whole).empty()))
-    return;
+void set_aside(const io::Path& root) {
+  if (!exists(root) || is_empty(root)) return;
   io::Path aside;
   for (int number = 2; aside.empty() || exists(aside); ++number)
     aside = c10::str(root.string(), "-", number);
@@ -57,6 +54,12 @@ void set_aside_if_other(const io::Path& root, const eval::Identity& identity) {
   }
   std::filesystem::rename(root, aside);
   notice(c10::str(root.string(), " held another evaluation, which is now in ", aside.string()));
+}
+
+void set_aside_if_other(const io::Path& root, const eval::Identity& identity) {
+  const auto stored = stored_identity(root);
+  if (!stored || !first_difference(identity, *stored, eval::Agreement::whole).empty())
+    set_aside(root);
 }
 
 FolderClaim::FolderClaim(const io::Path& root, Existing existing, const eval::Identity& identity) {

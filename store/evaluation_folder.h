@@ -12,6 +12,9 @@ namespace temper::store {
 /// What the evaluation in that folder is of. Nothing if it holds none, or one that has parts.
 std::optional<eval::Identity> stored_identity(const io::Path& root);
 
+/// Moves whatever the folder holds to a numbered one beside it.
+void set_aside(const io::Path& root);
+
 /// If the folder holds anything but an evaluation of just this, it is moved to the next free name.
 void set_aside_if_other(const io::Path& root, const eval::Identity& identity);
 

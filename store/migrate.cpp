@@ -24,24 +24,6 @@ void migrate_settings(Json& settings) {
     options["step_size"] = "eps / 4";
 }
 
-/// Calls `take` with each line's cells, less their quotes.
-void for_each_csv_row(std::string_view text,
-                      const std::function<void(const std::vector<std::string>&)>& take) {
-  std::vector<std::string> cells(1);
-  bool quoted = false;
-  for (const char letter : text) {
-    if (letter == '"') {
-      quoted = !quoted;
-    } else if (quoted || (letter != ',' && letter != '\n' && letter != '\r')) {
-      cells.back() += letter;
-    } else if (letter == ',') {
-      cells.emplace_back();
-    } else if (letter == '\n') {
-      take(std::exchange(cells, {""}));
-    }
-  }
-}
-
 }  // namespace
 
 void migrate_evaluation(Json& stored) {
@@ -79,10 +61,10 @@ std::optional<eval::SampleFigures> samples_of_format_1(const io::Path& folder) {
   if (!exists(file)) return std::nullopt;
   std::vector<std::string> heading;
   std::vector<double> numbers;
-  for_each_csv_row(io::read_file(file), [&](const std::vector<std::string>& cells) {
+  for (const auto& cells : csv_rows(io::read_file(file))) {
     if (heading.empty()) {
       heading = cells;
-      return;
+      continue;
     }
     for (const auto& [name, if_empty] : {std::pair{"index", "?"},
                                          {"label", "?"},
@@ -98,7 +80,7 @@ std::optional<eval::SampleFigures> samples_of_format_1(const io::Path& folder) {
         refuse(file.string(), ": sample ", numbers.size() / 5, " has no number as its ", name);
       numbers.push_back(*value);
     }
-  });
+  }
   const auto column =
       at::tensor(numbers, at::kDouble).view({std::ssize(numbers) / 5, 5}).t().contiguous().unbind();
   if (!column[0].equal(at::arange(column[0].numel(), at::kDouble)))
@@ -124,6 +106,7 @@ void migrate_recipe(Options& keys) {
     keys.erase("model.code");
   }
   if (!data::is_of_image_files(text_of("data.name"))) return;
+  keys.try_emplace("data.bits", 16);
   // Runs without this key have decoded all images at once, with OpenCV.
   if (keys.try_emplace("data.stream", false).second) keys["data.pillow_cmyk"] = false;
   const auto filter = text_of("data.interpolation");

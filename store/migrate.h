@@ -20,14 +20,17 @@ void migrate_recipe(Options& keys);
 /// For a run's state.
 void migrate_state(io::Safetensors& content);
 
-/// A run may have read a whole split although its recipe names one file, or have rounded a given
-/// dataset's floats. Only its fingerprint tells, so a resume tries these ways in turn.
+/// A run may have read a whole split although its recipe names one file, have rounded floats, or
+/// have taken the first images of a sorted set for its limit. Only its fingerprint tells, so a
+/// resume tries these ways in turn.
 struct WayToRead {
   bool whole_split = false;
   bool in_bytes = false;
+  bool takes_first = false;
 };
 inline constexpr std::array kWaysToRead{WayToRead{}, WayToRead{.whole_split = true},
-                                        WayToRead{.in_bytes = true}};
+                                        WayToRead{.in_bytes = true}, WayToRead{.takes_first = true},
+                                        WayToRead{.in_bytes = true, .takes_first = true}};
 
 /// The file of TensorBoard's events that such a run has begun, or an empty path.
 io::Path events_of_format_1(const io::Path& folder);

@@ -113,9 +113,12 @@ eval::Report report_in(const Json& json) {
     report.misclassified_files =
         eval::Figure{json["png"].at("misclassified"), json["png"].at("saved")};
   const auto& [read, run] = std::tie(json.at("read"), json.at("run"));
-  report.read = {read.at("files").get<Texts>(), read.at("count"),
+  report.read = {read.at("files").get<Texts>(),
+                 read.at("count"),
                  read.at("shape").get<std::vector<int64_t>>(),
-                 read.at("range").get<std::array<int64_t, 2>>(), read.at("classes").get<Texts>()};
+                 read.at("range").get<std::array<int64_t, 2>>(),
+                 read.at("classes").get<Texts>(),
+                 read.value("indices", std::vector<int64_t>())};
   report.execution = {run.at("version"), run.at("device"),  {},
                       run.at("ranks"),   run.at("threads"), run.at("batch_size"),
                       run.at("seconds")};

@@ -1,6 +1,7 @@
 #include <temper/core/error.h>
 #include <temper/core/notice.h>
 #include <temper/report/run_report.h>
+#include <temper/store/evaluation_folder.h>
 #include <temper/store/migrate.h>
 #include <temper/store/run_folder.h>
 #include <temper/store/state_file.h>
@@ -100,6 +101,7 @@ void RunFolder::clear() const {
   for (const auto& file :
        {best(), last(), metrics(), devices(), report(), previous_state(), state()})
     remove(file);
+  set_aside(evaluation());
 }
 
 }  // namespace temper::store

@@ -48,7 +48,7 @@ struct RunFolder {
                      const std::string& precision,
                      const std::vector<eval::RankRecord>& ranks) const;
 
-  /// Removes an earlier run's results, and nothing else.
+  /// Removes an earlier run's results, and sets its evaluation aside.
   void clear() const;
 };
 

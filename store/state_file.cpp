@@ -34,12 +34,19 @@ double number_or_nan(const io::OrderedJson& value) {
 }
 
 std::string history_text(const History& history) {
-  const auto& [epochs, best_epoch, best_test, last_test, test_fingerprint] = history;
+  const auto& [epochs, best_epoch, best_test, last_test, test_fingerprint, signature] = history;
   io::OrderedJson whole{{"epochs", io::OrderedJson::array()},
                         {"best_epoch", best_epoch},
                         {"best_test", stored(best_test)},
                         {"last_test", stored(last_test)},
-                        {"test_data", test_fingerprint}};
+                        {"test_data", test_fingerprint},
+                        {"signature",
+                         {{"training_files", signature.training_files},
+                          {"test_files", signature.test_files},
+                          {"structure", signature.structure},
+                          {"logits", signature.logits},
+                          {"loss", signature.loss},
+                          {"conditions", signature.conditions}}}};
   for (const auto& record : epochs) {
     whole["epochs"].push_back({{"train_loss", record.train_loss},
                                {"seconds", record.seconds},
@@ -57,6 +64,14 @@ History parse_history(const std::string& text) {
                   restored(whole.at("best_test")),
                   restored(whole.at("last_test")),
                   whole.at("test_data")};
+  if (const auto own = whole.find("signature"); own != whole.end()) {
+    history.signature = {own->at("training_files"),
+                         own->at("test_files"),
+                         own->at("structure"),
+                         own->at("logits").get<std::vector<double>>(),
+                         own->at("loss").get<std::vector<double>>(),
+                         own->at("conditions")};
+  }
   for (const auto& record : whole.at("epochs")) {
     history.epochs.push_back({number_or_nan(record.at("train_loss")),
                               record.at("seconds"),

@@ -32,6 +32,9 @@ void WeightAverage::update(const ScheduleState& now) {
 const std::shared_ptr<nn::Model>& WeightAverage::model() const {
   const auto targets = averaged_->named_buffers();
   for (const auto& buffer : live_->named_buffers()) targets[buffer.key()].copy_(buffer.value());
+  // A layer may cache what it has computed from its weights until it is next put in train mode.
+  averaged_->train();
+  averaged_->eval();
   return averaged_;
 }
 

@@ -1,7 +1,16 @@
 
+#include <temper/eval/identity.h>
 #include <temper/train/history.h>
 
 namespace temper::train {
+
+std::string Signature::unlike(const Signature& other) const {
+  if (!structure.empty() && !other.structure.empty() && structure != other.structure)
+    return "model";
+  if (conditions != other.conditions) return {};
+  if (eval::differ(logits, other.logits)) return "model";
+  return eval::differ(loss, other.loss) ? "loss" : "";
+}
 
 bool History::add(const EpochRecord& record, bool by_robustness) {
   const auto merit = [&](const EpochRecord& of) {

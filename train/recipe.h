@@ -15,11 +15,24 @@
 
 namespace temper::train {
 
+/// The name of the architecture and of the defense that the Python package adds.
+inline constexpr const char* kPython = "python";
+
 /// The blueprint of the component with this name. One that a program has given has no options, and
 /// cannot be built until the program gives it again.
 template <class Product, class... Context>
 Registry<Product, Context...>::Blueprint blueprint_of(const Registry<Product, Context...>& registry,
                                                       const std::string& name) {
+  if (name == kPython && !registry.contains(name)) {
+    // Tables read such a recipe without Python.
+    const auto code = std::make_shared<std::string>();
+    Fields fields;
+    fields("code", *code, "");
+    return {fields, [code](const Context&... /*context*/) -> std::shared_ptr<Product> {
+              refuse("this recipe names the Python code ", *code,
+                     ", so it needs Temper's Python package: run python -m temper train-robust");
+            }};
+  }
   if (name != kGiven) return registry.find(name);
   return {{}, [kind = registry.kind()](const Context&... /*context*/) -> std::shared_ptr<Product> {
             refuse("this recipe's ", kind, " was given by a program, which has to give it again");

@@ -2,14 +2,20 @@
 
 namespace temper::train {
 
-std::map<std::string, std::string> settings_of(Recipe recipe) {
-  std::map<std::string, std::string> result;
+Settings settings_of(Recipe recipe) {
+  Settings result;
   for (const auto& [table, fields] : recipe.tables()) {
     for (const Field& field : fields.list()) {
       if (const auto value = field.value()) result[dotted(table, field.name)] = value->toml();
     }
   }
   return result;
+}
+
+bool is_among(const std::string& key, const std::vector<std::string>& names) {
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return name.ends_with('.') ? key.starts_with(name) : key == name;
+  });
 }
 
 std::string recipe_text(Recipe recipe, bool with_internal) {
@@ -24,20 +30,14 @@ std::string recipe_text(Recipe recipe, bool with_internal) {
   return result;
 }
 
-std::vector<std::array<std::string, 3>> differences(const Recipe& recipe, const Recipe& other,
+std::vector<std::array<std::string, 3>> differences(Settings ours, Settings theirs,
                                                     const std::vector<std::string>& ignored) {
-  auto ours = settings_of(recipe);
-  auto theirs = settings_of(other);
   for (const auto& item : theirs) ours.try_emplace(item.first, "not set");
   std::vector<std::array<std::string, 3>> found;
   for (const auto& item : ours) {
     const auto& key = item.first;
     const auto& value = theirs.try_emplace(key, "not set").first->second;
-    const auto covers = [&](const std::string& name) {
-      return name.ends_with('.') ? key.starts_with(name) : key == name;
-    };
-    if (value != item.second && std::ranges::none_of(ignored, covers))
-      found.push_back({key, item.second, value});
+    if (value != item.second && !is_among(key, ignored)) found.push_back({key, item.second, value});
   }
   return found;
 }
@@ -45,7 +45,8 @@ std::vector<std::array<std::string, 3>> differences(const Recipe& recipe, const 
 std::string first_difference(const Recipe& recipe, const Recipe& other,
                              const std::vector<std::string>& ignored) {
   std::string found;
-  for (const auto& [key, ours, theirs] : differences(recipe, other, ignored)) {
+  for (const auto& [key, ours, theirs] :
+       differences(settings_of(recipe), settings_of(other), ignored)) {
     // Another component explains every difference in its options.
     if (found.empty() || key.ends_with(".name"))
       found = c10::str("'", key, "' is ", ours, ", but ", theirs);

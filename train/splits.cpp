@@ -1,6 +1,7 @@
 #include <temper/core/notice.h>
 #include <temper/data/source.h>
 #include <temper/data/sources/arrays.h>
+#include <temper/data/subset.h>
 #include <temper/train/splits.h>
 
 #include <ATen/ATen.h>
@@ -15,10 +16,25 @@ int64_t usual_validation(const data::Dataset& train) {
   return std::max(std::min<int64_t>(1000, train.size() / 10), sizes.gt(0).sum().item<int64_t>());
 }
 
+/// Two datasets that each number their own folders disagree if one lacks a class.
+void check_same_classes(const data::Dataset& train, const data::Dataset& test) {
+  const auto& known = train.class_names;
+  for (int64_t label = 0; label < std::min(test.classes(), train.classes()); ++label) {
+    const auto& name = test.class_names[label];
+    if (name == known[label] || name == std::to_string(label) ||
+        std::ranges::count(known, name) == 0)
+      continue;
+    refuse("the test set gives the class '", name, "' the label ", label, ", which is '",
+           known[label],
+           "' in the training set; give both sets the same classes, or name their folder as "
+           "data.path");
+  }
+}
+
 }  // namespace
 
 Splits Splits::of(Recipe& recipe, const data::Dataset& whole, std::optional<data::Dataset> test,
-                  bool photographs) {
+                  bool photographs, bool takes_first) {
   auto& options = recipe.data;
   const auto place = options.path.empty() ? "the dataset" : options.path;
   if (whole.classes() < 2) refuse(place, " has one class, and a classifier needs two");
@@ -34,9 +50,13 @@ Splits Splits::of(Recipe& recipe, const data::Dataset& whole, std::optional<data
     if (const auto label = test->labels.max().item<int64_t>(); label >= whole.classes())
       refuse(place, ": the test set has the label ", label, ", but the training set has ",
              whole.classes(), " classes");
-    test = test->first(recipe.evaluation.limit.value_or(test->size()));
+    check_same_classes(whole, *test);
+    test = data::limited(*test, recipe.evaluation.limit);
   }
-  Splits splits{whole.first(options.limit.value_or(whole.size())), {}, test};
+  Splits splits{takes_first ? whole.first(options.limit.value_or(whole.size()))
+                            : data::limited(whole, options.limit),
+                {},
+                test};
   std::vector<std::string> absent;
   for (const auto& label :
        rows_where(splits.train.labels.bincount({}, whole.classes()) == 0).unbind())

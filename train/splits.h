@@ -15,9 +15,10 @@ struct Splits {
   data::Dataset extra = {};
 
   /// Applies the recipe's limits, and fills in its defaults that depend on the images. They are
-  /// `photographs` if a mirrored one keeps its class.
+  /// `photographs` if a mirrored one keeps its class. A limit is as `data::limited` has it, unless
+  /// it `takes_first` the training images whatever their order.
   static Splits of(Recipe& recipe, const data::Dataset& whole, std::optional<data::Dataset> test,
-                   bool photographs);
+                   bool photographs, bool takes_first = false);
   /// Gives the images the model's channels, and opens the extra ones.
   void complete(const Recipe& recipe, int64_t channels);
   /// Above the index of every training sample.

@@ -92,6 +92,7 @@ StepResults TrainStep::whole_step(nn::Batch batch, const dist::Shard& shard,
     for (const auto& buffer : model_->buffers()) buffers.emplace_back(buffer, buffer.clone());
   }
   const auto undo_passes = [&] {
+    model_->settle_state();
     for (const auto& [buffer, before] : buffers) buffer.copy_(before);
     kept.restore();
   };
@@ -106,6 +107,7 @@ StepResults TrainStep::whole_step(nn::Batch batch, const dist::Shard& shard,
   defense_->take_step({now.epoch, parameters_, [&] { results = differentiate(batch, shard, now); },
                        undo_passes, update});
 
+  model_->settle_state();
   parallel_.reconcile_buffers();
   kept.share(*group_, shard);
   if (average_) average_->update(now);
@@ -225,10 +227,16 @@ NamedTensors TrainStep::defense_state() const {
 
 bool TrainStep::is_finite() const {
   const auto spoiled = at::zeros({1}, parameters_.front().options().dtype(at::kLong));
-  for (const auto& tensors : {model_->state(), optimizer_->state()}) {
+  for (const auto& tensors : {parameters_by_name(*model_), optimizer_->state()}) {
     for (const auto& [key, tensor] : tensors) {
       if (tensor.is_floating_point()) spoiled.add_(tensor.isfinite().all().logical_not());
     }
+  }
+  // A mask or a bound may be infinite, but a statistic may not.
+  for (const auto& buffer : model_->named_buffers()) {
+    const bool is_statistic = buffer.key().find("running_") != std::string::npos;
+    if (buffer->is_floating_point())
+      spoiled.add_((is_statistic ? ~buffer->isfinite() : buffer->isnan()).any());
   }
   const auto anywhere = spoiled.cpu();
   group_->sum(anywhere);

@@ -1,3 +1,4 @@
+#include <temper/core/generators.h>
 #include <temper/core/notice.h>
 #include <temper/data/transforms/random_crop.h>
 #include <temper/io/weights.h>
@@ -157,7 +158,7 @@ void Trainer::train_epoch() {
     const int64_t step = state_.steps;
     const auto shard = batches.shard(step / replays);
     // For layers such as dropout, which draw from the global generator.
-    at::manual_seed((kernels::RngKey(recipe_.seed) / kernels::Purpose::dropout / epoch() / step /
+    seed_generators((kernels::RngKey(recipe_.seed) / kernels::Purpose::dropout / epoch() / step /
                      group_->rank())
                         .key());
     const auto loss =

@@ -28,16 +28,22 @@ struct EvalArguments {
   void add_flag_for(const Field& field, CLI::App& app) {
     const auto flag =
         "--" + plain_name(field.name) + (field.name == "trust" ? ",--transfer-trust" : "");
+    const bool is_surrogates =
+        flag.starts_with("--transfer-") && flag != "--transfer-from" && flag != "--transfer-matrix";
+    const auto help = is_surrogates
+                          ? "As --" + plain_name(field.name.substr(field.name.find('_') + 1)) +
+                                ", for the model of --transfer-from"
+                          : std::string(field.help);
     if (std::holds_alternative<bool*>(field.target)) {
       app.add_flag_function(
-          flag, [this, name = field.name](int64_t count) { named[name] = count > 0; }, field.help);
+          flag, [this, name = field.name](int64_t count) { named[name] = count > 0; }, help);
       return;
     }
     const auto* choice = std::get_if<Choice>(&field.target);
     auto* option =
         app.add_option_function<std::string>(
                flag, [this, name = field.name](const std::string& text) { named[name] = text; },
-               field.help)
+               help)
             ->type_name(choice ? join(choice->names, "|") : "VALUE");
     if (field.name == "eps") option->join(',');
   }
@@ -61,10 +67,12 @@ struct EvalArguments {
         app.add_option("--table", table, "Compare finished evaluations: models by attacks")
             ->type_name("EVALUATION");
     // Nothing is evaluated, so every flag so far would be ignored.
-    for (auto* other : app.get_options()) {
-      if (other != evaluations && other != app.get_help_ptr() && other != app.get_version_ptr())
-        other->excludes(evaluations);
-    }
+    app.final_callback([evaluations, others = app.get_options()] {
+      for (const auto* other : others) {
+        if (other != evaluations && other->count() > 0 && evaluations->count() > 0)
+          refuse(other->get_name(), " excludes --table");
+      }
+    });
     add_format(app, format);
     app.add_option("--plot", plot, "Draw the curves of --table in this SVG file")
         ->needs(evaluations);

@@ -1,4 +1,4 @@
-#include <temper/core/notice.h>
+#include <temper/core/error.h>
 #include <temper/data/sources/arrays.h>
 
 #include <ATen/ATen.h>
@@ -6,7 +6,8 @@
 namespace temper::data {
 namespace {
 
-at::Tensor as_levels(const at::Tensor& array, const std::string& where) {
+/// Bytes if all values are pixel levels, and otherwise floats in [0, 1].
+at::Tensor as_pixels(const at::Tensor& array, const std::string& where) {
   if (array.scalar_type() == at::kByte) return array;
   // In parts, so that the conversion needs little more memory than its result.
   constexpr int64_t kValuesAtOnce = int64_t{1} << 20;
@@ -26,25 +27,26 @@ at::Tensor as_levels(const at::Tensor& array, const std::string& where) {
   const bool fractions =
       high <= 1 + kRounding && (array.is_floating_point() || array.scalar_type() == at::kBool);
   auto bytes = at::empty(array.sizes(), at::kByte);
+  // Sixteen bits hold a level only this closely.
+  const double tolerance = array.element_size() == 2 ? 0.1 : 1e-3;
   bool rounded = false;
   for (size_t i = 0; const auto& target : bytes.split(rows)) {
     const auto levels = parts[i++].to(at::kFloat) * (fractions ? 255 : 1);
     target.copy_(levels.round().clamp_(0, 255));
-    rounded = rounded || (levels - target).abs_().max().item<double>() > 0.1;
+    rounded = rounded || (levels - target).abs_().max().item<double>() > tolerance;
   }
-  if (rounded) {
-    if (!fractions && high < 16)
-      refuse(where, " ranges from ", low, " to ", high,
-             ", which is neither [0, 1] nor whole pixel levels");
-    add_warning(where + " holds values between the 256 pixel levels, and is rounded to them");
-  }
-  return bytes;
+  if (!rounded) return bytes;
+  if (!fractions && high < 16)
+    refuse(where, " ranges from ", low, " to ", high,
+           ", which is neither [0, 1] nor whole pixel levels");
+  const auto type = c10::promoteTypes(array.scalar_type(), at::kFloat);
+  return array.to(type).div(fractions ? 1 : 255).clamp_(0, 1);
 }
 
 }  // namespace
 
 at::Tensor pixels_of(const at::Tensor& array, ChannelOrder order, const std::string& where) {
-  if (array.dim() == 3) return as_levels(array, where).unsqueeze(1);
+  if (array.dim() == 3) return as_pixels(array, where).unsqueeze(1);
   if (array.dim() != 4)
     refuse(where, " is ", shape_text(array.sizes()), ", but images are N×H×W, N×H×W×C or N×C×H×W");
   if (order == ChannelOrder::automatic) {
@@ -53,7 +55,7 @@ at::Tensor pixels_of(const at::Tensor& array, ChannelOrder order, const std::str
              "; say where its channels are with data.order = \"first\" or \"last\"");
     order = array.size(1) <= 4 ? ChannelOrder::first : ChannelOrder::last;
   }
-  const auto levels = as_levels(array, where);
+  const auto levels = as_pixels(array, where);
   return order == ChannelOrder::first ? levels : levels.permute({0, 3, 1, 2});
 }
 

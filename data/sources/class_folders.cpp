@@ -3,7 +3,6 @@
 #include <temper/core/notice.h>
 #include <temper/data/sources/folder_layout.h>
 #include <temper/data/sources/listed_files.h>
-#include <temper/data/sources/listing_cache.h>
 
 namespace temper::data {
 namespace {
@@ -27,11 +26,6 @@ void name_what_is_skipped(const io::Path& root, const io::Path& folder,
                    ", and these folders are skipped: ", some_of(unused),
                    !test && unsorted ? "; " + how_to_label(*unsorted) : ""));
   }
-  if (std::ranges::all_of(subfolders(folder), is_named_as_split))
-    add_warning(
-        folder.string() +
-        ": its folders are named like splits, but hold no class folders, and so are taken as "
-        "classes");
   std::map<std::string, std::string> by_ending;
   for (const auto& file : files) by_ending.emplace(file.extension(), file);
   std::vector<std::string> examples;
@@ -44,63 +38,38 @@ void name_what_is_skipped(const io::Path& root, const io::Path& folder,
                  some_of(examples)));
 }
 
-/// The "images" take one from each class in turn, so that any first N are balanced. Their paths,
-/// and those of the "others", begin at the class folders.
-Listing list_class_folders(const io::Path& folder) {
-  Listing listing{.watched = {folder}};
-  std::vector<NameList> classes;
-  NameList others;
-  int64_t longest = 0;
-  size_t letters = 0;
-  const size_t start = (folder / "").native().size();
-  for (const auto& of_class : subfolders(folder)) {
-    const auto content = files_in(of_class, /*deep=*/true);
-    if (content.images.empty()) refuse(of_class.string(), ": this class has no images");
-    auto& names = classes.emplace_back();
-    for (const auto& file : content.images)
-      names.add(std::string_view(file.native()).substr(start));
-    for (const auto& file : content.others)
-      others.add(std::string_view(file.native()).substr(start));
-    std::ranges::copy(content.folders, std::back_inserter(listing.watched));
-    longest = std::max(longest, names.size());
-    letters += names.letters().size();
-    listing.images += names.size();
-  }
-  if (classes.empty()) refuse(folder.string(), " has no class folders");
-  NameList images;
-  images.reserve(listing.images, letters);
-  for (int64_t turn = 0; turn < longest; ++turn) {
-    for (const auto& names : classes) {
-      if (turn < names.size()) images.add(names[turn]);
-    }
-  }
-  classes.clear();
-  listing.tensors = {{"images", images.tensor()}, {"others", others.tensor()}};
-  return listing;
-}
-
+/// The images take one from each class in turn, so that any first `limit` are balanced. Their
+/// names begin at the class folders.
 EncodedImages files_by_class(const io::Path& root, const io::Path& folder,
                              const std::optional<io::Path>& test,
                              const std::vector<std::string>& class_names, int64_t limit) {
-  std::map<std::string_view, int64_t> labels;
-  for (int64_t label = 0; const auto& name : class_names) labels[name] = label++;
+  std::vector<std::pair<int64_t, NameList>> classes;
+  std::vector<io::Path> skipped;
+  int64_t longest = 0;
+  const size_t start = (folder / "").native().size();
   for (const auto& of_class : subfolders(folder)) {
-    if (!labels.contains(of_class.filename().native()))
+    const auto known = std::ranges::find(class_names, of_class.filename().native());
+    if (known == class_names.end())
       refuse(of_class.string(), ": the training set has no such class");
+    const auto content = files_in(of_class, /*deep=*/true);
+    if (content.images.empty()) refuse(of_class.string(), ": this class has no images");
+    auto& names = classes.emplace_back(known - class_names.begin(), NameList()).second;
+    for (const auto& file : content.images)
+      names.add(std::string_view(file.native()).substr(start));
+    std::ranges::copy(content.others, std::back_inserter(skipped));
+    longest = std::max(longest, names.size());
   }
-  const auto listing = cached_listing("folders " + canonical(folder).string(),
-                                      [&] { return list_class_folders(folder); });
-  const NameList others(listing.at("others"));
-  std::vector<io::Path> skipped(others.size());
-  for (int64_t i = 0; i < others.size(); ++i) skipped[i] = folder / others[i];
+  if (classes.empty()) refuse(folder.string(), " has no class folders");
   name_what_is_skipped(root, folder, test, skipped);
 
-  EncodedImages found{
-      .names = NameList(listing.at("images")), .class_names = class_names, .place = folder};
-  found.names.keep_first(limit);
-  found.labels.resize(found.names.size());
-  for (int64_t i = 0; i < found.names.size(); ++i)
-    found.labels[i] = labels.at(found.names[i].substr(0, found.names[i].find('/')));
+  EncodedImages found{.class_names = class_names, .place = folder};
+  for (int64_t turn = 0; turn < longest; ++turn) {
+    for (const auto& [label, names] : classes) {
+      if (turn >= names.size() || found.names.size() == limit) continue;
+      found.names.add(names[turn]);
+      found.labels.push_back(label);
+    }
+  }
   return found;
 }
 
@@ -149,29 +118,41 @@ class ClassFolders : public Source {
 
   std::optional<Dataset> read_first(const io::Path& root, Split split,
                                     int64_t limit) const override {
-    const auto folder = folder_of(root, split);
+    const auto list =
+        options_.list.empty() ? std::vector<ListedImage>() : read_image_list(options_.list);
+    const auto folder = folder_of(root, split, list);
     if (!folder) return std::nullopt;
-    const auto classes = class_names(folder_of(root, Split::train).value_or(*folder));
+    const auto train = folder_of(root, Split::train, list);
+    const auto test = folder_of(root, Split::test, list);
+    const auto classes = class_names(train.value_or(*folder));
     if (const auto unsorted = unsorted_test_folder(root);
         unsorted && folder == root && classes.size() == 1)
       refuse(how_to_label(*unsorted));
-    const auto list =
-        options_.list.empty() ? std::vector<ListedImage>() : read_image_list(options_.list);
+
     // A list is for the split that has its images.
-    const auto other = folder_of(root, split == Split::train ? Split::test : Split::train);
+    const auto other = split == Split::train ? test : train;
     const bool listed = !list.empty() && (lists_images_in(list, *folder) || !other ||
                                           !lists_images_in(list, *other));
-    auto dataset = open_images(
-        listed ? listed_files(list, *folder, classes, limit)
-               : files_by_class(root, *folder, folder_of(root, Split::test), classes, limit),
-        options_);
+    if (!listed && options_.class_order == Order::automatic && !classes.empty() &&
+        std::ranges::all_of(subfolders(*folder), is_named_as_split))
+      refuse(folder->string(),
+             ": its folders are named like splits, but hold no class folders; sort their images "
+             "into those, or set data.class_order = \"text\" if these folders are the classes");
+    auto dataset = open_images(listed ? listed_files(list, *folder, classes, limit)
+                                      : files_by_class(root, *folder, test, classes, limit),
+                               options_, limit);
     dataset.origins = {*folder};
     if (listed) dataset.origins.push_back(options_.list);
     return dataset;
   }
 
  private:
-  std::optional<io::Path> folder_of(const io::Path& root, Split split) const {
+  std::optional<io::Path> folder_of(const io::Path& root, Split split,
+                                    const std::vector<ListedImage>& list = {}) const {
+    // Tiny ImageNet has a test folder too, for which no one has labels.
+    for (const auto& folder : test_folders(root)) {
+      if (split == Split::test && !list.empty() && lists_images_in(list, folder)) return folder;
+    }
     auto sorted = split_folder(root, split);
     const auto unsorted = options_.list.empty() ? std::nullopt : unsorted_test_folder(root);
     if (!unsorted) return sorted;

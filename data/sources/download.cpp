@@ -4,8 +4,19 @@
 
 #include <c10/util/env.h>
 
+#include <thread>
+
 namespace temper::data {
 namespace {
+
+void wait(std::chrono::seconds time, const io::Path& file, const DownloadProgress& progress) {
+  for (const auto end = std::chrono::steady_clock::now() + time;
+       std::chrono::steady_clock::now() < end;) {
+    if (progress && !progress(file.filename(), 0, 0))
+      throw std::runtime_error("the download was interrupted");
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  }
+}
 
 void fetch_checked(const Download& wanted, const io::Path& file, const io::Path& place,
                    const DownloadProgress& progress) {
@@ -20,9 +31,18 @@ void fetch_checked(const Download& wanted, const io::Path& file, const io::Path&
     std::string fault;
     // An attempt that gets further than any before it is not counted.
     uintmax_t furthest = 0;
+    constexpr int kMostWaits = 6;
+    int waits = 0;
     for (int attempts = 0; attempts < 3;) {
       const bool resumes = exists(file) && file_size(file) > 0;
-      fault = fetch(url, file, progress);
+      const auto [text, patience] = fetch(url, file, progress);
+      fault = text;
+      if (patience && waits < kMostWaits) {
+        wait(std::clamp<std::chrono::seconds>(*patience, std::chrono::seconds(1 << waits++),
+                                              std::chrono::minutes(5)),
+             file, progress);
+        continue;
+      }
       if (fault.empty() && is_right()) return;
       if (fault.empty()) {
         fault = "its checksum is not the MD5 " + wanted.md5;

@@ -2,6 +2,8 @@
 
 #include <temper/data/source.h>
 
+#include <chrono>
+
 namespace temper::data {
 
 /// Is told a file's name, the bytes that have come, and their total or 0. It returns whether to go
@@ -20,8 +22,14 @@ io::Path usual_folder();
 bool would_download(const Source& source, const io::Path& path);
 bool can_download();
 
+/// Why a transfer has failed; the text is empty if it has not.
+struct FetchFault {
+  std::string text = {};
+  /// How long to wait before asking again, if the server is only busy or out of reach.
+  std::optional<std::chrono::seconds> patience = {};
+};
+
 /// Adds the rest of what is at `url` to `file`, or writes all of it if the server cannot resume.
-/// Returns why that failed, or nothing.
-std::string fetch(const std::string& url, const io::Path& file, const DownloadProgress& progress);
+FetchFault fetch(const std::string& url, const io::Path& file, const DownloadProgress& progress);
 
 }  // namespace temper::data

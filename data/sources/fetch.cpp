@@ -1,5 +1,6 @@
 #include <temper/data/sources/download.h>
 
+#include <c10/util/env.h>
 #include <curl/curl.h>
 #include <unistd.h>
 
@@ -9,7 +10,7 @@ namespace temper::data {
 
 bool can_download() { return true; }
 
-std::string fetch(const std::string& url, const io::Path& file, const DownloadProgress& progress) {
+FetchFault fetch(const std::string& url, const io::Path& file, const DownloadProgress& progress) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> output(std::fopen(file.c_str(), "abe"),
                                                                std::fclose);
   if (!output)
@@ -38,6 +39,13 @@ std::string fetch(const std::string& url, const io::Path& file, const DownloadPr
   curl_easy_setopt(handle, CURLOPT_NOPROGRESS, progress ? 0L : 1L);
   curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, call);
   curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &report);
+  // libcurl leaves these variables to the program.
+  for (const auto& [option, name] : {std::pair{CURLOPT_CAINFO, "SSL_CERT_FILE"},
+                                     {CURLOPT_CAINFO, "CURL_CA_BUNDLE"},
+                                     {CURLOPT_CAPATH, "SSL_CERT_DIR"}}) {
+    if (const auto place = c10::utils::get_env(name); place && !place->empty())
+      curl_easy_setopt(handle, option, place->c_str());
+  }
   const CURLcode status = curl_easy_perform(handle);
   if (status == CURLE_ABORTED_BY_CALLBACK) throw std::runtime_error("the download was interrupted");
   if (status == CURLE_WRITE_ERROR || std::fflush(output.get()) != 0 ||
@@ -49,7 +57,14 @@ std::string fetch(const std::string& url, const io::Path& file, const DownloadPr
     return fetch(url, file, progress);
   }
   cause.resize(std::strlen(cause.c_str()));
-  return cause.empty() ? curl_easy_strerror(status) : cause;
+  long code = 0;  // NOLINT(google-runtime-int): libcurl's type
+  curl_off_t retry_after = 0;
+  curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &code);
+  curl_easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after);
+  const bool may_pass =
+      code == 429 || (code >= 502 && code <= 504) || status == CURLE_OPERATION_TIMEDOUT;
+  return {cause.empty() ? curl_easy_strerror(status) : cause,
+          may_pass ? std::optional(std::chrono::seconds(retry_after)) : std::nullopt};
 }
 
 }  // namespace temper::data

@@ -5,9 +5,9 @@ namespace temper::data {
 
 bool can_download() { return false; }
 
-std::string fetch(const std::string& /*url*/, const io::Path& /*file*/,
-                  const DownloadProgress& /*progress*/) {
-  return "this build of Temper has no libcurl";
+FetchFault fetch(const std::string& /*url*/, const io::Path& /*file*/,
+                 const DownloadProgress& /*progress*/) {
+  return {"this build of Temper has no libcurl"};
 }
 
 }  // namespace temper::data

@@ -27,7 +27,6 @@ std::vector<io::Path> entries(const io::Path& folder, Wanted wanted) {
 }
 
 void add_files(const io::Path& folder, int levels, FolderContent& content) {
-  content.folders.push_back(folder);
   for (const auto& file : entries(folder, [](const auto& entry) { return !entry.is_directory(); }))
     (is_image(file) ? content.images : content.others).push_back(file);
   if (levels == 0) return;
@@ -101,6 +100,8 @@ std::optional<io::Path> split_folder(const io::Path& root, Split split) {
   if (tests.empty()) return std::nullopt;
   return labelled == tests.end() ? tests.front() : *labelled;
 }
+
+std::vector<io::Path> test_folders(const io::Path& root) { return splits_named(root, kTestNames); }
 
 std::optional<io::Path> unsorted_test_folder(const io::Path& root) {
   const auto folders = subfolders(root);

@@ -11,8 +11,6 @@ std::vector<io::Path> subfolders(const io::Path& folder);
 struct FolderContent {
   std::vector<io::Path> images;
   std::vector<io::Path> others;
-  /// The folders that were searched.
-  std::vector<io::Path> folders;
 };
 /// The files in a folder, and if `deep`, in all below it.
 FolderContent files_in(const io::Path& folder, bool deep);
@@ -27,6 +25,9 @@ bool is_named_as_split(const io::Path& folder);
 /// The folder of that split's classes, which is `root` itself for the training set if there are no
 /// splits. Of several for the test set, it is the first that is sorted into classes.
 std::optional<io::Path> split_folder(const io::Path& root, Split split);
+
+/// All that could hold the test set.
+std::vector<io::Path> test_folders(const io::Path& root);
 
 /// A folder such as "val" in `root` that holds its images itself, as ImageNet's comes.
 std::optional<io::Path> unsorted_test_folder(const io::Path& root);

@@ -5,6 +5,8 @@
 #include <temper/data/transforms/preprocessing.h>
 #include <temper/io/file.h>
 
+#include <span>
+
 namespace temper::data {
 
 /// Images that are still encoded, with their labels.
@@ -18,7 +20,14 @@ struct EncodedImages {
   std::vector<io::Path> shards = {};
   std::vector<std::array<int64_t, 3>> spans = {};
 
+  /// How many bits an image of 16 uses.
+  int64_t bits = 16;
+  /// Whether the labels are numbers that a list has stated.
+  bool states_labels = false;
+
+  EncodedImages only(std::span<const int64_t> rows) const;
   std::string where(int64_t index) const;
+  int64_t size(int64_t index) const;
   std::string bytes(int64_t index) const;
 };
 
@@ -28,12 +37,13 @@ struct ImageFileOptions {
   std::string list;
   std::optional<bool> stream;
   std::optional<int64_t> workers;
+  std::optional<int64_t> bits;
 
   void visit(Fields& field);
 };
 
 /// Decodes them now, or on demand if the options say so, or else if they are preprocessed as by
-/// Pillow or would take much memory.
-Dataset open_images(EncodedImages encoded, const ImageFileOptions& options);
+/// Pillow or would take much memory. It takes the images that `limited` would.
+Dataset open_images(EncodedImages encoded, const ImageFileOptions& options, int64_t limit);
 
 }  // namespace temper::data

@@ -6,18 +6,18 @@
 
 namespace temper::data {
 
-/// A line of the file that `data.list` names.
+/// An entry of the file that `data.list` names.
 struct ListedImage {
-  /// The whole line, which is a path such as "CLASS/FILE" unless it ends in a label.
-  std::string line;
+  /// The path or the name of the image's file, which may lack its ending.
+  std::string path;
+  /// A number or a class's name; empty for a line that is only a path.
+  std::string label;
   /// The list and the line's number, for messages.
   std::string where;
-
-  /// What stands before and after its last space, tab or comma. Both are empty if it has none.
-  std::pair<std::string, std::string> path_and_label() const;
 };
 
-/// The lines that are not blank. `list` is a file, or "robustbench".
+/// `list` is "robustbench", or a file of lines such as CLASS/FILE or FILE LABEL, or a table whose
+/// header names a column of files and one of labels.
 std::vector<ListedImage> read_image_list(const std::string& list);
 
 }  // namespace temper::data

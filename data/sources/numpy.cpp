@@ -96,6 +96,12 @@ Dataset open_extra_data(const io::Path& file, const Dataset& like) {
   if (const auto label = extra.labels.max().item<int64_t>(); label >= like.classes())
     refuse(file.string(), " has the label ", label, ", but the training set has ", like.classes(),
            " classes");
+  if (extra.has_floats() && !like.has_floats()) {
+    add_warning(file.string() +
+                " holds values between the 256 pixel levels, and is rounded to them as the "
+                "training images are");
+    extra = extra.in_bytes();
+  }
   extra.class_names = like.class_names;
   return extra;
 }

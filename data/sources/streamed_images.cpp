@@ -6,6 +6,9 @@
 #include <temper/io/formats/image.h>
 
 #include <ATen/Parallel.h>
+#include <c10/util/env.h>
+#include <sched.h>
+#include <zlib.h>
 
 #include <atomic>
 #include <future>
@@ -20,13 +23,15 @@ struct Framed {
   Framed(const EncodedImages& encoded, int64_t index,
          const std::function<Framing(int64_t, int64_t)>& frame)
       : picture(io::decode_picture(
-            encoded.bytes(index), encoded.where(index), [&](int64_t height, int64_t width) {
+            encoded.bytes(index), encoded.where(index),
+            [&](int64_t height, int64_t width) {
               const auto framing = frame(height, width);
               sizes = {framing.window.height, framing.window.width};
               io::check_fits_in_memory(encoded.where(index),
                                        8.0 * static_cast<double>(sizes[0] * sizes[1]));
               return resampler.emplace(framing).needed();
-            })) {}
+            },
+            encoded.bits)) {}
 
   std::array<int64_t, 2> sizes{};
   std::optional<Resampler> resampler;
@@ -57,6 +62,15 @@ void share_among_threads(int64_t count, int64_t threads, const std::function<voi
   }
 }
 
+/// torchrun leaves each rank one compute thread, although it has a share of the cores.
+int64_t usual_workers() {
+  cpu_set_t cores;
+  const auto ranks = parse_number(c10::utils::get_env("LOCAL_WORLD_SIZE").value_or(""));
+  if (!ranks || *ranks < 1 || sched_getaffinity(0, sizeof(cores), &cores) != 0)
+    return at::get_num_threads();
+  return std::max<int64_t>(at::get_num_threads(), CPU_COUNT(&cores) / std::llround(*ranks));
+}
+
 class StreamedImages final : public ImageSet {
  public:
   struct Settings {
@@ -74,6 +88,31 @@ class StreamedImages final : public ImageSet {
   std::string file(int64_t index) const override { return std::string(own_.encoded->names[index]); }
   std::string identity() const override {
     return io::sha256({own_.encoded->names.letters(), own_.preprocessing.text()});
+  }
+
+  /// Times of modification would tell a copy of the files from the files, so contents count.
+  std::string survey_files() const override {
+    const auto& encoded = *own_.encoded;
+    std::vector<std::array<int64_t, 2>> found(encoded.names.size());
+    const auto for_each_image = [&](int64_t stride, const auto& look) {
+      share_among_threads((encoded.names.size() + stride - 1) / stride, own_.workers,
+                          [&](int64_t i) { look(i * stride); });
+    };
+    for_each_image(1, [&](int64_t i) {
+      found[i][0] = encoded.size(i);
+      if (found[i][0] == 0) refuse(encoded.where(i), " is empty");
+    });
+    constexpr int64_t kMostRead = int64_t{1} << 30;
+    int64_t total = 0;
+    for (const auto& each : found) total += each[0];
+    for_each_image(total / kMostRead + 1, [&](int64_t i) {
+      const auto bytes = encoded.bytes(i);
+      io::check_whole(bytes, encoded.where(i));
+      found[i][1] = static_cast<int64_t>(
+          crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
+    });
+    return io::sha256(
+        {{reinterpret_cast<const char*>(found.data()), found.size() * sizeof(found[0])}});
   }
 
   std::shared_ptr<const ImageSet> randomly_cropped(const RandomCrop& crop) const override {
@@ -153,10 +192,10 @@ class StreamedImages final : public ImageSet {
 
 }  // namespace
 
-at::Tensor decoded(const EncodedImages& encoded, int64_t index, const Preprocessing& preprocessing,
-                   bool* is_dim) {
+at::Tensor decoded(const EncodedImages& encoded, int64_t index,
+                   const Preprocessing& preprocessing) {
   if (!preprocessing.follows_pillow())
-    return preprocessing.decoded(encoded.bytes(index), encoded.where(index), is_dim);
+    return preprocessing.decoded(encoded.bytes(index), encoded.where(index), encoded.bits);
   const Framed image(encoded, index, [&](int64_t height, int64_t width) {
     return preprocessing.framing(height, width);
   });
@@ -184,7 +223,7 @@ std::shared_ptr<const ImageSet> streamed(EncodedImages encoded, const Preprocess
     sizes[0] = decoded(encoded, i, preprocessing).size(0);
   return std::make_shared<StreamedImages>(
       StreamedImages::Settings{std::make_shared<EncodedImages>(std::move(encoded)), preprocessing,
-                               workers.value_or(at::get_num_threads()), sizes});
+                               workers.value_or(usual_workers()), sizes});
 }
 
 }  // namespace temper::data

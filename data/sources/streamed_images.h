@@ -5,8 +5,7 @@
 namespace temper::data {
 
 /// One image after its preprocessing, C×H×W.
-at::Tensor decoded(const EncodedImages& encoded, int64_t index, const Preprocessing& preprocessing,
-                   bool* is_dim = nullptr);
+at::Tensor decoded(const EncodedImages& encoded, int64_t index, const Preprocessing& preprocessing);
 
 /// Refuses an image whose height and width are not the `first` one's.
 void check_same_size(const EncodedImages& encoded, int64_t index, at::IntArrayRef own,

@@ -5,7 +5,7 @@
 #include <temper/data/sources/folder_layout.h>
 #include <temper/data/sources/image_files.h>
 #include <temper/data/sources/image_list.h>
-#include <temper/data/sources/listing_cache.h>
+#include <temper/data/sources/listed_files.h>
 #include <temper/data/sources/numbered_classes.h>
 #include <temper/io/formats/members.h>
 
@@ -19,9 +19,19 @@ std::string_view key_of_member(std::string_view name) {
   return name.substr(0, name.find('.', name.rfind('/') + 1));
 }
 
+/// A compressed one counts too, so that its refusal can say what is wrong.
+bool is_tar(const io::Path& file) {
+  const auto name = file.filename().string();
+  return name.ends_with(".tar") || name.ends_with(".tar.gz") || name.ends_with(".tgz");
+}
+
 bool is_shard(const io::Path& file) {
-  return file.extension() == ".tar" &&
-         io::has_member(file, [](const std::string& name) { return name.ends_with(".cls"); });
+  // Passing over a compressed member takes as long as reading it.
+  int64_t left = file.extension() == ".tar" ? INT64_MAX : 4;
+  return is_tar(file) &&
+         io::has_member(
+             file, [&](const std::string& name) { return name.ends_with(".cls") || --left < 0; }) &&
+         left >= 0;
 }
 
 /// Groups shards under "train", "test", "val" or "", by the name of each shard or of its folder.
@@ -35,7 +45,9 @@ std::map<std::string, Shards> shards_by_part(const io::Path& place) {
     std::error_code unreadable;
     for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
       const auto& file = entry.path();
-      if (file.extension() == ".tar" && !file.filename().string().starts_with('.'))
+      const bool is_passed_over = file.extension() != ".tar" &&
+                                  (exists(file.parent_path() / file.stem()) || !is_shard(file));
+      if (is_tar(file) && !is_passed_over && !file.filename().string().starts_with('.'))
         parts[part_named_in((folder == place ? file : folder).filename())].push_back(file);
     }
   }
@@ -58,66 +70,58 @@ Shards shards_of(const io::Path& place, Split split) {
 class ShardLister {
  public:
   void add_shard(const io::Path& shard) {
-    shards_.push_back(shard);
+    found.shards.push_back(shard);
     io::list_tar(shard, [&](const io::TarMember& member) { add(member); });
     end_sample();
   }
 
-  /// "rows" has each image's shard, start, size and label.
-  Listing listing() const {
-    return {{{"names", names_.tensor()}, {"rows", at::tensor(rows_, at::kLong).view({-1, 4})}},
-            names_.size(),
-            shards_};
-  }
+  EncodedImages found;
 
  private:
   void add(const io::TarMember& member) {
     if (io::Path(member.name).filename().string().starts_with('.')) return;
+    if (member.is_link && (is_image(member.name) || member.name.ends_with(".cls")))
+      refuse(found.shards.back().string(), ": ", member.name,
+             " is a link; pack the files themselves, with tar --dereference --hard-dereference");
     if (key_of_member(member.name) != key_) end_sample();
     key_ = key_of_member(member.name);
     if (is_image(member.name)) {
-      if (image_) refuse(shards_.back().string(), ": ", key_, " has two images");
+      if (image_) refuse(found.shards.back().string(), ": ", key_, " has two images");
       image_ = member;
     }
     if (!member.name.ends_with(".cls")) return;
-    auto text = io::read_part(shards_.back(), member.start, std::min<int64_t>(member.size, 32));
+    auto text =
+        io::read_part(found.shards.back(), member.start, std::min<int64_t>(member.size, 32));
     text.erase(text.find_last_not_of("\r\n") + 1);
     const double label = parse_number(text).value_or(-1);
     if (label < 0 || label >= 1e5 || label != std::floor(label))
-      refuse(shards_.back().string(), ": ", member.name,
+      refuse(found.shards.back().string(), ": ", member.name,
              " must hold a whole number from 0 to 99999");
     label_ = static_cast<int64_t>(label);
   }
 
   void end_sample() {
     if (image_.has_value() != label_.has_value())
-      refuse(shards_.back().string(), ": ", key_, image_ ? " has no .cls" : " has no image",
+      refuse(found.shards.back().string(), ": ", key_, image_ ? " has no .cls" : " has no image",
              " beside it; tar --sort=name keeps a sample's files together");
     if (!image_) return;
-    names_.add(image_->name);
-    rows_.insert(rows_.end(), {std::ssize(shards_) - 1, image_->start, image_->size, *label_});
+    found.names.add(image_->name);
+    found.spans.push_back({std::ssize(found.shards) - 1, image_->start, image_->size});
+    found.labels.push_back(*label_);
     image_.reset();
     label_.reset();
   }
 
-  Shards shards_;
-  NameList names_;
-  std::vector<int64_t> rows_;
   std::string key_;
   std::optional<io::TarMember> image_;
   std::optional<int64_t> label_;
 };
 
-io::Tensors index_of(const Shards& shards) {
-  std::string key = "shards";
-  for (const auto& shard : shards) key += "\n" + canonical(shard).string();
-  return cached_listing(key, [&] {
-    ShardLister lister;
-    for (const auto& shard : shards) lister.add_shard(shard);
-    auto listing = lister.listing();
-    if (listing.images == 0) refuse(shards.front().string(), " holds no images");
-    return listing;
-  });
+EncodedImages images_in(const Shards& shards) {
+  ShardLister lister;
+  for (const auto& shard : shards) lister.add_shard(shard);
+  if (lister.found.labels.empty()) refuse(shards.front().string(), " holds no images");
+  return std::move(lister.found);
 }
 
 /// The rows of the listed images, which are found by their files' names less the endings. Empty if
@@ -132,7 +136,7 @@ std::vector<int64_t> rows_listed(const std::vector<ListedImage>& list, const Nam
     if (!rows.emplace(stem(names[i]), i).second) rows[stem(names[i])] = kAmbiguous;
   }
   std::vector<int64_t> chosen;
-  for (const auto& [line, where] : list) {
+  for (const auto& [line, label, where] : list) {
     const auto found = rows.find(stem(line));
     if (found == rows.end() && chosen.empty()) return {};
     if (found == rows.end()) refuse(where, ": the shards have no image ", line);
@@ -178,23 +182,21 @@ class WebDataset : public Source {
 
   std::optional<Dataset> read_first(const io::Path& place, Split split,
                                     int64_t limit) const override {
-    EncodedImages found{.shards = shards_of(place, split)};
-    if (found.shards.empty()) return std::nullopt;
-    const auto index = index_of(found.shards);
-    const NameList names(index.at("names"));
-    const auto rows = index.at("rows").accessor<int64_t, 2>();
+    const auto shards = shards_of(place, split);
+    if (shards.empty()) return std::nullopt;
+    auto found = images_in(shards);
+    add_numbered_classes(found.class_names, std::ranges::max(found.labels) + 1);
+    const auto list =
+        options_.list.empty() ? std::vector<ListedImage>() : read_image_list(options_.list);
     const auto listed =
-        options_.list.empty() ? std::vector<int64_t>() : listed_in(place, split, names);
-    for (int64_t i = 0; i < std::min(limit, listed.empty() ? names.size() : std::ssize(listed));
-         ++i) {
-      const int64_t row = listed.empty() ? i : listed[i];
-      found.names.add(names[row]);
-      found.spans.push_back({rows[row][0], rows[row][1], rows[row][2]});
-      found.labels.push_back(rows[row][3]);
+        list.empty() ? std::vector<int64_t>() : listed_in(list, place, split, found.names);
+    if (!listed.empty()) found = found.only(listed);
+    for (size_t i = 0; i < listed.size(); ++i) {
+      if (const auto stated = as_label(list[i].label); stated && stated != found.labels[i])
+        refuse(list[i].where, " gives the label ", *stated, ", but the shards give ",
+               found.labels[i], "; leave the labels out of the list");
     }
-    add_numbered_classes(found.class_names,
-                         index.at("rows").select(1, 3).max().item<int64_t>() + 1);
-    auto dataset = open_images(std::move(found), options_);
+    auto dataset = open_images(std::move(found), options_, limit);
     dataset.origins = {place};
     if (!listed.empty()) dataset.origins.push_back(options_.list);
     return dataset;
@@ -202,13 +204,13 @@ class WebDataset : public Source {
 
  private:
   /// A list is for the split that has its images.
-  std::vector<int64_t> listed_in(const io::Path& place, Split split, const NameList& names) const {
-    const auto list = read_image_list(options_.list);
+  static std::vector<int64_t> listed_in(const std::vector<ListedImage>& list, const io::Path& place,
+                                        Split split, const NameList& names) {
     auto rows = rows_listed(list, names);
     if (!rows.empty()) return rows;
     const auto others = shards_of(place, split == Split::train ? Split::test : Split::train);
-    if (others.empty() || rows_listed(list, NameList(index_of(others).at("names"))).empty())
-      refuse(list.front().where, ": the shards have no image ", list.front().line);
+    if (others.empty() || rows_listed(list, images_in(others).names).empty())
+      refuse(list.front().where, ": the shards have no image ", list.front().path);
     return rows;
   }
 

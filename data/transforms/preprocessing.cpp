@@ -129,10 +129,30 @@ Framing Preprocessing::framing(int64_t height, int64_t width) const {
       interpolation()};
 }
 
-at::Tensor Preprocessing::decoded(std::string bytes, const std::string& where, bool* is_dim) const {
+at::Tensor Preprocessing::decoded(std::string bytes, const std::string& where, int64_t bits) const {
   const bool as_pillow = parts_.pillow_cmyk.value_or(parts_.resize_to_fill.empty());
-  const auto whole = io::decode_image(std::move(bytes), where, as_pillow, is_dim);
+  const auto whole = io::decode_image(std::move(bytes), where, as_pillow, bits);
   return parts_.resize_to_fill.empty() ? whole : resized(whole, parts_.resize_to_fill);
+}
+
+at::Tensor Preprocessing::applied_to(const at::Tensor& images) const {
+  std::vector<at::Tensor> all;
+  for (const auto& image : images.unbind()) {
+    if (!follows_pillow()) {
+      all.push_back(parts_.resize_to_fill.empty() ? image : resized(image, parts_.resize_to_fill));
+      continue;
+    }
+    const auto [channels, height, width] = std::tuple(image.size(0), image.size(1), image.size(2));
+    const io::Picture picture({0, 0, height, width});
+    at::from_blob(picture.pixel(0, 0), {height, width, io::Picture::kPixelBytes}, at::kByte)
+        .zero_()
+        .slice(2, 0, 3)
+        .copy_(image.permute({1, 2, 0}));
+    const auto framed = framing(height, width);
+    all.push_back(at::empty({channels, framed.window.height, framed.window.width}, at::kByte));
+    Resampler(framed).write(picture, channels, all.back().mutable_data_ptr<uint8_t>());
+  }
+  return at::stack(all);
 }
 
 std::string Preprocessing::text() const {
@@ -149,13 +169,18 @@ std::string Preprocessing::text() const {
   return join(steps, "; ");
 }
 
+Options preprocessing_among(Options options) {
+  std::erase_if(options, [](const auto& option) {
+    return std::ranges::count(PreprocessingOptions::kKeys, option.first) == 0;
+  });
+  return options;
+}
+
 Preprocessing preprocessing_in(const Options& options) {
   PreprocessingOptions parts;
   Fields fields;
   parts.visit(fields);
-  auto own = options;
-  std::erase_if(own, [&](const auto& option) { return !fields.contains(option.first); });
-  fields.assign(own, "data");
+  fields.assign(preprocessing_among(options), "data");
   return Preprocessing(parts);
 }
 

@@ -40,7 +40,9 @@ class Preprocessing {
   /// How an image of this size is scaled and cropped, if this preprocessing `follows_pillow`.
   Framing framing(int64_t height, int64_t width) const;
   /// The C×H×W image in a file's bytes, for a preprocessing where `follows_pillow` is false.
-  at::Tensor decoded(std::string bytes, const std::string& where, bool* is_dim = nullptr) const;
+  at::Tensor decoded(std::string bytes, const std::string& where, int64_t bits) const;
+  /// What becomes of N×C×H×W bytes, which are grey or RGB.
+  at::Tensor applied_to(const at::Tensor& images) const;
 
   Interpolation interpolation() const;
   /// Describes the preprocessing in words, which are the same whether it was given by name or by
@@ -55,6 +57,9 @@ class Preprocessing {
 inline bool is_of_image_files(const std::string& name) {
   return plain_name(name) == "folders" || plain_name(name) == "webdataset";
 }
+
+/// Those of such a dataset's options that make its preprocessing.
+Options preprocessing_among(Options options);
 
 /// The preprocessing among such a dataset's options.
 Preprocessing preprocessing_in(const Options& options);

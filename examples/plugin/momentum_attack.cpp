@@ -1,4 +1,4 @@
-// An iterative attack. The scheduler gives it restarts, early stops and the confirmation in fp32.
+// An iterative attack. The scheduler gives it early stops and the confirmation in fp32.
 #include <temper/attacks/scheduler.h>
 
 namespace {
@@ -48,7 +48,10 @@ struct MomentumAttack : attacks::IterativeAttack<MomentumState> {
         threat().within(batch).step(batch.images, state.point, state.momentum,
                                     threat().eps() / static_cast<double>(options.steps));
     state.point = next.point;
-    return {here.point, attacks::goal_met(here.logits, batch), next.bad_gradient};
+    // Training wants the last point, and not one that has only just crossed the boundary.
+    const auto fooled =
+        options.stop_at_success ? attacks::goal_met(here.logits, batch) : at::Tensor();
+    return {here.point, fooled, next.bad_gradient};
   }
 
   Trial conclude(const MomentumState& state, const attacks::Slots& /*slots*/,

@@ -7,7 +7,8 @@ namespace temper::io {
 
 Picture decode_jpeg(std::string_view bytes, const std::string& where, const NeededPart& needed);
 
-at::Tensor image_by_opencv(std::string bytes, const std::string& where, bool* is_dim);
-Picture picture_by_opencv(std::string bytes, const std::string& where, const NeededPart& needed);
+at::Tensor image_by_opencv(std::string bytes, const std::string& where, int64_t bits);
+Picture picture_by_opencv(std::string bytes, const std::string& where, const NeededPart& needed,
+                          int64_t bits);
 
 }  // namespace temper::io

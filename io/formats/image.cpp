@@ -26,8 +26,7 @@ bool is_jpeg(std::string_view bytes, const std::string& where) {
 
 }  // namespace
 
-at::Tensor decode_image(std::string bytes, const std::string& where, bool as_pillow, bool* is_dim) {
-  if (is_dim) *is_dim = false;
+at::Tensor decode_image(std::string bytes, const std::string& where, bool as_pillow, int64_t bits) {
   if (is_jpeg(bytes, where) && as_pillow) {
     const auto whole = decode_jpeg(
         bytes, where, [](int64_t height, int64_t width) { return Box{0, 0, height, width}; });
@@ -37,12 +36,20 @@ at::Tensor decode_image(std::string bytes, const std::string& where, bool as_pil
         .slice(0, 0, whole.is_grey ? 1 : 3)
         .clone(at::MemoryFormat::Contiguous);
   }
-  return image_by_opencv(std::move(bytes), where, is_dim);
+  return image_by_opencv(std::move(bytes), where, bits);
 }
 
-Picture decode_picture(std::string bytes, const std::string& where, const NeededPart& needed) {
+void check_whole(std::string_view bytes, const std::string& where) {
+  if (bytes.empty()) refuse(where, " is empty");
+  if (!is_jpeg(bytes, where) && bytes.starts_with("\x89PNG") &&
+      bytes.rfind("IEND") == std::string_view::npos)
+    refuse(where, ": this PNG image is cut short");
+}
+
+Picture decode_picture(std::string bytes, const std::string& where, const NeededPart& needed,
+                       int64_t bits) {
   return is_jpeg(bytes, where) ? decode_jpeg(bytes, where, needed)
-                               : picture_by_opencv(std::move(bytes), where, needed);
+                               : picture_by_opencv(std::move(bytes), where, needed, bits);
 }
 
 }  // namespace temper::io

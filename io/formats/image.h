@@ -11,10 +11,16 @@ namespace temper::io {
 bool reads_images();
 
 /// An image file's pixels as bytes, C×H×W: one channel if it is grey, and otherwise red, green and
-/// blue. `is_dim` is told whether it has more than 8 bits, and reaches no quarter of their range.
+/// blue. An image of 16 bits is taken to use the lowest `bits` of them.
 /// Unless `as_pillow`, CMYK has OpenCV's colours, which are a few levels off.
 at::Tensor decode_image(std::string bytes, const std::string& where, bool as_pillow = true,
-                        bool* is_dim = nullptr);
+                        int64_t bits = 16);
+
+/// The largest value in an image of 16 bits; nothing for any other.
+std::optional<int64_t> brightest_of_16_bits(std::string bytes, const std::string& where);
+
+/// Refuses a file that is empty or cut short, as far as that shows without decoding it.
+void check_whole(std::string_view bytes, const std::string& where);
 
 inline at::Tensor read_image(const Path& path) { return decode_image(read_file(path), path); }
 

@@ -43,9 +43,10 @@ class MemberReader {
         refuse(path_.string(),
                " is compressed, so its images cannot be read in any order; unpack it to a .tar");
       const char* name = archive_entry_pathname(entry_);
-      if (archive_entry_filetype(entry_) == AE_IFREG)
-        take({name ? name : "", archive_filter_bytes(reader_.get(), -1),
-              archive_entry_size(entry_)});
+      const bool is_link = archive_entry_symlink(entry_) || archive_entry_hardlink(entry_);
+      if (archive_entry_filetype(entry_) == AE_IFREG || is_link)
+        take({name ? name : "", archive_filter_bytes(reader_.get(), -1), archive_entry_size(entry_),
+              is_link});
     }
   }
 

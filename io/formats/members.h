@@ -28,6 +28,8 @@ struct TarMember {
   std::string name;
   int64_t start;
   int64_t size;
+  /// A link has no bytes of its own.
+  bool is_link = false;
 };
 
 /// Calls `take` for each of its files, however many there are, without reading them.

@@ -35,22 +35,31 @@ cv::Mat decoded_by_opencv(std::string& bytes, const std::string& where, int flag
 // Orientation tags are ignored, as torchvision's loaders ignore them.
 constexpr int kAsBytes = cv::IMREAD_ANYCOLOR | cv::IMREAD_IGNORE_ORIENTATION;
 
+/// An image of 16 bits is taken to use the lowest `bits` of them.
+cv::Mat in_bytes(std::string& bytes, const std::string& where, int64_t bits) {
+  if (bits == 16) return decoded_by_opencv(bytes, where, kAsBytes);
+  auto image = decoded_by_opencv(bytes, where, kAsBytes | cv::IMREAD_ANYDEPTH);
+  if (image.depth() != CV_16U) return decoded_by_opencv(bytes, where, kAsBytes);
+  if (cv::norm(image, cv::NORM_INF) >= std::exp2(bits))
+    refuse(where, " has values beyond the ", bits, " bits that data.bits states");
+  image.convertTo(image, CV_8U, 255 / (std::exp2(bits) - 1));
+  return image;
+}
+
 }  // namespace
 
 bool reads_images() { return true; }
 
-at::Tensor image_by_opencv(std::string bytes, const std::string& where, bool* is_dim) {
-  const auto image = decoded_by_opencv(bytes, where, kAsBytes);
+at::Tensor image_by_opencv(std::string bytes, const std::string& where, int64_t bits) {
+  const auto image = in_bytes(bytes, where, bits);
   const auto blue_first =
       at::from_blob(image.data, {image.rows, image.cols, image.channels()}, at::kByte);
-  if (is_dim)
-    *is_dim = blue_first.max().item<int>() < 64 &&
-              decoded_by_opencv(bytes, where, cv::IMREAD_UNCHANGED).depth() != CV_8U;
   return blue_first.permute({2, 0, 1}).flip(0);
 }
 
-Picture picture_by_opencv(std::string bytes, const std::string& where, const NeededPart& needed) {
-  const auto image = decoded_by_opencv(bytes, where, kAsBytes);
+Picture picture_by_opencv(std::string bytes, const std::string& where, const NeededPart& needed,
+                          int64_t bits) {
+  const auto image = in_bytes(bytes, where, bits);
   Picture picture(needed(image.rows, image.cols));
   picture.is_grey = image.channels() == 1;
   const auto& [top, left, height, width] = picture.box;
@@ -63,6 +72,13 @@ Picture picture_by_opencv(std::string bytes, const std::string& where, const Nee
     }
   }
   return picture;
+}
+
+std::optional<int64_t> brightest_of_16_bits(std::string bytes, const std::string& where) {
+  if (bytes.starts_with("\xFF\xD8")) return std::nullopt;
+  const auto image = decoded_by_opencv(bytes, where, kAsBytes | cv::IMREAD_ANYDEPTH);
+  if (image.depth() != CV_16U) return std::nullopt;
+  return std::llround(cv::norm(image, cv::NORM_INF));
 }
 
 std::string encode_png(const at::Tensor& pixels) {

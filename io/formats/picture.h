@@ -42,6 +42,7 @@ using NeededPart = std::function<Box(int64_t height, int64_t width)>;
 
 /// Decodes at least the `needed` part of an image file, with the bytes that Pillow gives for a
 /// JPEG, CMYK included. The content tells the format, and `where` names the file in messages.
-Picture decode_picture(std::string bytes, const std::string& where, const NeededPart& needed);
+Picture decode_picture(std::string bytes, const std::string& where, const NeededPart& needed,
+                       int64_t bits = 16);
 
 }  // namespace temper::io

@@ -52,6 +52,8 @@ class SetFinder {
     for (const auto& [key, value] : children(object)) {
       constexpr int64_t kMostVisits = 5'000'000;  // objects may share their members
       TORCH_CHECK(++visits_ <= kMostVisits, "it is beyond the limit of 5 million objects");
+      if (key == "arch" && depth <= 1 && value->kind == Pickled::Kind::text)
+        architecture = value->text.substr(0, 100);
       has_module = has_module || key == "_modules";
       if (key == "_modules" || key == "_parameters") continue;
       if (auto tensor = as_tensor(*value); tensor.defined()) {
@@ -65,6 +67,7 @@ class SetFinder {
 
   WeightSets sets;
   bool has_module = false;
+  std::string architecture;
 
  private:
   static std::vector<std::pair<std::string, const Pickled*>> children(const Pickled& object) {
@@ -160,8 +163,9 @@ SetFinder search_file(std::string_view bytes, const Path& path) {
 
 }  // namespace
 
-WeightSets parse_checkpoint(std::string_view bytes, const Path& path) {
+WeightSets parse_checkpoint(std::string_view bytes, const Path& path, std::string* architecture) {
   auto found = search_file(bytes, path);
+  if (architecture) *architecture = found.architecture;
   // An optimizer's state has tensors too, but under other names.
   std::erase_if(found.sets, [](const auto& set) {
     return std::ranges::none_of(set.second,

@@ -9,7 +9,9 @@ using WeightSets = std::map<std::string, Tensors>;
 
 /// Every state dict in a file that `torch.save` wrote, as a zip or in the legacy format. Nothing
 /// that the file names is ever run. Tensors come back on the CPU, whatever their device was.
-WeightSets parse_checkpoint(std::string_view bytes, const Path& path);
+/// `architecture` gets the name that the file has under "arch", if it has one.
+WeightSets parse_checkpoint(std::string_view bytes, const Path& path,
+                            std::string* architecture = nullptr);
 
 /// Every tensor in such a file, by where it lies, as in "test.images" or a tuple's "0".
 Tensors parse_tensors(std::string_view bytes, const Path& path);

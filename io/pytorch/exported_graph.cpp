@@ -1,12 +1,18 @@
 #include <temper/core/error.h>
 #include <temper/io/pytorch/exported_graph.h>
 #include <temper/io/pytorch/operations.h>
+#include <temper/nn/precision.h>
 
 #include <ATen/ATen.h>
 #include <ATen/ScalarOps.h>
 
+#include <span>
+
 namespace temper::io {
 namespace {
+
+constexpr const char* kGradBlock = "torch.ops.higher_order.wrap_with_set_grad_enabled";
+constexpr const char* kAutocastBlock = "torch.ops.higher_order.wrap_with_autocast";
 
 [[noreturn]] void refuse_train_mode() {
   refuse(
@@ -70,13 +76,56 @@ ExportedGraph::ExportedGraph(const Json& graph, const std::string& input, const 
     define(name, false);
     start_.emplace_back(weight);
   }
-  for (const auto& node : graph.at("nodes")) {
-    if (!is_assertion(node.at("target"))) add_step(node);
-  }
+  add_steps(graph);
   const auto& outputs = graph.at("outputs");
   output_ = names_.at(outputs.at(outputs.size() - 1).at("as_tensor").at("name"));
   for (size_t slot = start_.size(); slot < slots_.size(); ++slot) {
     if (slot != output_) steps_.at(slots_[slot].last_reader).released.push_back(slot);
+  }
+}
+
+void ExportedGraph::add_steps(const Json& graph) {
+  for (const auto& node : graph.at("nodes")) {
+    const std::string target = node.at("target");
+    if (target == kGradBlock || target == kAutocastBlock) {
+      add_block(node);
+    } else if (!is_assertion(target)) {
+      add_step(node);
+    }
+  }
+}
+
+void ExportedGraph::add_block(const Json& node) {
+  // The block's settings come first, then its graph, and then that graph's inputs.
+  const bool sets_grad = node.at("target") == kGradBlock;
+  const size_t settings = sets_grad ? 1 : 4;
+  const auto argument = [&](size_t i) -> const Json& { return node.at("inputs").at(i).at("arg"); };
+  const auto& graph = argument(settings).at("as_graph").at("graph");
+  const auto name_of = [](const Json& value) -> std::string {
+    const auto& inner = unwrapped(value).second;
+    return inner.value("name", inner.value("as_name", ""));
+  };
+  auto outer = names_;
+  for (size_t i = settings + 1; const auto& input : graph.at("inputs"))
+    names_[name_of(input)] = outer.at(name_of(argument(i++)));
+  const size_t first = steps_.size();
+  add_steps(graph);
+  for (size_t i = 0; const auto& output : graph.at("outputs"))
+    outer[name_of(node.at("outputs").at(i++))] = names_.at(name_of(output));
+  names_ = outer;
+
+  const bool is_on = argument(sets_grad ? 0 : 2).at("as_bool");
+  const bool in_fp16 = !sets_grad && argument(1).contains("as_scalar_type") &&
+                       exported_type(argument(1)["as_scalar_type"]) == at::kHalf;
+  const auto precision = !is_on    ? nn::Precision::fp32
+                         : in_fp16 ? nn::Precision::fp16
+                                   : nn::Precision::bf16;
+  for (Step& step : std::span(steps_).subspan(first)) {
+    step.call = [=, call = step.call, device = placement_.options.device()](Frame& stack) {
+      const at::AutoGradMode grad(sets_grad ? is_on : at::GradMode::is_enabled());
+      const nn::Autocast cast(device, sets_grad ? nn::current_precision(device) : precision);
+      call(stack);
+    };
   }
 }
 

@@ -50,6 +50,9 @@ class ExportedGraph {
     bool shapes_batch = false;
   };
 
+  void add_steps(const Json& graph);
+  /// Adds the steps of a `with torch.no_grad()` or a `with torch.autocast()`.
+  void add_block(const Json& node);
   void add_step(const Json& node);
   void call_operation(Step& step, const Json& node);
   Operand operand(const Json& argument, bool& from_images);

@@ -30,7 +30,7 @@ constexpr const char* kComposites = R"(
     view_as_complex view_as_real where zero zeros zeros_like
 
     __and_ __iand_ __ior_ __ixor_ __lshift_ __or_ __rshift_ __xor_ _conj _fft_c2c _unsafe_view
-    _upsample_nearest_exact2d adaptive_avg_pool3d adaptive_max_pool1d affine_grid_generator
+    _upsample_nearest_exact2d _weight_norm norm_except_dim adaptive_avg_pool3d adaptive_max_pool1d affine_grid_generator
     alpha_dropout aminmax angle argmin atleast_1d atleast_2d atleast_3d avg_pool3d bilinear bucketize
     cdist column_stack complex concatenate conj count_nonzero cross cummax cummin cumprod diag
     diag_embed diff dot dstack empty_like exponential fake_quantize_per_channel_affine

@@ -1,5 +1,6 @@
 #include <temper/core/error.h>
 #include <temper/core/notice.h>
+#include <temper/io/normalisation.h>
 #include <temper/io/pytorch/program_checks.h>
 #include <temper/nn/batch_limits.h>
 #include <temper/nn/behaviour.h>
@@ -35,23 +36,41 @@ nn::Classifier for_any_batch_size(const nn::Classifier& script, const at::Tensor
   return script;
 }
 
-bool normalises_by_itself(const nn::Classifier& program, const at::Tensor& images) {
+bool does_normalisation(const nn::Classifier& model, const at::Tensor& images,
+                        const nn::Normalisation& stated, const std::string& what,
+                        const std::string& way_out) {
+  if (is_neutral(stated) || stated.per_image) return false;
   static const std::regex arithmetic("aten::(sub|add|mul|div|linear|matmul|_?conv.*)_?");
   const at::AutoGradMode with_grad(true);  // which tells the images from constants
-  const nn::BnStateGuard in_eval_mode(program);
-  std::optional<bool> subtracts;
+  const nn::BnStateGuard in_eval_mode(model);
+  // The first two such operations on the images, each with its constant if that is one by channel.
+  std::vector<std::pair<std::string, std::vector<double>>> steps;
   const nn::Interceptor watch([&](const c10::OperatorHandle& op, nn::Interceptor::Stack& stack) {
     const auto& name = op.schema().name();
     const auto first = stack.end() - std::ssize(op.schema().arguments());
-    if (!subtracts && std::regex_match(name, arithmetic) && first->isTensor() &&
+    if (steps.size() < 2 && std::regex_match(name, arithmetic) && first->isTensor() &&
         first->toTensor().requires_grad() && first->toTensor().dim() == 4) {
-      subtracts = name.starts_with("aten::sub") &&
-                  (!first[1].isTensor() || first[1].toTensor().numel() <= images.size(1));
+      const auto other = first[1].isTensor() ? first[1].toTensor()
+                                             : at::scalar_tensor(first[1].toScalar(), at::kDouble);
+      auto& values = steps.emplace_back(name, std::vector<double>()).second;
+      if (other.numel() <= images.size(1) && !other.requires_grad()) {
+        const auto flat = other.to(at::kCPU, at::kDouble).contiguous();
+        values.assign(flat.const_data_ptr<double>(), flat.const_data_ptr<double>() + flat.numel());
+      }
     }
     op.callBoxed(stack);
   });
-  program(images.detach().requires_grad_().clone());
-  return subtracts.value_or(false);
+  model(images.detach().requires_grad_().clone());
+  steps.resize(2);
+  if (!steps[0].first.starts_with("aten::sub") || steps[0].second.empty()) return false;
+  const nn::Normalisation own{steps[0].second, steps[1].first.starts_with("aten::div")
+                                                   ? steps[1].second
+                                                   : std::vector{1.0}};
+  if (is_neutral(own)) return false;
+  if (!are_alike(own, stated))
+    refuse(what, " normalises its input itself, with ", normalisation_text(own), ", but is given ",
+           normalisation_text(stated), " too; ", way_out, ", or write both into the model");
+  return true;
 }
 
 void check_modes(const nn::Classifier& model, const at::Tensor& images, const std::string& file) {
@@ -64,13 +83,12 @@ void check_modes(const nn::Classifier& model, const at::Tensor& images, const st
     notice(file +
            " stays random in eval mode, so attacks and validation see that too; if it should not, "
            "use torch.jit.script");
-  } else if (!in_training.moves_statistics && !in_training.is_random) {
-    notice(c10::str(
-        file,
-        " does the same in train mode as in eval mode; if it was exported or traced in eval mode, "
-        "its BatchNorm statistics will not move and its dropout stays off; to train those, ",
-        way_out));
   }
+  const auto layers = model.network()->submodules();
+  if (!in_training.moves_statistics && std::ranges::any_of(layers, [](const Submodule& layer) {
+        return layer.buffers.contains("running_mean");
+      }))
+    refuse(file, " was decomposed in eval mode, so its BatchNorm cannot train; ", way_out);
 }
 
 }  // namespace temper::io

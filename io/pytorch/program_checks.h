@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/nn/classifier.h>
+#include <temper/nn/normaliser.h>
 
 /// What is found out about an export or TorchScript by running it on a few made-up `images`.
 namespace temper::io {
@@ -9,8 +10,11 @@ namespace temper::io {
 /// up or padded to take any; another comes back as it is.
 nn::Classifier for_any_batch_size(const nn::Classifier& script, const at::Tensor& images);
 
-/// Whether the first thing that it does is to subtract a constant from each channel.
-bool normalises_by_itself(const nn::Classifier& program, const at::Tensor& images);
+/// Whether the model begins with the `stated` normalisation, which must then not be applied again.
+/// Refuses one that begins with another.
+bool does_normalisation(const nn::Classifier& model, const at::Tensor& images,
+                        const nn::Normalisation& stated, const std::string& what,
+                        const std::string& way_out);
 
 /// Refuses a model that cannot be validated, and says where it trains otherwise than in PyTorch.
 void check_modes(const nn::Classifier& model, const at::Tensor& images, const std::string& file);

@@ -3,6 +3,7 @@
 #include <temper/kernels/plans.h>
 #include <temper/kernels/snapshot.h>
 #include <temper/kernels/verification.h>
+#include <temper/nn/behaviour.h>
 #include <temper/nn/fused/check.h>
 #include <temper/nn/guard.h>
 #include <temper/nn/precision.h>
@@ -26,6 +27,8 @@ Floor floor_for(at::ScalarType type) {
   if (type == at::kFloat) return {1e-4, 2e-2};
   return type == at::kHalf ? Floor{2e-3, 4e-2} : Floor{1e-2, 6e-2};
 }
+
+constexpr const char* kLogitsDiffer = "its logits differ from the plain module's";
 
 /// A row for each sample. The gradient is undefined if there is none.
 struct Response {
@@ -71,7 +74,7 @@ std::string disagreement_on(const Classifier& model, const Classifier::Forward& 
   const auto& rounded = narrow.gradient.defined() ? narrow : truth;
   const auto found = response_of(fast, few, std::max(few.size(0), batch));
   if (!is_near(found.logits, truth.logits, rounded.logits, floor_for(type).logits))
-    return "its logits differ from the plain module's";
+    return kLogitsDiffer;
   if (!is_near(found.gradient, truth.gradient, rounded.gradient, floor_for(type).gradient))
     return "its gradient differs from plain autograd's";
   return {};
@@ -118,7 +121,7 @@ std::string disagreement_in_training(const Classifier& model, const at::Tensor& 
 }
 
 /// The disagreement, if there is one with each of several draws of noise: a fault shows with any
-/// noise, and an unlucky ReLU does not.
+/// noise, and an unlucky ReLU does not. Luck changes no logits.
 std::string with_any_noise(const at::Tensor& images,
                            const std::function<std::string(const at::Tensor&)>& disagreement_for) {
   const at::AutoGradMode with_grad(true);
@@ -130,7 +133,7 @@ std::string with_any_noise(const at::Tensor& images,
     const auto noise = kernels::keyed_noise(kernels::Distribution::uniform, kernels::RngKey(seed),
                                             at::arange(few.size(0)), few.sizes(), few.options());
     disagreement = disagreement_for(few.lerp(noise, 0.125));
-    if (disagreement.empty()) break;
+    if (disagreement.empty() || disagreement == kLogitsDiffer) break;
   }
   return disagreement;
 }
@@ -153,6 +156,22 @@ std::string find_disagreement(const Classifier& model, const Classifier::Forward
                               const at::Tensor& images, int64_t batch) {
   return with_any_noise(
       images, [&](const at::Tensor& few) { return disagreement_on(model, fast, few, batch); });
+}
+
+std::string find_unsteadiness(const Classifier& model, const at::Tensor& images) {
+  const at::NoGradGuard only_values;
+  const FullPrecision exact(images.device());
+  const auto two = images.slice(0, 0, 2);
+  const auto logits = model(two);
+  std::vector<at::Tensor> drifts;
+  constexpr int kRepeats = 4;
+  drifts.reserve(kRepeats + 1);
+  for (int i = 0; i < kRepeats; ++i) drifts.push_back(drift(model(two), logits).gt(1e-4).any());
+  // Another size rounds otherwise, which a model that quantises may magnify for one image.
+  drifts.push_back(drift(model(images).slice(0, 0, 2), logits).gt(2e-2).all());
+  const auto found = at::stack(drifts).cpu();
+  if (found.slice(0, 0, kRepeats).any().item<bool>()) return "its logits change from pass to pass";
+  return found[kRepeats].item<bool>() ? "its logits change with the size of the batch" : "";
 }
 
 std::string find_disagreement_in_training(const Classifier& model, const at::Tensor& images) {

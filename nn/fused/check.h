@@ -13,6 +13,10 @@ namespace temper::nn::fused {
 std::string find_disagreement(const Classifier& model, const Classifier::Forward& fast,
                               const at::Tensor& images, int64_t batch);
 
+/// How the plain module's logits for the first images change when they are asked for again, or
+/// together with all `images`; empty if they do not. A trace of two samples cannot show that.
+std::string find_unsteadiness(const Classifier& model, const at::Tensor& images);
+
 /// Does the check of `find_disagreement` for a 16-bit training pass of `model` on a GPU. It
 /// compares the logits, and the gradients to the input and to each weight, and changes nothing in
 /// the model.

@@ -60,17 +60,17 @@ std::vector<intptr_t> structure_of(Network& model, const at::Tensor& images) {
   return facts;
 }
 
-Graph graph_of(const Classifier& model, const at::Tensor& images) {
-  if (!model.has_fixed_structure()) return record(model, images).graph;
+Recording recording_of(const Classifier& model, const at::Tensor& images) {
+  if (!model.has_fixed_structure()) return record(model, images);
   auto structure = structure_of(*model.network(), images);
   Engines& kept = model.engines();
   const std::scoped_lock lock(kept.mutex);
-  if (kept.recorded_for == structure) return rewrite(partition(kept.trace));
+  if (kept.recorded_for == structure) return {kept.trace, rewrite(partition(kept.trace))};
   auto [trace, graph] = record(model, images);
   kept.trace = trace;
   // Weights that the forward pass computes would stand still in the trace.
   kept.recorded_for = trace->computes_constants ? std::vector<intptr_t>() : structure;
-  return graph;
+  return {trace, graph};
 }
 
 /// Weights grow and shrink in training, and what was right for the first may not be for later ones.
@@ -122,20 +122,28 @@ FastPath::FastPath(Classifier whole, const at::Tensor& given, Backend backend)
 void FastPath::prepare(const at::Tensor& given, Backend backend) {
   const auto model = model_.unprepared().plain();
   const auto images = model_.prepared(given.slice(0, 0, kCheckedSamples));
-  const Graph graph = graph_of(model, images);
+  if (const auto& ban = model_.fast_path_ban(); !ban.empty()) throw Unsupported(ban);
+  const auto [trace, graph] = recording_of(model, images);
   const auto options = images.options().dtype(compute_type(images));
   auto checked = take_engine(model, graph, options, backend);
   auto& engine = checked.engine;
   if (!engine) engine = std::make_shared<Engine>(graph, options, backend);
   kernels::PooledGraph::keep_alive(engine);
+  if (std::exchange(checked.signature, trace->signature) != trace->signature)
+    checked = {engine, {}, 0, trace->signature};
   if (checked.disagreement.empty()) engine->load(graph);
-  if (checked.disagreement.empty() && !kernels::PooledGraph::capturing() &&
-      is_due_for_check(++checked.uses)) {
+  const bool may_check = !kernels::PooledGraph::capturing();
+  if (checked.disagreement.empty() && may_check && is_due_for_check(++checked.uses)) {
     const auto fast = [&](const at::Tensor& input) { return FusedNetwork::apply(input, engine); };
     checked.disagreement =
         engine->has_regions() && mixes_samples(fast, images)
             ? "a sample's logits depend on the rest of the batch"
             : find_disagreement(model, fast, images, engine->block_size(given.size(0)));
+  }
+  if (checked.disagreement.empty() && may_check && !model.has_fixed_structure() &&
+      given.size(0) > checked.largest_batch) {
+    checked.largest_batch = given.size(0);
+    checked.disagreement = find_unsteadiness(model_.plain(), given);
   }
   held_ = std::move(checked);
   obstacle_ = held_.disagreement;

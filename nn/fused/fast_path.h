@@ -16,6 +16,9 @@ struct Engines {
     std::shared_ptr<Engine> engine;
     std::string disagreement;  // empty if it gave plain autograd's results
     int64_t uses = 0;
+    /// The trace that was checked, and the most samples that the model was seen to treat alike.
+    size_t signature = 0;
+    int64_t largest_batch = 0;
   };
 
   std::mutex mutex;
@@ -33,8 +36,8 @@ struct Engines {
 ///
 /// Each FastPath folds the model anew, since nothing reveals a changed weight, and records it anew
 /// unless its structure is fixed. It reuses the buffers of an earlier one with the same structure,
-/// and computes in autocast's type. An engine is checked on first use, and ever more rarely after
-/// it.
+/// and computes in autocast's type. An engine is checked on its first use with each recording, and
+/// ever more rarely after it.
 class FastPath {
  public:
   /// `given` has the shape, device and type, and the samples for the check.

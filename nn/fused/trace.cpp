@@ -6,6 +6,8 @@
 #include <temper/nn/precision.h>
 
 #include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/hash.h>
 #include <torch/csrc/autograd/function.h>
 
 #include <set>
@@ -14,6 +16,8 @@ namespace temper::nn::fused {
 namespace {
 
 using Step = Trace::Step;
+
+thread_local TraceNotes* newest_notes = nullptr;
 
 /// Calls `visit(position, tensor)` for each that is defined.
 void for_each_tensor(const std::vector<c10::IValue>& values, const auto& visit) {
@@ -56,6 +60,8 @@ const char* why_unrepeatable(const Step& step) {
   const auto training = argument_of(step, "training");
   if (name.find("batch_norm") != std::string::npos && training.isBool() && training.toBool())
     return "uses the batch's statistics";
+  // Python's numpy() and tolist() begin with this, and then read the memory unseen.
+  if (name == "aten::resolve_neg") return "hands values of the images to the model's own code";
   if (name.starts_with("aten::as_strided")) return "depends on the layout in memory";
   if (step.op->hasTag(at::Tag::dynamic_output_shape) && name != "aten::index")
     return "gives a size that depends on the images";
@@ -82,6 +88,8 @@ class Tracer {
     bool from_images = false;
     for_each_tensor(given, [&](const auto& /*position*/, const at::Tensor& tensor) {
       from_images = from_images || is_from_images(tensor);
+      // An operation in place would hide the hook from `finish`.
+      if (is_from_images(tensor) && has_hooks(tensor)) obstacle_ = "a backward hook is registered";
     });
     if (is_random(step)) obstacle_ = step.name() + " is random";
     if (!from_images) {
@@ -110,11 +118,25 @@ class Tracer {
       if (obstacle_.empty()) trace_backward(function);
     }
     if (!obstacle_.empty()) throw Unsupported(obstacle_);
+    sign(trace_.steps);
     return std::move(trace_);
   }
 
  private:
   static constexpr int kOutdated = -1;
+
+  void sign(const std::vector<Step>& steps) {
+    for (const Step& step : steps) {
+      auto& hash = trace_.signature;
+      hash = c10::get_hash(hash, step.name(), step.with_grad, step.operands, step.results);
+      for (const auto& argument : step.arguments) {
+        if (argument.isDouble() || argument.isInt() || argument.isBool())
+          hash = c10::get_hash(hash, argument.toScalar().toDouble());
+        if (argument.isIntList()) hash = c10::get_hash(hash, argument.toIntVector());
+      }
+      sign(step.backward);
+    }
+  }
 
   struct Tracked {
     at::Tensor tensor;  // held, so that its address is not reused
@@ -164,7 +186,7 @@ class Tracer {
 
   int value_of(const at::Tensor& tensor) {
     if (!is_from_images(tensor)) {
-      trace_.values.push_back({tensor.detach(), /*constant=*/true});
+      trace_.values.push_back({tensor.detach().resolve_neg(), /*constant=*/true});
       return static_cast<int>(trace_.values.size()) - 1;
     }
     const auto* known =
@@ -320,13 +342,18 @@ void Trace::Position::set(std::vector<c10::IValue>& arguments, const c10::IValue
   arguments[argument] = list;
 }
 
+TraceNotes* TraceNotes::current() { return newest_notes; }
+
 Trace trace_of(const Classifier& model, const at::Tensor& probe) {
   const Autocast exact(probe.device(), Precision::fp32);
   const at::AutoGradMode with_grad(true);
   const auto images = probe.detach().clone(at::MemoryFormat::Contiguous).requires_grad_();
   Tracer tracer(images);
+  TraceNotes notes;
   at::Tensor logits;
   try {
+    const auto restore = c10::make_scope_exit(
+        [outer = std::exchange(newest_notes, &notes)] { newest_notes = outer; });
     const Interceptor watch([&](const auto& op, auto& stack) { tracer.observe(op, stack); });
     logits = model(images);
   } catch (const std::exception& error) {
@@ -334,7 +361,10 @@ Trace trace_of(const Classifier& model, const at::Tensor& probe) {
     throw Unsupported(
         c10::str("a batch of ", probe.size(0), " fails (", first_line_of(error), ")"));
   }
-  return tracer.finish(logits);
+  if (!notes.obstacle.empty()) throw Unsupported(notes.obstacle);
+  auto trace = tracer.finish(logits);
+  trace.signature = c10::get_hash(trace.signature, notes.settings);
+  return trace;
 }
 
 }  // namespace temper::nn::fused

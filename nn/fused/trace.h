@@ -55,6 +55,19 @@ struct Trace {
   std::vector<Step> steps;
   int logits = 0;
   bool computes_constants = false;
+  /// A hash of all that the model was seen to do, apart from its weights' values.
+  size_t signature = 0;
+};
+
+/// What a network knows of its pass that the operations do not show.
+struct TraceNotes {
+  /// Why doing the operations again would not be doing what the model does.
+  std::string obstacle;
+  /// A hash of whatever else its code may branch on.
+  size_t settings = 0;
+
+  /// Null unless this thread is tracing.
+  static TraceNotes* current();
 };
 
 /// Traces `model`, which is in eval mode, on `probe`. Throws Unsupported if doing the same

@@ -69,6 +69,14 @@ kernels::Convolution& TrainingConvolutions::convolution(const kernels::Convoluti
   return *made_.emplace_back(shape, layers_->convolution(shape)).second;
 }
 
+void TrainingConvolutions::expect(const at::Tensor& images) {
+  constexpr size_t kMostSizes = 3;
+  const auto sizes = images.sizes().slice(1).vec();
+  if (!image_sizes_.insert(sizes).second || image_sizes_.size() <= kMostSizes) return;
+  image_sizes_ = {sizes};
+  release_memory();
+}
+
 void TrainingConvolutions::release_memory() {
   made_.clear();
   layers_ = kernels::tuned_cpu_layers();

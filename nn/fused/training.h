@@ -4,6 +4,8 @@
 #include <temper/nn/classifier.h>
 #include <temper/nn/interceptor.h>
 
+#include <set>
+
 namespace temper::nn::fused {
 
 /// Takes over those convolutions of a training pass that the tuned CPU back end or a GPU's plans do
@@ -20,6 +22,10 @@ class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolu
   /// Layers of one shape share one convolution, and load their weights into it in turn.
   kernels::Convolution& convolution(const kernels::ConvolutionShape& shape);
 
+  /// Says what the next pass gets. The convolutions for more than a few sizes of images are not
+  /// kept.
+  void expect(const at::Tensor& images);
+
   /// Frees the buffers that the last backward pass has left.
   void release_memory();
 
@@ -30,6 +36,7 @@ class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolu
 
   std::unique_ptr<kernels::LayerBackend> layers_ = kernels::tuned_cpu_layers();
   std::vector<std::pair<kernels::ConvolutionShape, std::unique_ptr<kernels::Convolution>>> made_;
+  std::set<std::vector<int64_t>> image_sizes_;
   /// How a GPU's layers differ from plain autograd, for each type that has been tried.
   std::map<at::ScalarType, std::string> disagreements_;
 };

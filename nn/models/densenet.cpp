@@ -1,6 +1,8 @@
 #include <temper/nn/models/stages.h>
 #include <temper/nn/network.h>
 
+#include <torch/nn/init.h>
+
 namespace temper::nn {
 namespace {
 
@@ -57,6 +59,9 @@ class DenseNet : public BuiltInModel {
     norm_ = features.register_module(kTorchvision ? "norm5" : "bn", BatchNorm(channels));
     head_ = register_module(kTorchvision ? "classifier" : "linear",
                             torch::nn::Linear(channels, spec.classes));
+    for (const auto& weight : parameters()) {
+      if (kTorchvision && weight.dim() == 4) torch::nn::init::kaiming_normal_(weight);
+    }
   }
 
  private:

@@ -16,6 +16,16 @@ size_t start_of_numbers(const std::string& arch) {
   return std::regex_search(arch, match, numbers) ? match.position() : arch.size();
 }
 
+std::shared_ptr<Network> checked_twin(const Network& network) {
+  auto twin = network.twin();
+  const auto own = const_cast<Network&>(network).state();
+  for (const auto& [key, tensor] : twin->state()) {
+    if (own.contains(key) && tensor.numel() > 0 && tensor.is_alias_of(own.at(key)))
+      refuse("the model's twin() shares '", key, "' with it, but needs tensors of its own");
+  }
+  return twin;
+}
+
 }  // namespace
 
 std::string ModelSpec::family() const { return arch.substr(0, start_of_numbers(arch)); }
@@ -85,7 +95,7 @@ std::string registered_name(const std::string& arch) {
 
 std::shared_ptr<Model> make_model(const ModelSpec& spec) {
   if (const auto network = spec.network)
-    return std::make_shared<NetworkModel>(spec, [network] { return network->twin(); });
+    return std::make_shared<NetworkModel>(spec, [network] { return checked_twin(*network); });
   const auto blueprint = models().find(registered_name(spec.arch), spec.options);
   ModelSpec tidy = spec;
   tidy.arch = tidy_arch(spec.arch);

@@ -24,6 +24,8 @@ class NetworkModel : public Model, public dist::Synchronisable {
   std::shared_ptr<Network> twin() const override {
     return std::make_shared<NetworkModel>(spec(), factory_, follows_mode_);
   }
+  std::map<std::string, std::string> saved_keys() const override { return network_->saved_keys(); }
+  void settle_state() override { network_->settle_state(); }
   void set_batch_norm_momentum(double momentum) override { momentum_ = momentum; }
 
   void synchronise(std::shared_ptr<dist::Group> group) override { group_ = std::move(group); }

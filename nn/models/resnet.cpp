@@ -1,5 +1,7 @@
 #include <temper/nn/models/stages.h>
 
+#include <torch/nn/init.h>
+
 namespace temper::nn {
 namespace {
 
@@ -85,6 +87,10 @@ class ResNet : public BuiltInModel {
     }
     head_ = register_module(kVariant.torchvision_keys ? "fc" : "linear",
                             torch::nn::Linear(stages.features(), spec.classes));
+    for (const auto& weight : parameters()) {
+      if (kVariant.large_stem && weight.dim() == 4)
+        torch::nn::init::kaiming_normal_(weight, 0, torch::kFanOut, torch::kReLU);
+    }
   }
 
  private:

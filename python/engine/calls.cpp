@@ -52,11 +52,23 @@ struct LiveModel {
   std::string name;
   std::string sha256;
   at::Device device;
+  std::vector<std::string> class_names;
+  Options preprocessing;
+
+  io::OpenedModel opened() const {
+    return {.classifier = classifier,
+            .model = nullptr,
+            .spec = {kGiven, 0},
+            .class_names = class_names,
+            .sha256 = sha256,
+            .preprocessing = preprocessing,
+            .path = name};
+  }
 };
 
 Report evaluate_request(const std::variant<std::string, LiveModel*>& model,
-                        const std::optional<data::Dataset>& dataset, const Options& keywords,
-                        const Options& settings, bool verbose) {
+                        const LiveModel* surrogate, const std::optional<data::Dataset>& dataset,
+                        const Options& keywords, const Options& settings, bool verbose) {
   engine::EvalRequest request{
       .keys = engine::EvalKeys::read(keywords, settings, engine::EvalKeys::Spelling::keywords),
       .dataset = dataset};
@@ -67,13 +79,10 @@ Report evaluate_request(const std::variant<std::string, LiveModel*>& model,
     context.device = choose_device(engine::DeviceChoice::parse(request.keys.device));
   } else {
     const auto& live = *std::get<LiveModel*>(model);
-    request.model = {.classifier = live.classifier,
-                     .model = nullptr,
-                     .spec = {"python", 0},
-                     .sha256 = live.sha256,
-                     .path = live.name};
+    request.model = live.opened();
     context.device = live.device;
   }
+  if (surrogate) request.surrogate = surrogate->opened();
   const bool turns_on = verbose && !is_verbose();
   if (turns_on) set_verbose(true);
   const auto restore = c10::make_scope_exit([&] {
@@ -88,7 +97,7 @@ Run train_recipe(const std::string& file, const Options& overrides,
                  const std::optional<nn::Classifier>& model, const py::object& loss,
                  const std::optional<data::Dataset>& training_set,
                  const std::optional<data::Dataset>& test_set, engine::Existing existing,
-                 std::optional<at::Device> gpu) {
+                 std::optional<at::Device> gpu, const Options& preprocessing) {
   const auto function = loss.is_none() ? nullptr : shared(loss);
   const Interruption interruption;
   const py::gil_scoped_release others;
@@ -100,16 +109,26 @@ Run train_recipe(const std::string& file, const Options& overrides,
       return python_defense(attack, function);
     };
   }
-  const engine::TrainParts parts{model ? model->network() : nullptr, {}, training_set, test_set};
+  const engine::TrainParts parts{
+      model ? model->network() : nullptr, {}, training_set, test_set, preprocessing};
   const auto device = choose_device(engine::DeviceChoice::parse(recipe.device), gpu);
   const StopOnSignals signals;
-  apps::Program program({});
   Run run;
-  apps::with_run_folder(
-      program, recipe, io::expand_home(file), {.device = device, .existing = existing},
-      /*may_create=*/true,
-      [&](const engine::Context& context) { run = engine::train(recipe, parts, context); });
-  program.group().barrier();
+  std::exception_ptr stopped;
+  {
+    // The ranks leave together and without an exception, which the others would take for a death.
+    apps::Program program({});
+    try {
+      apps::with_run_folder(
+          program, recipe, io::expand_home(file), {.device = device, .existing = existing},
+          /*may_create=*/true,
+          [&](const engine::Context& context) { run = engine::train(recipe, parts, context); });
+    } catch (const Stopped&) {
+      stopped = std::current_exception();
+    }
+    program.group().barrier();
+  }
+  if (stopped) std::rethrow_exception(stopped);
   run.best = run.last = std::nullopt;  // they would keep a GPU's memory
   return run;
 }
@@ -157,7 +176,8 @@ void bind_results(py::module_& module) {
 void bind_calls(py::module_& module) {
   bind_results(module);
   py::class_<LiveModel>(module, "LiveModel")
-      .def(py::init<nn::Classifier, std::string, std::string, at::Device>());
+      .def(py::init<nn::Classifier, std::string, std::string, at::Device, std::vector<std::string>,
+                    Options>());
   py::enum_<engine::Existing>(module, "Existing")
       .value("refuse", engine::Existing::refuse)
       .value("resume", engine::Existing::resume)

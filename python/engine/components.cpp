@@ -1,4 +1,5 @@
 // The architecture and the defense through which recipes reach Python's own.
+#include <temper/core/generators.h>
 #include <temper/defenses/defense.h>
 #include <temper/io/weights.h>
 #include <temper/nn/models/network_model.h>
@@ -67,6 +68,19 @@ std::shared_ptr<defenses::Defense> python_defense(const defenses::SharedAttack& 
 }
 
 void register_components() {
+  other_generators() = {[](uint64_t seed) {
+                          const py::gil_scoped_acquire gil;
+                          py::module_::import("temper._generators").attr("seed")(seed);
+                        },
+                        [] {
+                          const py::gil_scoped_acquire gil;
+                          const auto generators = py::module_::import("temper._generators");
+                          return [restore = shared(generators.attr("restore")),
+                                  states = shared(generators.attr("states")())] {
+                            const py::gil_scoped_acquire again;
+                            (*restore)(*states);
+                          };
+                        }};
   nn::models().add<PythonModel>(io::kPythonArch, "a torch.nn.Module");
   defenses::defenses().add<PythonDefense>("python", "a loss that is written in Python");
 }

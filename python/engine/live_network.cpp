@@ -1,4 +1,5 @@
 #include <temper/core/error.h>
+#include <temper/nn/fused/trace.h>
 #include <temper/nn/guard.h>
 #include <temper/nn/models/network_model.h>
 #include <temper/python/engine/python.h>
@@ -17,7 +18,14 @@ class LiveNetwork final : public nn::Network {
     if (interruption && interruption->error) std::rethrow_exception(interruption->error);
     const py::gil_scoped_acquire gil;
     try {
-      return live_->attr("forward")(images, nn::BnStateGuard::active()).cast<at::Tensor>();
+      auto* notes = nn::fused::TraceNotes::current();
+      if (!notes)
+        return live_->attr("forward")(images, nn::BnStateGuard::active()).cast<at::Tensor>();
+      const auto [logits, obstacle, settings] =
+          live_->attr("traced")(images, nn::BnStateGuard::active())
+              .cast<std::tuple<at::Tensor, std::string, int64_t>>();
+      *notes = {obstacle, static_cast<size_t>(settings)};
+      return logits;
     } catch (const py::error_already_set& error) {
       if (interruption && !error.matches(PyExc_Exception))
         interruption->error = std::current_exception();
@@ -35,9 +43,9 @@ class LiveNetwork final : public nn::Network {
         const py::gil_scoped_acquire again;
         return module->attr("training").cast<bool>();
       };
-      const auto set_training = [module, frozen = layer.attr("frozen").cast<bool>()](bool on) {
+      const auto set_training = [own = shared(layer.cast<py::object>())](bool on) {
         const py::gil_scoped_acquire again;
-        module->attr("training") = on && !frozen;
+        own->attr("set_training")(on);
       };
       layers.push_back({layer.attr("name").cast<std::string>(), is_training, set_training,
                         layer.attr("parameters").cast<Tensors>(),
@@ -48,12 +56,35 @@ class LiveNetwork final : public nn::Network {
 
   std::shared_ptr<nn::Network> twin() const override {
     const py::gil_scoped_acquire gil;
-    return live_network(live_->attr("twin")());
+    return live_network(call("twin"));
+  }
+
+  std::shared_ptr<nn::Network> with_classes(int64_t classes) const override {
+    const py::gil_scoped_acquire gil;
+    const auto other = call("with_classes", classes);
+    return other.is_none() ? nullptr : live_network(other);
+  }
+
+  std::map<std::string, std::string> saved_keys() const override {
+    const py::gil_scoped_acquire gil;
+    return call("saved_keys").cast<std::map<std::string, std::string>>();
+  }
+
+  void settle_state() override {
+    const py::gil_scoped_acquire gil;
+    call("settle_state");
   }
 
   py::object module() const { return live_->attr("get")(); }
 
  private:
+  template <class... Arguments>
+  py::object call(const char* method, const Arguments&... arguments) const try {
+    return live_->attr(method)(arguments...);
+  } catch (const py::error_already_set& error) {
+    throw_on(error);
+  }
+
   Shared live_;
 };
 

@@ -1,4 +1,5 @@
 #include <temper/attacks/attack.h>
+#include <temper/attacks/inspection.h>
 #include <temper/core/notice.h>
 #include <temper/engine/open_model.h>
 #include <temper/nn/guard.h>
@@ -15,7 +16,8 @@ struct HeldGuard {
   std::optional<nn::BnStateGuard> guard;
 };
 
-/// Returns the model, its Python module or None, its normalisation and its classes.
+/// Returns the model, its Python module or None, its normalisation, its class names, its
+/// preprocessing, its number of classes, and its family if it may be a built-in one.
 py::tuple open_file(const std::string& path, const std::variant<at::Tensor, at::Device>& images,
                     const std::string& arch,
                     const std::optional<std::pair<Values, Values>>& normalisation,
@@ -37,7 +39,9 @@ py::tuple open_file(const std::string& path, const std::variant<at::Tensor, at::
   std::ranges::for_each(opened.warnings, notice);
   const auto& found = opened.spec.normalisation;
   return py::make_tuple(opened.classifier, module_of(opened.classifier.network()), found.mean,
-                        found.std, found.per_image, opened.class_names);
+                        found.std, found.per_image, opened.class_names, opened.preprocessing,
+                        opened.spec.classes,
+                        opened.classifier.has_fixed_structure() ? opened.spec.family() : "");
 }
 
 }  // namespace
@@ -62,6 +66,8 @@ void bind_models(py::module_& module) {
           },
           WithoutGil())
       .def("for_training", &Classifier::for_training)
+      .def("voting", &Classifier::voting)
+      .def("is_randomised", attacks::is_randomised, WithoutGil())
       .def("normalised",
            [](const Classifier& model, const at::Tensor& mean, const at::Tensor& deviation) {
              return model.after(

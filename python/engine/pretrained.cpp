@@ -28,12 +28,14 @@ std::pair<nn::Classifier, size_t> from_zoo(const std::vector<io::ZooEntry>& entr
 
 io::OpenedModel from_hub(const std::string& name, const at::Tensor& images) {
   const py::gil_scoped_acquire gil;
-  const auto [live, arch, classes, preprocessing, sha256] =
+  const auto [live, arch, classes, preprocessing, sha256, names] =
       pretrained("from_hub", name, images)
-          .cast<std::tuple<py::object, std::string, int64_t, Options, std::string>>();
+          .cast<std::tuple<py::object, std::string, int64_t, Options, std::string,
+                           std::vector<std::string>>>();
   return {.classifier = nn::Classifier(live_network(live)),
           .model = nullptr,
           .spec = {arch, classes, 3, images.size(2), images.size(3)},
+          .class_names = names,
           .sha256 = sha256,
           .preprocessing = preprocessing};
 }

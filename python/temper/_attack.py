@@ -1,14 +1,26 @@
 """What all of torchattacks' attacks have in common: modes, targets and normalisation."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from temper import _engine
-from temper._calls import fresh_seed, make_batch, require
-from temper._live import Model, classifier_of, device_of, normalised_classifier_of, search_type
+from temper._calls import fresh_seed, make_batch, narrowed, require
+from temper._layers import borrowed
+from temper._live import (
+    Live,
+    Model,
+    classifier_of,
+    device_of,
+    normalised_classifier_of,
+    owner,
+    search_type,
+    unwrapped,
+)
+from temper.guard import BnStateGuard
 
 # Undoing a normalisation rounds, and may leave a pixel this far outside [0, 1].
 ROUNDING = 1e-5
@@ -19,26 +31,79 @@ class Attack:
 
     supported_mode: tuple[str, ...] = ("default",)
 
+    # torchattacks' attributes that have only one value here, and those that have another name.
+    _fixed: ClassVar[dict[str, Any]] = {}
+    _other_names: ClassVar[dict[str, str]] = {}
+
     def __init__(self, model: Model, fast_path: bool) -> None:
         self.model = model
         self.fast_path = fast_path
-        self.device: torch.device | None = None
         self.attack_mode = "default"
+        self._device: torch.device | None = None
         self._targets_of: Callable[[Tensor, Tensor], Tensor] | None = None
         self._normalisation: tuple[Tensor, Tensor] | None = None
         self._batch_norm = "eval"
+        # The kinds of layer that stay in eval mode while the others train; None if none trains.
+        self._kept_in_eval: tuple[str, ...] | None = None
+        self._in_call = False
+        vars(self).update(self._fixed)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._fixed:
+            require(name, value, self._fixed[name])
+        super().__setattr__(self._other_names.get(name, name), value)
+
+    @property
+    def device(self) -> torch.device:
+        return self._device or device_of(self.model, torch.device("cpu"))
+
+    @device.setter
+    def device(self, device: torch.device | str | None) -> None:
+        self._device = None if device is None else torch.device(device)
 
     def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
-        device = self.device or device_of(self.model, images.device)
+        device = self._device or device_of(self.model, images.device)
         pixels = images.detach().to(device, search_type(self.model, images))
-        labels = labels.to(device)
         if self._normalisation:
             pixels = self.inverse_normalize(pixels)
             inside = pixels.clamp(0, 1)
             pixels = torch.where((pixels - inside).abs() < ROUNDING, inside, pixels)
-        targets = self._targets_of(pixels, labels) if self._targets_of else None
-        found = self._perturb(self._classifier(pixels), pixels, labels, targets)
-        return (self.normalize(found) if self._normalisation else found).to(images.dtype)
+        with ExitStack() as undo:
+            undo.enter_context(borrowed(owner(self.model), self._kept_in_eval is not None))
+            undo.callback(setattr, self, "_in_call", self._in_call)
+            self._in_call = True
+            if self._overrides("forward") and isinstance(self.model, nn.Module):
+                undo.enter_context(BnStateGuard(self.model, self._batch_norm == "batch"))
+                self._let_layers_train(undo)
+            found = self.forward(pixels, labels.to(device)).detach()
+        return narrowed(self.normalize(found) if self._normalisation else found, images)
+
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        """The attack on images in [0, 1]. A subclass may override it, or `get_logits`."""
+        targets = self._targets_of(images, labels) if self._targets_of else None
+        return self._perturb(self._classifier(images), images, labels, targets)
+
+    def get_logits(self, inputs: Tensor, labels: Tensor | None = None) -> Tensor:
+        return unwrapped(self.model)(
+            self.normalize(inputs) if self._normalisation and self._in_call else inputs
+        )
+
+    def get_target_label(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        if not self._targets_of:
+            raise _engine.InputError("the attack has no targets; set a targeted mode first")
+        return self._targets_of(inputs, labels)
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(getattr(self, method), "__func__", None) is not getattr(Attack, method)
+
+    def _let_layers_train(self, undo: ExitStack) -> None:
+        module, kept = owner(self.model), self._kept_in_eval
+        if module is None or kept is None:
+            return
+        for layer in module.modules():
+            if not layer.training and not any(kind in type(layer).__name__ for kind in kept):
+                undo.callback(setattr, layer, "training", False)
+                layer.training = True
 
     def _perturb(
         self, model: Any, images: Tensor, labels: Tensor, targets: Tensor | None
@@ -46,6 +111,14 @@ class Attack:
         raise NotImplementedError
 
     def _classifier(self, pixels: Tensor) -> Any:
+        if self._overrides("get_logits") or self._kept_in_eval is not None:
+
+            def logits(_model: Model, images: Tensor) -> Tensor:
+                with ExitStack() as undo:
+                    self._let_layers_train(undo)
+                    return self.get_logits(images)
+
+            return _engine.Classifier(Live(lambda: self.model, logits))
         if not self._normalisation:
             return classifier_of(self.model)
         return normalised_classifier_of(self.model, *self._normalisation, like=pixels)
@@ -82,10 +155,11 @@ class Attack:
         batchnorm_training: bool = False,
         dropout_training: bool = False,
     ) -> None:
-        """Has BatchNorm use the batch's statistics. The running ones still never move."""
-        require("dropout_training", model_training and dropout_training, False)
+        """Attacks the model in train mode. BatchNorm's running statistics still never move."""
+        kept = ("BatchNorm",) if dropout_training else ("BatchNorm", "Dropout")
         if not isinstance(self, StepAttack):
             require("batchnorm_training", model_training and batchnorm_training, False)
+        self._kept_in_eval = kept if model_training else None
         self._batch_norm = "batch" if model_training and batchnorm_training else "eval"
 
     @property

@@ -16,8 +16,10 @@ def plain(value: Any) -> Any:
         return [plain(item) for item in value]
     if hasattr(value, "tolist"):  # a tensor, or NumPy's array or number
         return value.tolist()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
+    if isinstance(value, (os.PathLike, bytes)):
+        return os.fsdecode(value)
+    if isinstance(value, int) and abs(value) >= 2**63:
+        return str(value)
     return value if isinstance(value, (bool, int, float, str)) else str(value)
 
 
@@ -40,6 +42,22 @@ def make_batch(images: Tensor, labels: Tensor, seed: int, targets: Tensor | None
     aims = None if targets is None else targets.to(device)
     samples = torch.arange(len(images), device=device)
     return _engine.Batch(images.detach(), labels.to(device), aims, seed, samples)
+
+
+def narrowed(found: Tensor, clean: Tensor) -> Tensor:
+    """In the type of `clean`. Rounding moves no value further from it, and so out of the ball."""
+    rounded = found.to(clean.dtype)
+    if rounded.element_size() >= found.element_size():
+        return rounded
+    clean = clean.detach().to(found.device)
+    overshoots = (rounded.to(found) - clean).abs() > (found - clean).abs()
+    return torch.where(overshoots, torch.nextafter(rounded, clean), rounded)
+
+
+def check_flags(**flags: Any) -> None:
+    for name, value in flags.items():
+        if not isinstance(plain(value), bool):
+            raise _engine.InputError(f"{name} is {value!r}, but must be True or False")
 
 
 def require(name: str, value: Any, *allowed: Any) -> None:

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from temper import _engine
-from temper._live import Live, naming_features, to_train
+from temper._live import TrainedModel
+from temper._trained import Trained
 
 # Where recipes that are in use lie. They are searched before the current folder.
 _recipe_folders: list[str] = []
@@ -47,31 +48,11 @@ def imported(code: str, key: str) -> Any:
         sys.path[:] = path
 
 
-def make_model(code: str, classes: int) -> Live:
+def make_model(code: str, classes: int) -> Trained:
     module = imported(code, "model")(classes)
     if not isinstance(module, nn.Module):
         raise _engine.InputError(f"{code} returns a {type(module).__name__}, not a torch.nn.Module")
-    return to_train(module)
-
-
-class TrainedModel:
-    """What a loss gets as its model: call it on images in [0, 1] for the logits."""
-
-    def __init__(self, classifier: Any) -> None:
-        self._classifier = classifier
-
-    def __call__(self, images: Tensor) -> Tensor:
-        return self._classifier(images)
-
-    def features(self, images: Tensor, *layers: str) -> dict[str, Tensor]:
-        """One pass, with "logits", "penultimate" and the outputs of the named submodules."""
-        with naming_features(layers):
-            found = self._classifier.features(images)
-        if missing := [name for name in layers if name not in found]:
-            raise _engine.InputError(
-                f"the model has no feature {missing[0]}, but {', '.join(found)}"
-            )
-        return found
+    return Trained(module)
 
 
 def loss(
@@ -80,6 +61,8 @@ def loss(
     draws = count()
 
     def perturb(images: Tensor, labels: Tensor, objective: str = "ce") -> Tensor:
+        if attack is None:  # the loss is only being told from others
+            return 1 - images.detach()
         return attack.perturb(classifier, batch.like(images, labels, next(draws)), objective)
 
     result = function(TrainedModel(classifier), batch.images, batch.labels, perturb)

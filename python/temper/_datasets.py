@@ -1,6 +1,6 @@
 """A torch.utils.data.Dataset as the engine's own."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,19 @@ from temper import _engine
 
 # Up to this size, images stay in memory after the first pass. Beyond it they are read on demand.
 MOST_KEPT_BYTES = 256 << 20
-VALUES_AT_ONCE = 1 << 22
+VALUES_AT_ONCE = 1 << 19
 # Resizing and other arithmetic may leave a pixel this far outside its range.
 ROUNDING = 1e-3
 
 
 def _image(item: Any) -> Tensor:
-    """C×H×W, from a tensor like that, or from a PIL image or an array that is H×W or H×W×C."""
+    """C×H×W, from a tensor like that, a PIL image, or an array with its channels at either end."""
     if isinstance(item, Tensor):
         return item.detach().cpu() if item.dim() == 3 else item.detach().cpu()[None]
     if getattr(item, "mode", "RGB") not in ("RGB", "L"):
         item = item.convert("RGB")
-    return torch.from_numpy(np.atleast_3d(np.array(item))).permute(2, 0, 1)
+    pixels = torch.from_numpy(np.atleast_3d(np.array(item)))
+    return pixels if pixels.size(0) <= 4 < pixels.size(2) else pixels.permute(2, 0, 1)
 
 
 class _Reader:
@@ -31,12 +32,14 @@ class _Reader:
 
     def __init__(self, dataset: Dataset[Any]) -> None:
         self.dataset, self.name = dataset, f"the {type(dataset).__name__}"
+        if isinstance(dataset[0], Mapping):
+            raise _engine.InputError(f"{self.name} gives a dict, but must give (image, label)")
         self.first = _image(dataset[0][0])
         self.low, self.high = torch.inf, -torch.inf
         # Whether every value so far is a whole number, and whether it is one divided by 255.
         self.whole = self.in_255ths = True
 
-    def read(self, indices: Iterable[int]) -> tuple[Tensor, list[Tensor]]:
+    def read(self, indices: Iterable[int]) -> tuple[Tensor, list[Any]]:
         images, labels = [], []
         for index in indices:
             item, label = self.dataset[index][:2]
@@ -48,7 +51,7 @@ class _Reader:
                 )
             # A dataset may fill one tensor again and again.
             images.append(image.clone())
-            labels.append(torch.as_tensor(label).cpu().clone())
+            labels.append(torch.as_tensor(label).tolist())
         return torch.stack(images), labels
 
     def survey(self, images: Tensor) -> Tensor:
@@ -76,6 +79,8 @@ class _Reader:
                 f"{self.name} ranges from {self.low:g} to {self.high:g}, which is neither [0, 1] "
                 "nor pixel levels from 0 to 255"
             )
+        if images.dtype == torch.uint8 and (is_integer or not in_levels):
+            return images
         floats = images.to(torch.promote_types(self.first.dtype, torch.float32))
         if images.dtype != self.first.dtype:  # `survey` has made bytes of them
             floats /= 255
@@ -83,12 +88,40 @@ class _Reader:
             return floats.byte() if self.whole else (floats / 255).clamp(0, 1)
         return (floats * 255).round().byte() if self.in_255ths else floats.clamp(0, 1)
 
-    def fetch(self, indices: Tensor) -> Tensor:
-        return self.scaled(self.read(indices.tolist())[0])
+    def labels(self, indices: Iterable[int]) -> Tensor:
+        return _engine.labels_of(
+            _stacked([torch.as_tensor(self.dataset[i][1]).tolist() for i in indices]), self.name
+        )
+
+
+def _stacked(labels: list[Any]) -> Tensor:
+    return torch.tensor(labels, dtype=torch.float64)
+
+
+def _rows_within(limit: int, reader: _Reader) -> Tensor | None:
+    """The samples from all classes of a sorted dataset; None if the first will do."""
+    size = len(reader.dataset)
+    # torchvision's datasets list their labels, which saves decoding every image.
+    listed = np.asarray(getattr(reader.dataset, "targets", ()))
+    if listed.shape == (size,) and listed.dtype.kind in "iu":
+        labels = torch.from_numpy(np.unique(listed, return_inverse=True)[1])
+    elif _engine.is_sorted_by_class(reader.labels(range(min(size, max(limit, 64))))):
+        labels = reader.labels(range(size))
+    else:
+        return None
+    return _engine.rows_from_all_classes(labels, limit)
+
+
+def _class_names(dataset: Dataset[Any], labels: Tensor) -> list[str]:
+    """Its `classes`, unless its labels are not their places."""
+    names = [str(each) for each in getattr(dataset, "classes", None) or ()]
+    if labels[0].numel() > 1:
+        return names if len(names) == labels.size(1) else [str(i) for i in range(labels.size(1))]
+    return [] if getattr(dataset, "target_transform", None) or labels.max() >= len(names) else names
 
 
 def engine_dataset(dataset: Dataset[Any], limit: int | None = None) -> _engine.Dataset:
-    """Its first `limit` samples. It reads them once, for their labels and their range."""
+    """At most `limit` samples. It reads them once, for their labels and their range."""
     if not hasattr(dataset, "__len__") or not hasattr(dataset, "__getitem__"):
         raise _engine.InputError(
             f"the dataset is a {type(dataset).__name__}, but needs len() and indexing; of a "
@@ -96,29 +129,41 @@ def engine_dataset(dataset: Dataset[Any], limit: int | None = None) -> _engine.D
         )
     if len(dataset) == 0:
         raise _engine.InputError(f"the {type(dataset).__name__} is empty")
-    size = min(len(dataset), limit) if limit and limit > 0 else len(dataset)
     reader = _Reader(dataset)
-    probed = range(min(size, 20))
+    size = min(len(dataset), limit) if limit and limit > 0 else len(dataset)
+    chosen = _rows_within(size, reader) if size < len(dataset) else None
+    rows = torch.arange(size) if chosen is None else chosen
+    probed = rows[:20].tolist()
     changed = reader.read(probed)[0].ne(reader.read(probed)[0]).flatten(1).any(1)
-
-    kept: list[Tensor] = []
-    labels: list[Tensor] = []
-    kept_bytes, at_once = 0, 1 + VALUES_AT_ONCE // max(1, reader.first.numel())
-    for start in range(0, size, at_once):
-        images, more_labels = reader.read(range(start, min(size, start + at_once)))
+    # One block for all, since many small ones would fragment the heap.
+    kept: Tensor | None = torch.empty(0, *reader.first.shape, dtype=torch.uint8)
+    labels: list[Any] = []
+    for some in rows.split(1 + VALUES_AT_ONCE // max(1, reader.first.numel())):
+        images, more_labels = reader.read(some.tolist())
+        images, start = reader.survey(images), len(labels)
         labels += more_labels
-        kept.append(reader.survey(images))
         if changed.any():
             raise _engine.InputError(
-                f"{reader.name} gives another image {int(changed.byte().argmax())} each time; "
-                "leave out its random transforms, and set data.crop and data.flip in the recipe"
+                f"{reader.name} gives another image {probed[int(changed.byte().argmax())]} "
+                "each time; leave out its random transforms, and set data.crop and data.flip "
+                "in the recipe"
             )
-        kept_bytes += kept[-1].nbytes
-        if kept_bytes > MOST_KEPT_BYTES:
-            kept.clear()
+        if kept is not None and (start == 0 or images.element_size() > kept.element_size()):
+            fits = size * images[0].nbytes <= MOST_KEPT_BYTES
+            earlier, kept = (
+                kept[:start],
+                images.new_empty(size, *images.shape[1:]) if fits else None,
+            )
+            if kept is not None:
+                kept[:start] = earlier.to(kept.dtype) / 255
+        if kept is not None:
+            kept[start : len(labels)] = (
+                images if images.dtype == kept.dtype else images.to(kept.dtype) / 255
+            )
 
-    stacked = torch.stack(labels)
-    count = stacked.size(1) if stacked[0].numel() > 1 else 0
-    classes = [str(each) for each in getattr(dataset, "classes", None) or range(count)]
-    source = torch.cat([reader.scaled(part) for part in kept]) if kept else reader.fetch
-    return _engine.Dataset(source, stacked, classes, reader.name)
+    def fetch(indices: Tensor) -> Tensor:
+        return reader.scaled(reader.read(rows[indices].tolist())[0])
+
+    source = fetch if kept is None else reader.scaled(kept)
+    stacked = _stacked(labels)
+    return _engine.Dataset(source, stacked, _class_names(dataset, stacked), reader.name, chosen)

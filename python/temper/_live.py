@@ -1,6 +1,5 @@
 """A live torch.nn.Module as the engine's Network."""
 
-import copy
 import hashlib
 import sys
 import threading
@@ -15,7 +14,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from temper import _engine
+from temper import _engine, _generators
+from temper._layers import Layer, hidden_settings, isolated
 
 Model = Callable[[Tensor], Tensor]
 
@@ -23,14 +23,36 @@ _wanted = threading.local()
 
 
 @dataclass
-class Layer:
-    """One module's own mode and tensors."""
+class Context:
+    """What `load_model` knows of a module, and passes on to `train` and `evaluate`."""
 
-    name: str
-    module: nn.Module
-    parameters: dict[str, Tensor]
-    buffers: dict[str, Tensor]
-    frozen: bool
+    classes: int
+    class_names: list[str]
+    preprocessing: dict[str, Any]
+
+
+def context_of(model: Any) -> Context | None:
+    return getattr(unwrapped(model), "_temper_context", None)
+
+
+class TrainedModel:
+    """What a loss gets as its model: call it on images in [0, 1] for the logits."""
+
+    def __init__(self, classifier: Any) -> None:
+        self.classifier = classifier
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return self.classifier(images)
+
+    def features(self, images: Tensor, *layers: str) -> dict[str, Tensor]:
+        """One pass, with "logits", "penultimate" and the outputs of the named submodules."""
+        with naming_features(layers):
+            found = self.classifier.features(images)
+        if missing := [name for name in layers if name not in found]:
+            raise _engine.InputError(
+                f"the model has no feature {missing[0]}, but {', '.join(found)}"
+            )
+        return found
 
 
 def unwrapped(model: Any) -> Any:
@@ -80,51 +102,27 @@ def naming_features(names: tuple[str, ...]) -> Iterator[None]:
         _wanted.names = ()
 
 
-@contextmanager
-def isolated(module: nn.Module | None) -> Iterator[None]:
-    """What the engine's guard leaves to Python.
-
-    That restores the values of buffers, but a forward pass may also assign new ones. And
-    SyncBatchNorm in train mode would wait for the other ranks.
-    """
-    layers = list(module.modules()) if module is not None else []
-    saved = [(layer, dict(layer._buffers)) for layer in layers if layer._buffers]
-    synchronised = [
-        layer
-        for layer in layers
-        if isinstance(layer, nn.SyncBatchNorm) and layer.training and "forward" not in vars(layer)
-    ]
-    for layer in synchronised:
-        layer.forward = super(nn.SyncBatchNorm, layer).forward
-    try:
-        yield
-    finally:
-        for layer in synchronised:
-            del layer.forward
-        for layer, buffers in saved:
-            for name, buffer in buffers.items():
-                if layer._buffers[name] is not buffer:
-                    layer._buffers[name] = buffer
-
-
 class Live:
-    """What the engine calls. `get` gives the model, and `frozen` names layers that never train."""
+    """What the engine calls. `get` gives the model, and `call` may take the place of calling it."""
 
-    def __init__(self, get: Callable[[], Any], frozen: frozenset[str] | None = None) -> None:
+    # The layers that never train; None unless the engine trains this module.
+    frozen: frozenset[str] | None = None
+
+    def __init__(
+        self, get: Callable[[], Any], call: Callable[[Any, Tensor], Tensor] | None = None
+    ) -> None:
         self.get = get
-        self.frozen = frozen
-
-    def twin(self) -> "Live":
-        """A copy of the module, to train."""
-        return to_train(copy.deepcopy(unwrapped(self.get())))
+        self.call = call
 
     def layers(self) -> list[Layer]:
         module = owner(self.get())
+        if module is None:
+            return []
         layers: list[Layer] = []
         seen: set[int] = set()
-        for name, layer in module.named_modules() if module is not None else ():
+        for name, layer in module.named_modules():
             frozen = self.frozen is not None and name in self.frozen
-            layers.append(Layer(name, layer, {}, {}, frozen))
+            layers.append(Layer(name, layer, module, frozen))
             for key, tensor in chain(layer._parameters.items(), layer._buffers.items()):
                 if tensor is None or id(tensor) in seen:
                     continue
@@ -151,7 +149,7 @@ class Live:
                 # DistributedDataParallel would wait for the other ranks.
                 undo.enter_context(isolated(owner(model)))
                 model = unwrapped(model)
-            logits = model(images)
+            logits = self.call(model, images) if self.call else model(images)
         if not isinstance(logits, Tensor):
             raise _engine.InputError(
                 f"the model returns a {type(logits).__name__}, not a tensor of logits; wrap it in "
@@ -159,26 +157,13 @@ class Live:
             )
         return logits
 
-
-def to_train(module: nn.Module) -> Live:
-    """Puts it in train mode, and notes the layers that are to stay frozen."""
-
-    def in_eval_mode() -> set[str]:
-        return {name for name, layer in module.named_modules() if not layer.training}
-
-    # Layers that were frozen by hand, and those that the module's own train() freezes.
-    frozen = in_eval_mode() if module.training else set()
-    module.train()
-    return Live(lambda: module, frozenset(frozen | in_eval_mode()))
-
-
-def given_model(model: nn.Module | None) -> Any:
-    """The engine's handle on a module that it is to copy."""
-    if model is None:
-        return None
-    if not isinstance(model, nn.Module):
-        raise _engine.InputError(f"the model is a {type(model).__name__}, not a torch.nn.Module")
-    return _engine.Classifier(Live(lambda: model))
+    def traced(self, images: Tensor, guarded: bool) -> tuple[Tensor, str, int]:
+        """The logits, why the pass cannot be replayed, and a hash of what it may depend on."""
+        states = _generators.states()
+        settings, has_generator = hidden_settings(owner(self.get()))
+        logits = self.forward(images, guarded)
+        draws = has_generator or _generators.have_moved(states)
+        return logits, "it draws from Python's or NumPy's generator" if draws else "", settings
 
 
 def _namer(name: str) -> Callable[..., None]:
@@ -194,6 +179,8 @@ def classifier_of(model: Model, for_training: bool = False) -> Any:
     """The engine's handle. A module's is kept, with the fast path's buffers, while it lives."""
     if not callable(model):
         raise _engine.InputError(f"the model is a {type(model).__name__}, which cannot be called")
+    if isinstance(model, TrainedModel):
+        return model.classifier
     if not isinstance(model, nn.Module):
         return _engine.Classifier(Live(lambda: model))
     if model not in _classifiers:

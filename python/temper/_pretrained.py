@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from temper import _engine
 from temper._live import Live, state_digest
-from temper.loading import Normalize
+from temper.architectures import Normalize
 
 DATASETS = {10: "cifar10", 100: "cifar100", 1000: "imagenet"}
 THREATS = {"linf": "Linf", "l2": "L2", "corruptions": "corruptions"}
@@ -47,8 +47,8 @@ def _placed(module: nn.Module, images: Tensor) -> Live:
     return Live(lambda: module)
 
 
-def from_hub(name: str, images: Tensor) -> tuple[Live, str, int, dict[str, str], str]:
-    """The model, its architecture, its number of classes, its preprocessing and its hash."""
+def from_hub(name: str, images: Tensor) -> tuple[Live, str, int, dict[str, str], str, list[str]]:
+    """The model, with its architecture, class count, preprocessing, hash and class names."""
     timm = _package("timm", f"hf:{name}")
     try:
         network = timm.create_model(f"hf-hub:{name}", pretrained=True)
@@ -78,7 +78,10 @@ def from_hub(name: str, images: Tensor) -> tuple[Live, str, int, dict[str, str],
     }
     module = nn.Sequential(Normalize(config["mean"], config["std"]), network)
     arch, digest = network.pretrained_cfg["architecture"], state_digest(module)
-    return _placed(module, images), arch, network.num_classes, preprocessing, digest
+    names = [str(each) for each in network.pretrained_cfg.get("label_names") or ()]
+    if len(names) != network.num_classes:
+        names = []
+    return _placed(module, images), arch, network.num_classes, preprocessing, digest, names
 
 
 def build_entry(name: str, classes: int, threat: str) -> nn.Module:

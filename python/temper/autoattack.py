@@ -10,10 +10,14 @@ import torch
 from torch import Tensor
 
 from temper import _engine
-from temper._calls import fresh_seed, make_attack, make_batch, require
-from temper._live import Model, classifier_of, device_of, search_type, state_digest
+from temper._calls import fresh_seed, make_attack, make_batch, narrowed, require
+from temper._layers import borrowed
+from temper._live import Model, classifier_of, device_of, owner, search_type, state_digest
 
 __all__ = ["AutoAttack"]
+
+# For a randomised model, as in `temper.evaluate`.
+DRAWS, EOT_PASSES = 21, 20
 
 
 # With slots, assigning a setting that Temper does not have is an error that names it.
@@ -87,11 +91,34 @@ class AutoAttack:
         """
         if not self.attacks_to_run or len(x_orig) == 0:
             raise _engine.InputError("attacks_to_run and the images must not be empty")
-        attacks = {name: self._attack(name) for name in self.attacks_to_run}
+        with borrowed(owner(self.model)):
+            return self._evaluate(x_orig, y_orig, bs, return_labels, state_path)
+
+    def _evaluate(
+        self,
+        x_orig: Tensor,
+        y_orig: Tensor,
+        bs: int,
+        return_labels: bool,
+        state_path: str | Path | None,
+    ) -> Tensor | tuple[Tensor, Tensor]:
         model = classifier_of(self.model)
         device = device_of(self.model, torch.device(self.device or x_orig.device))
         images = x_orig.detach().to(search_type(self.model, x_orig))
         labels = y_orig.to(images.device)
+        few = images[:4].to(device)
+        names, eot, logits = self.attacks_to_run, self.apgd.eot_iter, None
+        if model.is_randomised(few):
+            # One pass of it is wrong by chance, which would count as an adversarial example.
+            model, eot = model.voting(DRAWS), eot if eot > 1 else EOT_PASSES
+            names = ["apgd-ce", "apgd-dlr"] if self.version == "standard" else names
+            self._log(
+                f"the model is randomised, so gradients are the mean of {eot} passes, "
+                f"and verdicts the majority of {DRAWS}."
+            )
+        elif state_path:
+            logits = model.plain_logits(few).double().nan_to_num(0, 0, 0).cpu()
+        attacks = {name: self._attack(name, eot) for name in names}
 
         def predict(points: Tensor) -> Tensor:
             parts = [model.predict(part.to(device)) for part in points.split(bs)]
@@ -108,7 +135,7 @@ class AutoAttack:
             "images": images.clone(),
         }
         if state_path:
-            state = self._resumed(Path(state_path), state, images, labels)
+            state = self._resumed(Path(state_path), state | {"logits": logits}, images, labels)
         for name, attack in attacks.items():
             if name not in state["done"]:
                 batch = make_batch(state["images"], labels, state["seed"])
@@ -123,10 +150,10 @@ class AutoAttack:
                     f"robust accuracy after {name.upper()}: {state['robust'].float().mean():.2%}"
                 )
         self._log(f"robust accuracy: {state['robust'].float().mean():.2%}")
-        found = state["images"].to(x_orig.dtype)
+        found = narrowed(state["images"], x_orig)
         return (found, predict(state["images"])) if return_labels else found
 
-    def _attack(self, name: str) -> Any:
+    def _attack(self, name: str, eot: int) -> Any:
         require("attacks_to_run", name, "apgd-ce", "apgd-dlr", "apgd-t", "fab", "fab-t", "square")
         if name == "square":
             options = {"steps": self.square.n_queries, "restarts": self.square.n_restarts}
@@ -136,14 +163,15 @@ class AutoAttack:
             own = self.fab if name == "fab-t" else self.apgd_targeted
             options = {
                 "steps": own.n_iter,
-                "restarts": own.n_restarts,
+                # The authors' targeted FAB always has one run.
+                "restarts": 1 if name == "fab-t" else own.n_restarts,
                 "targets": own.n_target_classes,
             }
         else:
             options = {
                 "steps": self.apgd.n_iter,
                 "restarts": self.apgd.n_restarts,
-                "eot": self.apgd.eot_iter,
+                "eot": eot,
             }
         return make_attack(name, self.norm, self.epsilon, **options)
 
@@ -168,6 +196,14 @@ class AutoAttack:
             different = [key for key, value in state["of"].items() if stored["of"][key] != value]
         except Exception as error:
             raise _engine.InputError(f"{file} is not a state that Temper saved") from error
+        ours, theirs = state["logits"], stored.get("logits")
+        if (
+            not different
+            and ours is not None
+            and theirs is not None
+            and (ours.shape != theirs.shape or (ours - theirs.cpu()).norm() > 1e-3 * ours.norm())
+        ):
+            different = ["model"]
         if different:
             raise _engine.InputError(f"{file} was saved for another {' and '.join(different)}")
         self._log(f"going on from {file}, after {', '.join(stored['done'])}")

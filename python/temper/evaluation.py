@@ -1,21 +1,33 @@
 """eval-robust as a function."""
 
 import copy
+import fcntl
 import html
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import Dataset
 
 from temper import _engine
-from temper._calls import options_of
+from temper._calls import check_flags, options_of
 from temper._datasets import engine_dataset
-from temper._live import Model, classifier_of, device_of, first_weight, state_digest
+from temper._layers import borrowed
+from temper._live import (
+    Model,
+    classifier_of,
+    context_of,
+    device_of,
+    first_weight,
+    owner,
+    state_digest,
+)
 
 Number = float | str
 File = str | Path
@@ -25,7 +37,8 @@ class Report:
     """What an evaluation has found. `Report(folder)` opens a stored one.
 
     `report["KEY"]` gives a key of report.json, and a notebook shows the page. `robust`, `labels`,
-    `clean_predictions` and `distances` are arrays with an entry for each sample. A distance is that
+    `clean_predictions`, `distances` and `indices` are arrays with an entry for each sample.
+    `indices` has each one's place in the dataset. A distance is that
     of the adversarial example found, or NaN. After a minimum-norm attack it is the least found, or
     infinity. An evaluation on corruptions has NaN as its `clean_accuracy`.
     """
@@ -41,6 +54,9 @@ class Report:
             self.labels = own.labels.numpy().copy()
             self.clean_predictions = own.clean_predictions.numpy()
             self.distances = own.distances.numpy()
+            self.indices = np.array(
+                self._json.get("read", {}).get("indices", range(len(self.labels)))
+            )
 
     def __getitem__(self, key: str) -> Any:
         return self._json[key]
@@ -74,6 +90,8 @@ def evaluate(
     data: File | None = None,
     split: str | None = None,
     limit: int | None = None,
+    labels: str | None = None,
+    among: str | None = None,
     corruptions: File | None = None,
     device: torch.device | str | None = None,
     precision: str | None = None,
@@ -96,7 +114,7 @@ def evaluate(
     std: float | Sequence[float] | None = None,
     no_normalize: bool = False,
     trust: bool = False,
-    transfer_from: File | None = None,
+    transfer_from: Model | File | None = None,
     transfer_arch: str | None = None,
     transfer_zoo: str | None = None,
     transfer_pick: str | None = None,
@@ -118,6 +136,7 @@ def evaluate(
     keywords = dict(locals())
     for name in ("model", "dataset", "plugin", "settings", "verbose"):
         del keywords[name]
+    check_flags(verbose=verbose)
     keys = options_of(settings or {})
     if plugin is not None:
         _engine.load_plugin(str(plugin))
@@ -128,24 +147,62 @@ def evaluate(
             raise _engine.InputError("dataset and data are one setting, which is given twice")
         keywords["data"] = dataset
     elif dataset is not None:
-        images = engine_dataset(dataset, limit if isinstance(limit, int) else None)
+        count = options_of({"limit": limit}).get("limit", keys.get("data.limit"))
+        images = engine_dataset(dataset, count if isinstance(count, int) else None)
 
     subject: str | _engine.LiveModel
+    place = torch.device("cpu")
     if isinstance(model, (str, Path)):
         subject = str(model)
+        if callable(transfer_from):
+            place = keywords["device"] = _placed(transfer_from, device)[1]
     else:
-        model, place = _placed(model, keywords.pop("device") or keys.pop("device", None))
-        name = type(model).__name__ if isinstance(model, nn.Module) else "function"
-        subject = _engine.LiveModel(classifier_of(model), name, state_digest(model), place)
-
+        wanted = keywords.pop("device")
+        model, place = _placed(model, keys.pop("device", None) if wanted is None else wanted)
+        subject = _live(model, place, preprocesses=images is None)
+    surrogate = None
+    if callable(transfer_from):
+        surrogate = _live(_placed(keywords.pop("transfer_from"), place)[0], place, False)
     given = {name: value for name, value in options_of(keywords).items() if value is not False}
-    found = _engine.evaluate(subject, images, given, keys, verbose)
+    for name, value in given.items():
+        if value == []:
+            raise _engine.InputError(f"{name} is an empty list")
+    with borrowed(owner(model) if callable(model) else None), _rank_after_rank(given):
+        found = _engine.evaluate(subject, surrogate, images, given, keys, verbose)
     report = Report(found)
     if found.missed_thresholds:
         error = ThresholdMissed("; ".join(found.missed_thresholds))
         error.report = report
         raise error
     return report
+
+
+def _live(model: Model, place: torch.device, preprocesses: bool) -> _engine.LiveModel:
+    """With what `load_model` has known of it. A Dataset's images are taken as they are."""
+    name = type(model).__name__ if isinstance(model, nn.Module) else "function"
+    own, module = context_of(model), owner(model)
+    # A wrapper keeps the classes of a loaded model, but may prepare the images itself.
+    inner = [each for each in map(context_of, module.modules() if module else ()) if each]
+    names = inner[0].class_names if own or len(inner) == 1 else []
+    preprocessing = own.preprocessing if own and preprocesses else {}
+    return _engine.LiveModel(
+        classifier_of(model), name, state_digest(model), place, names, preprocessing
+    )
+
+
+@contextmanager
+def _rank_after_rank(keywords: dict[str, Any]) -> Iterator[None]:
+    """Of the ranks that name one folder, the first evaluates and the others take its result."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or not keywords.get("output"):
+        yield
+        return
+    folder = Path(keywords["output"]).expanduser()
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / ".turn", "w", encoding="utf-8") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        if "overwrite" not in keywords:
+            keywords["resume"] = True
+        yield
 
 
 def _placed(model: Model, wanted: torch.device | str | None) -> tuple[Model, torch.device]:

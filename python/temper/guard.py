@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from torch import nn
 
 from temper import _engine
-from temper._live import classifier_of, isolated, owner, unwrapped
+from temper._layers import isolated
+from temper._live import classifier_of, owner, unwrapped
 
 
 class BnStateGuard:

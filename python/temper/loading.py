@@ -1,5 +1,6 @@
 """Any file that Temper opens, as a torch.nn.Module."""
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,31 +9,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from temper import _engine
-from temper._live import given_model
-
-
-class Normalize(nn.Module):
-    """(images - mean) / std, by channel."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.tensor(mean).view(1, -1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(1, -1, 1, 1))
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (images - self.mean) / self.std
+from temper import _engine, architectures
+from temper._live import Context
+from temper._trained import given_model
 
 
 class EngineModule(nn.Module):
-    """A model that the engine runs. Its parameters and buffers are the engine's own tensors."""
+    """An export, TorchScript or a plugin's model, which the engine runs.
 
-    def __init__(self, classifier: Any, request: tuple[Any, ...]) -> None:
+    Its parameters and buffers are the engine's own tensors, but its layers only hold them.
+    """
+
+    def __init__(self, classifier: Any, content: bytes, request: tuple[Any, ...]) -> None:
         super().__init__()
-        self._classifier, self._request = classifier, request
+        self._classifier, self._content, self._request = classifier, content, request
         self._layers = []
         for layer in classifier.submodules():
             module: nn.Module = self
@@ -47,8 +37,19 @@ class EngineModule(nn.Module):
             for name in layer.buffers:
                 module.register_buffer(name, own[name], persistent=layer.name != "normaliser")
             self._layers.append((layer, module, own))
+        self._holders = dict(self.named_modules())
+
+    def _check_unchanged(self) -> None:
+        for name, layer in self.named_modules():
+            hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks)
+            if self._holders.get(name) is not layer or (name and any(hooks)):
+                raise _engine.InputError(
+                    f"'{name}' was replaced or has a hook, but this model runs as the graph in its "
+                    "file, which would ignore that; change the module before you save it"
+                )
 
     def forward(self, images: Tensor) -> Tensor:
+        self._check_unchanged()
         for layer, module, own in self._layers:
             layer.set_training(module.training)
             for name, tensor in own.items():
@@ -63,11 +64,19 @@ class EngineModule(nn.Module):
     def __reduce__(self) -> tuple[Any, ...]:
         modes = [module.training for module in self.modules()]
         weights = dict(self.named_parameters()) | dict(self.named_buffers())
-        return _reopened, (self._request, weights, modes)
+        return (
+            _reopened,
+            (self._content, self._request, weights, modes),
+            {"_temper_context": self._temper_context},
+        )
 
 
-def _reopened(request: tuple[Any, ...], weights: dict[str, Tensor], modes: list[bool]) -> nn.Module:
-    model = EngineModule(_engine.open_model(*request, None)[0], request)
+def _reopened(
+    content: bytes, request: tuple[Any, ...], weights: dict[str, Tensor], modes: list[bool]
+) -> nn.Module:
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(content)
+        model = EngineModule(_engine.open_model(file.name, *request, None)[0], content, request)
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         tensor.data = weights[name].detach().clone()
         tensor.requires_grad_(weights[name].requires_grad)
@@ -106,15 +115,28 @@ def load_model(
     stated = (
         None if mean is None or std is None else (np.ravel(mean).tolist(), np.ravel(std).tolist())
     )
-    request = (str(file), images, arch, stated, zoo, norm, pick, trust)
-    opened = _engine.open_model(*request, given_model(model))
-    classifier, own, means, deviations, per_image, classes = opened
-    if own is None or per_image:
-        module: nn.Module = EngineModule(classifier, request)
-    elif means:
-        module = nn.Sequential(Normalize(means, deviations).to(device), own)
+    request = (images, arch, stated, zoo, norm, pick, trust)
+    opened = _engine.open_model(str(file), *request, given_model(model))
+    classifier, own, means, deviations, per_image, names, preprocessing, classes, family = opened
+    is_built_in = family in architectures.FAMILIES
+    normaliser: nn.Module = architectures.Standardize() if per_image else nn.Identity()
+    if means:
+        normaliser = architectures.Normalize(means, deviations, not is_built_in).to(device)
+    module: Any
+    if is_built_in:
+        weights = {
+            f"{layer.name}.{key}": tensor
+            for layer in classifier.submodules()
+            for key, tensor in (layer.parameters | layer.buffers).items()
+            if layer.name != "normaliser"
+        }
+        module = architectures.build(family, weights, normaliser)
+    elif own is None:
+        content = (file / "best.safetensors" if file.is_dir() else file).read_bytes()
+        module = EngineModule(classifier, content, request)
     else:
-        module = own
-    if classes and not hasattr(module, "classes"):
-        module.classes = classes
+        module = nn.Sequential(normaliser, own) if means or per_image else own
+    module._temper_context = Context(classes, names, preprocessing)
+    if names and not hasattr(module, "classes"):
+        module.classes = names
     return module.eval()

@@ -59,7 +59,7 @@ def _loss(
     labels: Tensor,
     optimizer: Optimizer | None,
 ) -> Tensor:
-    if not model.training:
+    if isinstance(model, nn.Module) and not model.training:
         model.train()
     if optimizer is not None:
         optimizer.zero_grad()

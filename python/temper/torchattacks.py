@@ -1,6 +1,6 @@
 """Attacks with the arguments of torchattacks 3.5. `fast_path=False` keeps to plain autograd."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from temper import _engine
 from temper._attack import SearchAttack, StepAttack
@@ -49,6 +49,8 @@ class PGD(StepAttack):
 class PGDL2(PGD):
     """Projected gradient descent in L2."""
 
+    _fixed: ClassVar = {"eps_for_division": 1e-10}
+
     norm = "L2"
 
     def __init__(
@@ -81,6 +83,9 @@ class CW(CarliniWagner):
     ) -> None:
         super().__init__(model, c, kappa, steps, lr, rounds=1, fast_path=fast_path)
 
+    def _options(self) -> dict[str, Any]:
+        return super()._options() | {"needs_kappa": False}
+
 
 class _InAnyNorm(SearchAttack):
     def __init__(
@@ -96,6 +101,8 @@ class _InAnyNorm(SearchAttack):
 
 class APGD(_InAnyNorm):
     """Auto-PGD on the cross-entropy or the DLR loss (Croce and Hein, 2020)."""
+
+    _fixed: ClassVar = {"thr_decr": 0.75, "rho": 0.75}
 
     def __init__(
         self,
@@ -124,6 +131,8 @@ class APGD(_InAnyNorm):
 
 class APGDT(_InAnyNorm):
     """Auto-PGD towards each of the other classes, the most likely first."""
+
+    _fixed: ClassVar = {"thr_decr": 0.75, "rho": 0.75}
 
     def __init__(
         self,
@@ -177,6 +186,8 @@ class FAB(_InAnyNorm):
     It returns the first adversarial example within eps, and does not go on to the nearest.
     """
 
+    _fixed: ClassVar = {"alpha_max": 0.1, "eta": 1.05, "beta": 0.9}
+
     def __init__(
         self,
         model: Model,
@@ -210,6 +221,9 @@ class FAB(_InAnyNorm):
 
 class Square(_InAnyNorm):
     """A random search without gradients (Andriushchenko et al., 2020)."""
+
+    _fixed: ClassVar = {"p_init": 0.8, "loss": "margin"}
+    _other_names: ClassVar = {"rescale_schedule": "resc_schedule"}
 
     supported_mode = ("default", "targeted")
 
@@ -261,6 +275,6 @@ class AutoAttack(_InAnyNorm):
         stages = []
         for name, options in _engine.autoattack_stages(self.version, self.norm):
             if name.endswith("-t"):
-                options["targets"] = min(options.get("targets", self.n_classes), self.n_classes - 1)
+                options["targets"] = min(options.get("targets", 9), self.n_classes - 1)
             stages.append(self._make(name, **options))
         return stages

@@ -12,10 +12,11 @@ from torch import nn
 from torch.utils.data import Dataset
 
 from temper import _engine
-from temper._calls import options_of
+from temper._calls import check_flags, options_of
 from temper._components import searching_beside
 from temper._datasets import engine_dataset
-from temper._live import device_of, given_model
+from temper._live import context_of, device_of
+from temper._trained import given_model
 from temper.loading import load_model
 
 
@@ -63,13 +64,22 @@ def train(
     `Run.load_model` returns. `defense(model, images, labels, attack)` returns the mean loss of a
     batch, or that and a dict of terms to log. `settings` are the keys of --set.
     """
+    check_flags(resume=resume, overwrite=overwrite)
+    if output is not None and "output" in (settings or {}):
+        raise _engine.InputError("output and the key output are one setting, which is given twice")
+    if defense is not None and not callable(defense):
+        raise _engine.InputError(
+            f"defense is {defense!r}, but must be a function; a built-in one is named by "
+            'the key "defense.name"'
+        )
+    if isinstance(dataset, (str, Path)) or isinstance(test_dataset, (str, Path)):
+        raise _engine.InputError('a dataset must be a Dataset; a path goes in the key "data.path"')
     if resume and overwrite:
         raise _engine.InputError("resume excludes overwrite")
     keys: dict[str, Any] = {"output": output}
     if model is not None:
         keys["model.arch"] = "given"
     if defense is not None:
-        # A resume compares the name.
         name = getattr(defense, "__qualname__", type(defense).__qualname__)
         keys |= {"defense.name": "python", "defense.code": f"{defense.__module__}:{name}"}
     if dataset is not None:
@@ -82,9 +92,19 @@ def train(
     # The first GPU is also where a model lands on every rank of a script that chooses none.
     home = torch.device("cpu") if model is None else device_of(model, torch.device("cpu"))
     gpu = home if home.type == "cuda" and home.index > 0 else None
+    context = context_of(model)
+    preprocessing = context.preprocessing if context else {}
     with searching_beside([recipe]):
         run = _engine.train(
-            str(recipe), keys, given_model(model), defense, sets[0], sets[1], existing, gpu
+            str(recipe),
+            keys,
+            given_model(model),
+            defense,
+            sets[0],
+            sets[1],
+            existing,
+            gpu,
+            preprocessing,
         )
     metrics = [json.loads(line) for line in run.metrics().splitlines()]
     return Run(Path(os.fsdecode(run.folder)).resolve(), run.text(), metrics, model)

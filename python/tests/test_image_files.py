@@ -133,7 +133,7 @@ def test_a_flat_folder_takes_its_labels_from_a_list_or_is_refused(tmp_path):
         ("d.jpg", "neither CLASS/FILE nor FILE LABEL"),
         ("d.jpg,1\na.jpg,", "ids.txt:2: .* neither CLASS/FILE nor FILE LABEL"),
         ("d.jpg 1\na.jpg N/A", "ids.txt:2: 'N/A' is not a whole number"),
-        ("d.jpg 10.0\na.jpg 2.0", "ids.txt:1: '10.0' is not a whole number"),
+        ("d.jpg 0.5\na.jpg 1.0", "ids.txt:1: '0.5' is not a whole number"),
     ]:
         write(tmp_path / "ids.txt", text.encode())
         with pytest.raises(temper.InputError, match=cause):

@@ -1,8 +1,11 @@
 import copy
+import http.server
 import shutil
 import signal
+import ssl
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -175,7 +178,7 @@ def test_ctrl_c_saves_a_run_that_then_goes_on(recipe):
     with pytest.raises(KeyboardInterrupt, match="saved"):
         temper.train(recipe, defense=loss, output="run")
     assert len(temper.train(recipe, defense=loss, output="run", resume=True).metrics) == 8
-    assert len(calls) == 40
+    assert len(calls) == 40 + 2  # each start also tells the loss from others
 
 
 def test_a_script_trains_twice_under_torchrun_and_one_rank_evaluates(recipe):
@@ -195,3 +198,26 @@ def test_a_script_trains_twice_under_torchrun_and_one_rank_evaluates(recipe):
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("BatchNorm on 2 ranks") == 2
     assert temper.Report("out").clean_accuracy == 1
+
+
+def test_a_download_trusts_the_authority_that_the_environment_names(monkeypatch):
+    class Empty(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_error(404)
+
+    if not shutil.which("openssl"):
+        pytest.skip("no openssl")
+    words = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out own.pem -subj /CN=own"
+    subprocess.run([*words.split(), "-addext", "subjectAltName=IP:127.0.0.1"], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain("own.pem", "key.pem")
+    Path("recipe.toml").write_text('data = {name = "mnist", path = "data"}')
+    with http.server.HTTPServer(("127.0.0.1", 0), Empty) as server:
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("TEMPER_MIRROR", f"https://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("SSL_CERT_FILE", "own.pem")
+        monkeypatch.delenv("CURL_CA_BUNDLE", raising=False)
+        assert "404" in program("train-robust", "recipe.toml").stderr
+        server.shutdown()

@@ -16,8 +16,8 @@ namespace {
 
 const std::string kContent(size_t{64} * 40, 'x');
 
-/// Answers "/whole", "/moved", "/cut", "/cut-once", "/ranges" and "/other" on loopback. Unless it
-/// `listens`, it only keeps its port from others.
+/// Answers "/whole", "/moved", "/cut", "/cut-once", "/ranges", "/busy" and "/other" on loopback.
+/// Unless it `listens`, it only keeps its port from others.
 class Server {
  public:
   explicit Server(bool listens = true) {
@@ -54,6 +54,7 @@ class Server {
     auto reply =
         c10::str("HTTP/1.0 200 OK\r\nContent-Length: ", kContent.size(), "\r\n\r\n", kContent);
     if (cut) reply.resize(reply.size() / 2);
+    if (asks("/busy") && requests_ == 1) reply = "HTTP/1.0 503 Busy\r\nRetry-After: 1\r\n\r\n";
     if (std::smatch range; asks("/ranges")) {  // a fifth at a time
       const bool resumes = std::regex_search(request, range, std::regex(R"(Range: bytes=(\d+)-)"));
       const size_t begin = resumes ? std::stoul(range[1]) : 0;
@@ -87,11 +88,11 @@ Outcome train_on(const Project& project, const std::string& url, const Words& fl
 
 }  // namespace
 
-TEST_CASE("a missing dataset is downloaded once for all ranks, after a redirect or a cut") {
+TEST_CASE("a missing dataset is downloaded once for all ranks, after a redirect, a cut or a wait") {
   if (!data::can_download()) SKIP("no libcurl");
   const Project project;
   const Server server;
-  const auto url = server.url(GENERATE("/moved", "/cut-once"));
+  const auto url = server.url(GENERATE("/moved", "/cut-once", "/busy"));
   CHECK_THAT(train_on(project, url, {"--dry-run"}).err, has("a run would download it"));
   const auto outcome = train_on(project, url, {"--nproc=3"});
   CHECK(outcome.exit_code == 0);
@@ -99,7 +100,7 @@ TEST_CASE("a missing dataset is downloaded once for all ranks, after a redirect 
   CHECK((project.read("data/served/pixels") == kContent));
   CHECK(train_on(project, url, {"--overwrite"}).exit_code == 0);
   // After a cut, one request finds that this server cannot resume.
-  CHECK(server.requests() == (url.ends_with("/moved") ? 2 : 3));
+  CHECK(server.requests() == (url.ends_with("/cut-once") ? 3 : 2));
 }
 
 TEST_CASE("a path that holds the user's own data is not taken for a place to download to") {

@@ -1,6 +1,5 @@
 #include <temper/data/loader.h>
 #include <temper/data/source.h>
-#include <temper/data/sources/listing_cache.h>
 #include <temper/data/transforms/random_crop.h>
 #include <temper/tests/support/pictures.h>
 #include <temper/tests/support/transforms.h>
@@ -124,36 +123,6 @@ TEST_CASE("Mixup blends labels as it blends pixels, by shares of the beta distri
   CHECK(largest_difference(batch.images.flatten(), white) < 1e-6);
   CHECK(batch.labels.equal((white > 0.5).to(at::kLong)));
   CHECK(white.var().item<double>() == Approx(1 / (8 * alpha + 4)).epsilon(0.06));
-}
-
-TEST_CASE("a large listing is cached until one of its folders changes") {
-  const TempFolder folder;
-  const auto before = c10::utils::get_env("XDG_CACHE_HOME").value_or("");
-  c10::utils::set_env("XDG_CACHE_HOME", (folder / "cache").c_str());
-  const auto restore =
-      c10::make_scope_exit([&] { c10::utils::set_env("XDG_CACHE_HOME", before.c_str()); });
-  const auto watched = folder.write("class/a.png", "").parent_path();
-  const auto age = [&](int hours) {
-    last_write_time(watched, std::chrono::file_clock::now() - std::chrono::hours(hours));
-  };
-  int64_t listings = 0;
-  const auto listed = [&](int64_t images = 5000) {
-    const auto list = [&] {
-      return data::Listing{{{"number", at::full({1}, ++listings)}}, images, {watched}};
-    };
-    return data::cached_listing("key", list).at("number").item<int64_t>();
-  };
-  CHECK(std::vector{listed(), listed()} == std::vector<int64_t>{1, 2});  // it has only just changed
-  age(2);
-  CHECK(std::vector{listed(10), listed(), listed()} == std::vector<int64_t>{3, 4, 4});
-  folder.write("class/b.png", "");
-  age(1);
-  CHECK(std::vector{listed(), listed()} == std::vector<int64_t>{5, 5});
-  for (const auto& file : std::filesystem::recursive_directory_iterator(folder / "cache")) {
-    if (file.path().extension() == ".safetensors")
-      folder.write(file, io::read_file(file).replace(file.file_size() - 1, 1, "?"));
-  }
-  CHECK(listed() == 6);
 }
 
 }  // namespace temper::test

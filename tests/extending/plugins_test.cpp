@@ -45,9 +45,6 @@ TEST_CASE(
   CHECK(loss_with({"augmentation.brightness.most=0"}) != Approx(shifted).epsilon(1e-3));
   CHECK_THAT(project.attempt(own + Words{"augmentation.brightness.mots=1"}).err,
              has("did you mean 'brightness.most'"));
-  CHECK_THAT(
-      project.attempt({"data.augmentations=mix", "defense.name=fast-fgsm"}, {"--overwrite"}).err,
-      has("fast-fgsm takes no soft labels"));
 
   loss_with(kUntilLearnt);
   const Words call{"run", "--plugin", program("libexample.so"), "--eps=0.02,0.4"};

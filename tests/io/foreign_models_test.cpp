@@ -70,15 +70,14 @@ TEST_CASE("a model is shown only batch sizes that it takes") {
     CHECK(largest_difference(model(grey_images(count)), grey_images(count).mean({1, 3})) < 1e-6);
 }
 
-TEST_CASE("a model that seems to be normalised twice is a doubt") {
-  const auto doubts_of = [](const char* expression, const nn::Normalisation& normalisation) {
-    const WarningCollector doubts;
-    open_script(expression, normalisation);
-    return join(doubts.texts);
+TEST_CASE("a model that normalises its input itself is normalised once") {
+  const auto applied = [](const char* expression, const nn::Normalisation& normalisation) {
+    return open_script(expression, normalisation).preparation_id() != 0;
   };
-  CHECK_THAT(doubts_of("((x - 0.5) / 0.2).flatten(1)", {{0.5}, {0.2}}), has("normalised twice"));
-  CHECK(doubts_of("((x - 0.5) / 0.2).flatten(1)", {}).empty());
-  CHECK(doubts_of("(x * 2).flatten(1)", {{0.5}, {0.2}}).empty());
+  CHECK_FALSE(applied("((x - 0.5) / 0.2).flatten(1)", {{0.5}, {0.2}}));
+  CHECK(applied("(x * 2).flatten(1)", {{0.5}, {0.2}}));
+  CHECK_THAT(refusal([&] { applied("((x - 0.5) / 0.2).flatten(1)", {{0.4}, {0.2}}); }),
+             has("normalises its input itself") && has("--no-normalize"));
 }
 
 TEST_CASE("an export from an older PyTorch is named for what it is") {

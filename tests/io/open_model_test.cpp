@@ -91,7 +91,7 @@ TEST_CASE("the authors' own classes give the same logits and gradients") {
     const TempFolder folder;
     io::write_safetensors(folder / "w", {state});
     auto request = unnormalised(folder / "w");
-    if (name.starts_with("preact") || name.starts_with("cifar-resnet-pool")) request.arch = name;
+    if (name.starts_with("preact") || name.starts_with("cifar-resnet")) request.arch = name;
     if (std::isupper(name[0]) != 0) request = {.path = folder / "w", .zoo = name, .norm = "linf"};
     // In float64, where no ReLU opens on one side only.
     const auto images = uniform(1000, {1, 3, 32, 32}, at::kDouble);

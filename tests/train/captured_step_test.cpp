@@ -1,3 +1,4 @@
+#include <temper/data/loader.h>
 #include <temper/defenses/trades.h>
 #include <temper/engine/train.h>
 #include <temper/io/formats/safetensors.h>
@@ -9,6 +10,7 @@
 #include <temper/tests/support/ranks.h>
 #include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
+#include <temper/train/train_step.h>
 
 namespace temper::test {
 namespace {

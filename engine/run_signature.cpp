@@ -1,0 +1,96 @@
+#include <temper/core/generators.h>
+#include <temper/engine/run_signature.h>
+#include <temper/eval/identity.h>
+#include <temper/io/digest.h>
+#include <temper/io/weights.h>
+#include <temper/kernels/noise.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::engine {
+namespace {
+
+at::Tensor made_up(at::IntArrayRef sizes, uint64_t key) {
+  const std::array<int64_t, 2> flat{1, c10::multiply_integers(sizes)};
+  return kernels::keyed_noise(kernels::Distribution::uniform, kernels::RngKey(key), at::arange(1),
+                              flat, at::kFloat)
+      .view(sizes);
+}
+
+/// Gives the parameters values that keep a pass in range, and returns a digest of the buffers that
+/// stay as they were.
+std::string fill(nn::Model& model) {
+  const at::NoGradGuard in_place;
+  uint64_t key = 0;
+  for (const auto& weight : model.parameters()) {
+    if (!weight.is_floating_point() || weight.numel() == 0) continue;
+    const auto noise = made_up(weight.sizes(), ++key) - 0.5;
+    const double inputs = weight.dim() > 1 ? static_cast<double>(weight[0].numel()) : 0;
+    weight.copy_(inputs > 0 ? noise * std::sqrt(12 / inputs) : 0.5 + noise);
+  }
+  io::Tensors kept;
+  for (const auto& buffer : model.named_buffers()) {
+    const auto& name = buffer.key();
+    if (name.ends_with("running_mean") || name.ends_with("running_var") ||
+        name.ends_with("num_batches_tracked")) {
+      buffer->fill_(name.ends_with("running_var") ? 1 : 0);
+    } else if (buffer->layout() == at::kStrided && !buffer->is_complex()) {
+      kept[name] = buffer->to(at::kCPU, at::kFloat);
+    }
+  }
+  return io::sha256({io::safetensors_bytes({kept})});
+}
+
+}  // namespace
+
+train::Signature signature_of(const train::Recipe& recipe, const nn::Model& model,
+                              const train::Splits& splits, at::Device device) {
+  train::Signature signature{splits.train.images->survey_files(),
+                             splits.test ? splits.test->images->survey_files() : ""};
+  const bool has_own_loss = recipe.defense.name == train::kPython;
+  const bool has_own_model = recipe.arch == kGiven || recipe.arch == io::kPythonArch;
+  if (!has_own_loss && !has_own_model) return signature;
+
+  seed_generators(0);
+  const auto twin = nn::twin_of(model);
+  twin->to(device);
+  twin->eval();
+  signature.conditions = c10::DeviceTypeName(device.type()) + fill(*twin);
+  constexpr int64_t kImages = 4;
+  auto sizes = splits.train.image_sizes();
+  sizes.insert(sizes.begin(), kImages);
+  const eval::Job job{
+      twin, {made_up(sizes, 0), at::arange(kImages) % splits.train.classes()}, {}, {}, device};
+  if (has_own_model) {
+    std::string shapes;
+    for (const auto& [key, tensor] : model.state()) shapes += c10::str(key, tensor.sizes());
+    signature.structure = io::sha256({shapes});
+    signature.logits = eval::sample_logits(twin, job);
+  }
+  if (has_own_loss) {
+    // Without an attack, the loss gets other images in the place of adversarial ones.
+    const nn::FullPrecision exact(device);
+    const auto loss =
+        recipe.defense.blueprint.build(nullptr)->loss(twin, job.batch(at::arange(kImages)));
+    signature.loss = {loss.nan_to_num(0, 0, 0).item<double>()};
+  }
+  return signature;
+}
+
+void check_signature(const train::Signature& present, train::History& history,
+                     const std::string& output) {
+  const auto& stored = history.signature;
+  // The first epoch finds a file that cannot be decoded, which may then be replaced.
+  if (!history.epochs.empty() && !stored.training_files.empty() &&
+      stored.training_files != present.training_files)
+    refuse("cannot resume ", output, ": the image files are not those that it was trained on");
+  if (const auto part = present.unlike(stored); !part.empty())
+    refuse("cannot resume ", output, ": the ", part,
+           " computes something else than in that run; undo the change, or choose another output");
+  if (!stored.test_files.empty() && stored.test_files != present.test_files) {
+    history.best_test = history.last_test = {};
+    history.test_fingerprint.clear();
+  }
+}
+
+}  // namespace temper::engine
