@@ -73,7 +73,8 @@ def leaving_no_trace(module):
 
 class Trial:
     def __init__(self, case):
-        torch.manual_seed(case.seed)
+        for seed in (torch.manual_seed, random.seed, np.random.seed):
+            seed(case.seed)
         self.case = case
         self.images, self.labels = images_and_labels(case)
         self.module, self.net, self.model = fitted_model(case, self.images, self.labels)

@@ -3,6 +3,8 @@
 #include <temper/tests/support/recipes.h>
 #include <temper/tests/support/testing.h>
 
+#include <fmt/format.h>
+
 #include <csignal>
 
 namespace temper::test {
