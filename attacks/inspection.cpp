@@ -7,12 +7,15 @@ namespace temper::attacks {
 
 bool is_randomised(const nn::Classifier& model, const at::Tensor& images) {
   const AttackedModel attacked(model, images, {.fast_path = false});
-  const auto first = attacked.plain_logits(images);
-  constexpr int kPasses = 8;
-  for (int pass = 1; pass < kPasses; ++pass) {
-    if (nn::drift(attacked.plain_logits(images), first).gt(1e-4).any().item<bool>()) return true;
-  }
-  return false;
+  const auto differs_within = [&](const at::Tensor& some, int passes) {
+    const auto first = attacked.plain_logits(some);
+    auto any = at::zeros({}, some.options().dtype(at::kBool));
+    for (int pass = 1; pass < passes; ++pass)
+      any |= nn::drift(attacked.plain_logits(some), first).gt(1e-4).any();
+    return any.item<bool>();
+  };
+  // Many passes over few images find a model that draws only now and then.
+  return differs_within(images, 3) || differs_within(images.slice(0, 0, 2), 48);
 }
 
 Inspection inspect(const nn::Classifier& model, const at::Tensor& images) {

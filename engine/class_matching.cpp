@@ -193,7 +193,10 @@ data::Dataset matched_to(const io::OpenedModel& model, const eval::Job& job, Lab
                            origin.name != data::kCorruptionsName && origin.name != kGiven &&
                            !dataset.images->file(0).empty();
   if (!are_folders && only_numbers(dataset.class_names)) return read_as(as_numbers);
-  if (origin.states_labels || origin.name == kGiven) {
+  // A dataset that has numbered its own classes may lack one of the model's.
+  const bool may_be_shifted = origin.name == kGiven && !named.unknown.empty() && !model_has_names &&
+                              dataset.classes() != model.spec.classes;
+  if ((origin.states_labels || origin.name == kGiven) && !may_be_shifted) {
     check_stated(job, named, model_has_names, place);
     if (model_has_names && !named.unknown.empty())
       check_same_order(dataset.class_names, known, named.unknown, place);
@@ -219,10 +222,9 @@ data::Dataset matched_to(const io::OpenedModel& model, const eval::Job& job, Lab
   if (are_folders && model_has_names) refuse_unknown(named.unknown);
   if (!only_numbers(dataset.class_names) && !has_every_class) {
     refuse(place, " has ", dataset.classes(), " classes, but the model has ", model.spec.classes,
-           are_folders
-               ? ", and no names to match them by; name each folder by the number of its "
-                 "class in the model, or set labels to \"numbers\" if they are its first classes"
-               : "");
+           ", and no names to match them by; ",
+           are_folders ? "name each folder by the number of its class in the model, or " : "",
+           "set labels to \"numbers\" if they are its first classes");
   }
   if (model_has_names) check_same_order(dataset.class_names, known, named.unknown, place);
   return read_as(as_numbers);

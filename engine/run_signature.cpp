@@ -41,6 +41,18 @@ std::string fill(nn::Model& model) {
   return io::sha256({io::safetensors_bytes({kept})});
 }
 
+/// The values, unless they are not finite or another call with the same seed gives others.
+std::vector<double> if_repeatable(const std::function<std::vector<double>()>& compute) {
+  std::array<std::vector<double>, 2> both;
+  for (auto& values : both) {
+    seed_generators(0);
+    values = compute();
+  }
+  const bool finite =
+      std::ranges::all_of(both[0], [](double value) { return std::isfinite(value); });
+  return finite && !eval::differ(both[0], both[1]) ? both[0] : std::vector<double>();
+}
+
 }  // namespace
 
 train::Signature signature_of(const train::Recipe& recipe, const nn::Model& model,
@@ -56,23 +68,37 @@ train::Signature signature_of(const train::Recipe& recipe, const nn::Model& mode
   twin->to(device);
   twin->eval();
   signature.conditions = c10::DeviceTypeName(device.type()) + fill(*twin);
-  constexpr int64_t kImages = 4;
+  constexpr int64_t kImages = 16;
   auto sizes = splits.train.image_sizes();
   sizes.insert(sizes.begin(), kImages);
   const eval::Job job{
       twin, {made_up(sizes, 0), at::arange(kImages) % splits.train.classes()}, {}, {}, device};
   if (has_own_model) {
     std::string shapes;
-    for (const auto& [key, tensor] : model.state()) shapes += c10::str(key, tensor.sizes());
+    for (const auto& [key, tensor] : model.state())
+      shapes += c10::str(key, tensor.sizes(), tensor.requires_grad());
+    twin->train();
+    for (const auto& layer : twin->submodules()) shapes += layer.is_training() ? "" : layer.name;
     signature.structure = io::sha256({shapes});
-    signature.logits = eval::sample_logits(twin, job);
+    // Train mode shows dropout too, but a GPU's draws depend on its kind.
+    twin->train(device.is_cpu());
+    signature.logits = if_repeatable([&] {
+      const at::NoGradGuard only_values;
+      const nn::FullPrecision exact(device);
+      const auto all = job.model(job.batch(at::arange(kImages)).images).to(at::kCPU, at::kDouble);
+      const auto some = all.slice(1, 0, 4).nan_to_num(0, 0, 0).contiguous();
+      return std::vector(some.const_data_ptr<double>(),
+                         some.const_data_ptr<double>() + some.numel());
+    });
+    twin->eval();
   }
   if (has_own_loss) {
     // Without an attack, the loss gets other images in the place of adversarial ones.
     const nn::FullPrecision exact(device);
-    const auto loss =
-        recipe.defense.blueprint.build(nullptr)->loss(twin, job.batch(at::arange(kImages)));
-    signature.loss = {loss.nan_to_num(0, 0, 0).item<double>()};
+    const auto defense = recipe.defense.blueprint.build(nullptr);
+    signature.loss = if_repeatable([&] {
+      return std::vector{defense->loss(twin, job.batch(at::arange(kImages))).item<double>()};
+    });
   }
   return signature;
 }
@@ -86,7 +112,8 @@ void check_signature(const train::Signature& present, train::History& history,
     refuse("cannot resume ", output, ": the image files are not those that it was trained on");
   if (const auto part = present.unlike(stored); !part.empty())
     refuse("cannot resume ", output, ": the ", part,
-           " computes something else than in that run; undo the change, or choose another output");
+           " computes something else than in that run; undo the change, or choose another output. "
+           "Random weights that are not trained have to be seeded");
   if (!stored.test_files.empty() && stored.test_files != present.test_files) {
     history.best_test = history.last_test = {};
     history.test_fingerprint.clear();

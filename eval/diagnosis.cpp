@@ -52,7 +52,9 @@ bool depends_on_batch(const attacks::AttackedModel& attacked, const at::Tensor& 
     return attacked.plain_logits(batch);
   };
   const auto logits = seeded(images);
-  if (drift(seeded(images), logits) > 1e-4) return false;  // it has a generator of its own
+  for (int pass = 0; pass < (randomised ? 48 : 1); ++pass) {
+    if (drift(seeded(images), logits) > 1e-4) return false;  // it has a generator of its own
+  }
   for (const int64_t kept : {int64_t{0}, images.size(0) - 1}) {
     for (const auto& company : {1 - images, images.flip(-1) / 4}) {
       company[kept].copy_(images[kept]);

@@ -1,3 +1,4 @@
+#include <temper/core/generators.h>
 #include <temper/data/transforms/preprocessing.h>
 #include <temper/eval/identity.h>
 #include <temper/io/digest.h>
@@ -24,7 +25,7 @@ void add_options(Conditions& all, const std::string& owner, const Options& optio
 void add_model(Conditions& all, const std::string& owner, const Identity::Model& model) {
   // A new member stops this from compiling until it is listed.
   [[maybe_unused]] const auto& [path, arch, normalisation, sha256, options, pick, zoo, resize,
-                                logits] = model;
+                                logits, gradient] = model;
   all.insert(all.end(), {{owner + "arch", arch},
                          {owner + "mean", Value::list_of(normalisation.mean)},
                          {owner + "std", Value::list_of(normalisation.std)},
@@ -48,13 +49,13 @@ Identity conditions_alone(Identity identity) {
 
 }  // namespace
 
-bool differ(const std::vector<double>& logits, const std::vector<double>& others) {
-  if (logits.empty() || others.empty()) return false;
-  if (logits.size() != others.size()) return true;
+bool differ(const std::vector<double>& values, const std::vector<double>& others,
+            double tolerance) {
+  if (values.empty() || others.empty()) return false;
+  if (values.size() != others.size()) return true;
   const auto [ours, theirs] =
-      std::pair(at::tensor(logits, at::kDouble), at::tensor(others, at::kDouble));
-  constexpr double kRoundingOfDevices = 1e-3;
-  return ((ours - theirs).norm() > kRoundingOfDevices * theirs.norm()).item<bool>();
+      std::pair(at::tensor(values, at::kDouble), at::tensor(others, at::kDouble));
+  return ((ours - theirs).norm() > tolerance * theirs.norm()).item<bool>();
 }
 
 Identity::Model Identity::Model::of(const io::OpenedModel& opened) {
@@ -124,9 +125,13 @@ std::vector<std::pair<std::string, Value>> Identity::conditions() const {
 }
 
 bool Identity::behaves_unlike(const Identity& other) const {
+  const auto unlike = [](const Model& ours, const Model& theirs) {
+    // A ReLU may open on one device only.
+    return differ(ours.logits, theirs.logits) || differ(ours.gradient, theirs.gradient, 0.3);
+  };
   return data.sha256 == other.data.sha256 &&
-         (differ(model.logits, other.model.logits) ||
-          (surrogate && other.surrogate && differ(surrogate->logits, other.surrogate->logits)));
+         (unlike(model, other.model) ||
+          (surrogate && other.surrogate && unlike(*surrogate, *other.surrogate)));
 }
 
 std::string first_difference(const Identity& ours, const Identity& theirs, Agreement wanted) {
@@ -144,18 +149,41 @@ std::string first_difference(const Identity& ours, const Identity& theirs, Agree
     if (shown(0, name) != shown(1, name))
       return c10::str(name, " is ", shown(0, name), ", but ", shown(1, name));
   }
-  return ours.behaves_unlike(theirs) ? "the model has the same weights, but gives other logits than"
-                                     : "";
+  return ours.behaves_unlike(theirs)
+             ? "the model has the same weights, but gives other logits or gradients than"
+             : "";
 }
 
-std::vector<double> sample_logits(const nn::Classifier& model, const Job& job) {
+void sample_behaviour(const nn::Classifier& model, const Job& job, bool is_randomised,
+                      Identity::Model& identity) {
+  // A GPU's draws depend on its kind.
+  if (is_randomised && !job.device.is_cpu()) return;
+  const auto some_of = [](const at::Tensor& values) {
+    constexpr int64_t kMostValues = 64;
+    const auto all = values.to(at::kCPU, at::kDouble).flatten();
+    const auto some =
+        all.slice(0, 0, {}, all.numel() / kMostValues + 1).nan_to_num(0, 0, 0).contiguous();
+    return std::vector(some.const_data_ptr<double>(), some.const_data_ptr<double>() + some.numel());
+  };
   constexpr int64_t kImages = 4;
-  constexpr int64_t kMostValues = 64;
-  const auto images = job.batch(at::arange(kImages) % job.dataset.size()).images;
-  const auto all = attacks::plain_logits(model, images).to(at::kCPU, at::kDouble).flatten();
-  const auto some =
-      all.slice(0, 0, {}, all.numel() / kMostValues + 1).nan_to_num(0, 0, 0).contiguous();
-  return {some.const_data_ptr<double>(), some.const_data_ptr<double>() + some.numel()};
+  const auto batch = job.batch(at::arange(kImages) % job.dataset.size());
+  const nn::FullPrecision exact(job.device);
+  const attacks::AttackedModel attacked(model.voting(1), batch.images, {.fast_path = false});
+  const auto seeded_logits = [&] {
+    seed_generators(0);
+    return some_of(attacked.plain_logits(batch.images));
+  };
+  identity.logits = seeded_logits();
+  for (int pass = 0; is_randomised && pass < 48 && !identity.logits.empty(); ++pass) {
+    if (differ(seeded_logits(), identity.logits)) identity.logits.clear();
+  }
+  if (is_randomised || job.settings.threats.empty()) return;
+  try {
+    identity.gradient =
+        some_of(attacked.loss_and_grad(batch.images, attacks::Margin{}, batch, {}).gradient);
+  } catch (const attacks::NoGradient&) {
+    identity.gradient = {0};
+  }
 }
 
 }  // namespace temper::eval

@@ -18,8 +18,10 @@ struct Identity {
     std::string zoo = {};
     std::optional<std::array<int64_t, 2>> resize = {};
     /// Some of its logits on the first images, which tell another function with the same weights.
-    /// Empty for a randomised model, and in folders that do not state them.
+    /// They are empty where a seed does not repeat them, and in folders that do not state them.
     std::vector<double> logits = {};
+    /// Some of its gradient there, which tells a model from the same one with BPDA.
+    std::vector<double> gradient = {};
 
     static Model of(const io::OpenedModel& opened);
     /// The path, or a run's folder for its best weights.
@@ -77,12 +79,14 @@ enum class Agreement : uint8_t {
 /// The first difference in words, as in "settings seed is 1, but 0"; empty if there is none.
 std::string first_difference(const Identity& ours, const Identity& theirs, Agreement wanted);
 
-/// Whether two such samples of values differ by more than devices round. Empty ones differ from
+/// Whether two samples of values differ by more than devices round. Empty ones differ from
 /// none.
-bool differ(const std::vector<double>& logits, const std::vector<double>& others);
+bool differ(const std::vector<double>& values, const std::vector<double>& others,
+            double tolerance = 1e-3);
 
-/// Computes the logits that `Identity::Model::logits` holds.
-std::vector<double> sample_logits(const nn::Classifier& model, const Job& job);
+/// Fills in the identity's logits and gradient.
+void sample_behaviour(const nn::Classifier& model, const Job& job, bool is_randomised,
+                      Identity::Model& identity);
 
 /// Whether a search in this precision is the standard one on its device.
 inline bool is_standard(Precision precision) { return precision <= Precision::tf32; }

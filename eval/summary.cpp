@@ -122,10 +122,9 @@ Report begin_report(const Evaluation& evaluation, Identity identity) {
   identity.draws = plan.draws;
   for (const Stage& stage : std::span(plan.stages).subspan(1))
     identity.stages.push_back({stage.name, stage.options});
-  if (!evaluation.diagnosis().randomised) {
-    identity.model.logits = sample_logits(job.model, job);
-    if (identity.surrogate) identity.surrogate->logits = sample_logits(job.searched(), job);
-  }
+  const bool randomised = evaluation.diagnosis().randomised;
+  sample_behaviour(job.model, job, randomised, identity.model);
+  if (identity.surrogate) sample_behaviour(job.searched(), job, randomised, *identity.surrogate);
   const auto [search, confirmation] = precisions_of(evaluation);
   Report report{identity, plan.threats.empty() ? "common corruptions" : plan.title, plan.standard,
                 search, confirmation};

@@ -71,8 +71,8 @@ BnStateGuard::~BnStateGuard() {
   }
   try {
     copy_together(changed[0], changed[1]);
-  } catch (
-      const c10::AcceleratorError&) {  // NOLINT(bugprone-empty-catch): the next call reports it
+  } catch (const c10::AcceleratorError&) {
+    return;  // the next call reports it
   }
 }
 

@@ -39,6 +39,7 @@ Json json_of(const eval::Identity::Model& model) {
   if (!model.zoo.empty()) json["zoo"] = model.zoo;
   if (model.resize) json["resize"] = *model.resize;
   if (!model.logits.empty()) json["logits"] = model.logits;
+  if (!model.gradient.empty()) json["gradient"] = model.gradient;
   return json;
 }
 

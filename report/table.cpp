@@ -116,7 +116,7 @@ std::string Table::as(Format format) const {
   text += format == Format::text       ? text_table(rows)
           : format == Format::markdown ? markdown_table(rows, labels)
                                        : latex_table(rows, labels);
-  for (const auto& warning : warnings) text += gap + line("warning: " + warning);
+  for (const auto& warning : warnings) text.append(gap).append(line("warning: " + warning));
   return text;
 }
 

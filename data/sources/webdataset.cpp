@@ -27,11 +27,13 @@ bool is_tar(const io::Path& file) {
 
 bool is_shard(const io::Path& file) {
   // Passing over a compressed member takes as long as reading it.
-  int64_t left = file.extension() == ".tar" ? INT64_MAX : 4;
-  return is_tar(file) &&
-         io::has_member(
-             file, [&](const std::string& name) { return name.ends_with(".cls") || --left < 0; }) &&
-         left >= 0;
+  const int64_t most = file.extension() == ".tar" ? INT64_MAX : 4;
+  int64_t seen = 0;
+  const auto ends_search = [&](const std::string& name) {
+    ++seen;
+    return seen > most || name.ends_with(".cls");
+  };
+  return is_tar(file) && io::has_member(file, ends_search) && seen <= most;
 }
 
 /// Groups shards under "train", "test", "val" or "", by the name of each shard or of its folder.

@@ -89,7 +89,13 @@ void bind_attacks(py::module_& module) {
       .def("like", [](const nn::Batch& batch, const at::Tensor& images, const at::Tensor& labels,
                       uint64_t draw) {
         nn::Batch other{.images = images, .labels = labels, .key = batch.key};
-        other.key.value().seed += draw << 32;
+        auto& key = other.key.value();
+        key.seed += draw << 32;
+        // A loss may attack a part of its batch, or more images than that has.
+        const auto places = at::arange(images.size(0), key.samples.options());
+        if (const int64_t count = key.samples.numel(); count > 0 && count != places.numel())
+          key.samples = key.samples.index({places % count}) +
+                        at::floor_divide(places, count) * (int64_t{1} << 32);
         return other;
       });
 

@@ -62,10 +62,16 @@ def loss(
 
     def perturb(images: Tensor, labels: Tensor, objective: str = "ce") -> Tensor:
         if attack is None:  # the loss is only being told from others
-            return 1 - images.detach()
+            return (1 - images.detach()).roll(sum(objective.encode()), -1)
         return attack.perturb(classifier, batch.like(images, labels, next(draws)), objective)
 
-    result = function(TrainedModel(classifier), batch.images, batch.labels, perturb)
+    try:
+        result = function(TrainedModel(classifier), batch.images, batch.labels, perturb)
+    except Exception:
+        if attack is not None:
+            raise
+        # It may need a real batch. Any other cause comes again in the first step.
+        return torch.tensor(torch.nan), {}
     total, terms = result if isinstance(result, tuple) else (result, {})
     if not torch.is_tensor(total) or total.dim() != 0:
         raise _engine.InputError("the loss must be a tensor of one number: the mean over the batch")

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from temper import _engine
 
@@ -112,12 +112,29 @@ def _rows_within(limit: int, reader: _Reader) -> Tensor | None:
     return _engine.rows_from_all_classes(labels, limit)
 
 
+def _listed_classes(dataset: Dataset[Any]) -> list[str]:
+    """Its `classes`, or those of the datasets inside it, if its labels are their places."""
+    if isinstance(dataset, Subset):
+        return _listed_classes(dataset.dataset)
+    if not isinstance(dataset, ConcatDataset):
+        names = [str(each) for each in getattr(dataset, "classes", None) or ()]
+        return [] if getattr(dataset, "target_transform", None) else names
+    parts = [_listed_classes(part) for part in dataset.datasets]
+    longest = max(parts, key=len)
+    for label, name in (pair for part in parts for pair in enumerate(part)):
+        if name in longest and longest[label] != name:
+            raise _engine.InputError(
+                f"the parts of the ConcatDataset give the class '{name}' the labels {label} and "
+                f"{longest.index(name)}; give them the same classes"
+            )
+    return longest
+
+
 def _class_names(dataset: Dataset[Any], labels: Tensor) -> list[str]:
-    """Its `classes`, unless its labels are not their places."""
-    names = [str(each) for each in getattr(dataset, "classes", None) or ()]
+    names = _listed_classes(dataset)
     if labels[0].numel() > 1:
         return names if len(names) == labels.size(1) else [str(i) for i in range(labels.size(1))]
-    return [] if getattr(dataset, "target_transform", None) or labels.max() >= len(names) else names
+    return [] if labels.max() >= len(names) else names
 
 
 def engine_dataset(dataset: Dataset[Any], limit: int | None = None) -> _engine.Dataset:

@@ -18,7 +18,12 @@ _MISSING = object()
 
 def _copied(module: nn.Module) -> nn.Module:
     """A deep copy, in which a patched method calls the copy's layers."""
-    copies: dict[int, Any] = {}
+    # deepcopy refuses a computed tensor, such as the weight that pruning leaves in an attribute.
+    copies: dict[int, Any] = {
+        id(value): value.detach().clone()
+        for value in _plain_attributes(module).values()
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
     with torch.no_grad():
         twin = copy.deepcopy(module, copies)
     for own, copied in zip(module.parameters(), twin.parameters(), strict=True):

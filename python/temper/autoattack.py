@@ -41,6 +41,26 @@ class Square:
     n_queries: int = 5000
 
 
+def _behaviour(model: Any, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
+    """What tells a model from another with the same weights, or from itself with BPDA."""
+    step = make_attack("fgsm", "linf", 0.01, fast_path=False)
+    try:
+        signs = step.perturb(model, make_batch(images, labels, 0), "margin") - images
+    except (_engine.InputError, RuntimeError):  # it gives no gradient
+        signs = torch.zeros_like(images)
+    return {"logits": model.plain_logits(images).nan_to_num(0, 0, 0).cpu(), "signs": signs.cpu()}
+
+
+def _differ(ours: dict[str, Tensor], theirs: dict[str, Tensor]) -> bool:
+    # Another device turns the signs of a few small gradients.
+    return any(
+        ours[key].shape != theirs[key].shape
+        or (ours[key] - theirs[key].cpu()).norm() > share * ours[key].norm()
+        for key, share in (("logits", 1e-3), ("signs", 0.5))
+        if key in ours and key in theirs
+    )
+
+
 class AutoAttack:
     """Runs each of `attacks_to_run` on the samples that are still robust (Croce and Hein, 2020).
 
@@ -107,7 +127,7 @@ class AutoAttack:
         images = x_orig.detach().to(search_type(self.model, x_orig))
         labels = y_orig.to(images.device)
         few = images[:4].to(device)
-        names, eot, logits = self.attacks_to_run, self.apgd.eot_iter, None
+        names, eot, behaviour = self.attacks_to_run, self.apgd.eot_iter, {}
         if model.is_randomised(few):
             # One pass of it is wrong by chance, which would count as an adversarial example.
             model, eot = model.voting(DRAWS), eot if eot > 1 else EOT_PASSES
@@ -117,7 +137,7 @@ class AutoAttack:
                 f"and verdicts the majority of {DRAWS}."
             )
         elif state_path:
-            logits = model.plain_logits(few).double().nan_to_num(0, 0, 0).cpu()
+            behaviour = _behaviour(model, few, labels[:4])
         attacks = {name: self._attack(name, eot) for name in names}
 
         def predict(points: Tensor) -> Tensor:
@@ -135,7 +155,9 @@ class AutoAttack:
             "images": images.clone(),
         }
         if state_path:
-            state = self._resumed(Path(state_path), state | {"logits": logits}, images, labels)
+            state = self._resumed(
+                Path(state_path), state | {"behaviour": behaviour}, images, labels
+            )
         for name, attack in attacks.items():
             if name not in state["done"]:
                 batch = make_batch(state["images"], labels, state["seed"])
@@ -196,13 +218,7 @@ class AutoAttack:
             different = [key for key, value in state["of"].items() if stored["of"][key] != value]
         except Exception as error:
             raise _engine.InputError(f"{file} is not a state that Temper saved") from error
-        ours, theirs = state["logits"], stored.get("logits")
-        if (
-            not different
-            and ours is not None
-            and theirs is not None
-            and (ours.shape != theirs.shape or (ours - theirs.cpu()).norm() > 1e-3 * ours.norm())
-        ):
+        if not different and _differ(state["behaviour"], stored.get("behaviour", {})):
             different = ["model"]
         if different:
             raise _engine.InputError(f"{file} was saved for another {' and '.join(different)}")

@@ -81,7 +81,7 @@ class Trial:
         self.data, self.keywords, self.order = stored(case, self.images, self.labels)
         self.keywords |= {"eps": EPS, "attack": "fgsm", "limit": case.limit or None}
         Path("recipe.toml").write_text(RECIPE)
-        if (case.storage, case.names, case.outputs) == ("folders", "words", 1000):
+        if "folder" in case.storage and (case.names, case.outputs) == ("words", 1000):
             # Nothing tells which four of its classes these are.
             with expecting_refusal("labels"):
                 temper.evaluate(self.model, self.data, **self.keywords)

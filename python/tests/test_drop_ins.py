@@ -1,6 +1,7 @@
 """The drop-ins honour what their peers honour, and their verdicts are what they say."""
 
 import ctypes
+import random
 import threading
 
 import pytest
@@ -179,3 +180,32 @@ def test_an_evaluation_compares_both_paths_on_every_image(model):
     dataset.tensors[0][32, 0, 0, 0] = 1
     report = temper.evaluate(model, dataset, attack="fgsm")
     assert "on some of the images" in str(report["run"]["devices"])
+
+
+@pytest.mark.parametrize("change", ["bpda", "noise"])
+def test_a_resume_notices_other_gradients_and_other_noise(change):
+    linear, dataset = by_brightness(), torch.utils.data.TensorDataset(IMAGES, LABELS)
+
+    def defended(is_changed):
+        if change == "noise":
+            return lambda x: linear(x + (0.5 if is_changed else 0.01) * torch.randn_like(x))
+        return lambda x: linear(Rounding().train(is_changed)(x))
+
+    def evaluate(model):
+        temper.evaluate(model, dataset, attack="fgsm", output="out", resume=True)
+
+    def attack(model):
+        own = autoattack.AutoAttack(model, version="custom", attacks_to_run=["apgd-ce"])
+        own.run_standard_evaluation(IMAGES, LABELS, state_path="state")
+
+    for call in (evaluate, attack)[: 2 if change == "bpda" else 1]:
+        call(defended(False))
+        call(defended(False))
+        with pytest.raises(temper.InputError, match="model"):
+            call(defended(True))
+
+
+def test_a_model_that_draws_only_now_and_then_is_randomised(model):
+    own = random.Random(0)
+    model.register_forward_pre_hook(lambda _, given: 1 - given[0] if own.random() < 0.1 else None)
+    assert temper.evaluate(model, stripes(6), attack="fgsm")["draws"] == 21

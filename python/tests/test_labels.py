@@ -141,6 +141,10 @@ def test_a_test_set_that_lacks_a_class_is_named(recipe):
         for place in ("train", "val")[: 1 if name == "bee" else 2]:
             save(f"{place}/{name}/a.png", LOOKS[label])
     train, test = (ImageFolder(place, ToTensor()) for place in ("train", "val"))
+    with pytest.raises(temper.InputError, match="2 classes, but the model has 3"):
+        labels_of(Net(3), torch.utils.data.Subset(test, [0, 1]))
+    with pytest.raises(temper.InputError, match="'cod' the labels 1 and 2"):
+        labels_of(Net(3), train + test)
     with pytest.raises(temper.InputError, match="'cod' the label 1, which is 'bee'"):
         temper.train(recipe, model=Net(3), dataset=train, test_dataset=test)
 

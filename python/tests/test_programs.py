@@ -171,14 +171,14 @@ def test_ctrl_c_saves_a_run_that_then_goes_on(recipe):
 
     def loss(*arguments):
         calls.append(1)
-        if len(calls) == 7:
+        if len(calls) == 9:
             signal.raise_signal(signal.SIGINT)
         return adversarial_loss(*arguments)
 
     with pytest.raises(KeyboardInterrupt, match="saved"):
         temper.train(recipe, defense=loss, output="run")
     assert len(temper.train(recipe, defense=loss, output="run", resume=True).metrics) == 8
-    assert len(calls) == 40 + 2  # each start also tells the loss from others
+    assert len(calls) == 40 + 4  # each start also tells the loss from others
 
 
 def test_a_script_trains_twice_under_torchrun_and_one_rank_evaluates(recipe):

@@ -17,6 +17,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional
+from torch.nn.utils import prune
 
 ONCE = {"optimizer.epochs": 1}
 
@@ -89,6 +90,22 @@ def test_attacks_inside_a_loss_move_no_statistic(recipe):
     assert run.load_model().stem[1].num_batches_tracked == 5
 
 
+def test_a_loss_may_need_its_batch_size_and_have_a_generator_and_attack_a_part(recipe):
+    def hardest(model, images, labels, attack):
+        losses = functional.cross_entropy(model(images), labels, reduction="none").view(2, 5)
+        return losses.max() + adversarial_loss(model, images[:3], labels[:3], attack)
+
+    def drawing(model, images, labels, attack):
+        return np.random.default_rng().random() * adversarial_loss(model, images, labels, attack)
+
+    model = Net(3)
+    prune.l1_unstructured(model.head, "weight", 0.5)
+    for loss in (hardest, drawing) * 2:
+        temper.train(
+            recipe, model=model, defense=loss, output=loss.__name__, resume=True, settings=ONCE
+        )
+
+
 def weighted_loss(model, images, labels, attack, weight):
     return functional.cross_entropy(model(images), labels) + weight * adversarial_loss(
         model, images, labels, attack
@@ -114,6 +131,8 @@ def test_another_loss_or_model_is_another_run(recipe):
         train("first", weight=6)
     with pytest.raises(temper.InputError, match="the model computes something else"):
         train("first", activation=nn.Tanh)
+    with pytest.raises(temper.InputError, match="the model computes something else"):
+        train("first", activation=lambda: nn.Sequential(nn.ReLU(), nn.Dropout()))
     train("second", seed=1)
     train("tanh", activation=nn.Tanh)
     words = ["train-robust", "--table", "first", "second", "tanh", "--format=csv"]

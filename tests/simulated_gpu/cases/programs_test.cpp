@@ -102,7 +102,7 @@ TEST_CASE("a GPU without Temper's kernels trains and evaluates at the level plai
   CHECK(ranks[1] == json{{"device", "cuda:1"},
                          {"card", "unknown"},
                          {"level", "plain"},
-                         {"fallbacks", json::array()}});
+                         {"fallbacks", {"the level cudnn is not available"}}});
 }
 
 TEST_CASE("two ranks on two GPUs train as one does, and a resume adds its own record",
