@@ -129,6 +129,7 @@ def test_a_report_names_the_type_that_a_model_computes_in():
     assert report["precision"] == {"search": "bf16", "confirmation": "bf16"}
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="gone in PyTorch 2.16")
 def test_a_trace_from_the_cpu_is_evaluated_on_the_device():
     class Centred(Net):
         def forward(self, images):
