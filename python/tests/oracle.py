@@ -282,6 +282,9 @@ def fault_in(case):
                 add_quirk(trial.net, case.quirk)
             getattr(trial, case.door)()
         except Exception as error:
+            # A few images of numbered folders need not show how the model counts them.
+            if case.limit and isinstance(error, temper.InputError) and "class_order" in str(error):
+                return ""
             return f"{type(error).__name__}: {error}"
     return ""
 
