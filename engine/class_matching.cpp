@@ -79,9 +79,9 @@ Reading by_names(const data::Dataset& dataset, const Names& known) {
 }
 
 /// Whether the model's predictions clearly follow the first labels, or clearly the second. Nothing
-/// if they leave that open.
-std::optional<bool> prefers_first(const eval::Job& job, const Reading& first,
-                                  const Reading& second) {
+/// if they leave that open. Where the first are the `usual` reading, they need only do as well.
+std::optional<bool> prefers_first(const eval::Job& job, const Reading& first, const Reading& second,
+                                  bool usual = false) {
   constexpr int64_t kMostAsked = 256;
   constexpr int64_t kAtOnce = 16;
   auto rows = rows_where(first.labels != second.labels);
@@ -99,6 +99,7 @@ std::optional<bool> prefers_first(const eval::Job& job, const Reading& first,
     return at::cat(parts).eq(reading.labels.index({rows})).sum().item<double>();
   };
   const auto [ours, theirs] = std::pair(hits(first), hits(second));
+  if (usual && ours >= theirs) return true;
   const double most = std::max(ours, theirs);
   const bool is_clear =
       std::abs(ours - theirs) > 3 * std::sqrt(ours + theirs) ||
@@ -132,8 +133,7 @@ void check_stated(const eval::Job& job, const Reading& named, bool model_has_nam
                   const std::string& place) {
   const auto& dataset = job.dataset;
   if (!named.unknown.empty()) return;
-  const auto is_stated = prefers_first(job, {dataset.labels, {}}, named);
-  if (is_stated.value_or(!model_has_names)) return;
+  if (prefers_first(job, {dataset.labels, {}}, named, /*usual=*/!model_has_names) == true) return;
   const auto image = rows_where(dataset.labels != named.labels)[0];
   const auto label = dataset.labels[image].item<int64_t>();
   refuse(place, " gives the class '", dataset.class_names[label], "' the label ", label,
@@ -211,8 +211,14 @@ data::Dataset matched_to(const io::OpenedModel& model, const eval::Job& job, Lab
   }
   if (named.unknown.empty()) {
     // A network may have kept its 1000 outputs when it was fine-tuned on a few WordNet folders.
-    const bool is_fine_tuned =
-        model.class_names.empty() && prefers_first(job, named, as_numbers) == false;
+    const auto by_name =
+        model.class_names.empty() ? prefers_first(job, named, as_numbers, /*usual=*/true) : true;
+    if (!by_name)
+      refuse(place,
+             " has WordNet ids as its classes, and the model's predictions do not show how it "
+             "numbers them; set labels to \"names\" for ImageNet's numbers, or to \"numbers\" for "
+             "their sorted order");
+    const bool is_fine_tuned = !*by_name;
     if (is_fine_tuned)
       add_warning(
           "the classes are numbered from 0 in sorted order, and not as ImageNet's, since the "

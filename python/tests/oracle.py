@@ -152,7 +152,7 @@ class Trial:
             temper.evaluate(self.model, self.data, output="out", resume=True, **self.keywords),
             self.module,
         )
-        with expecting_refusal("model"):
+        with expecting_refusal("cannot resume"):
             temper.evaluate(self.negated(), self.data, output="out", resume=True, **self.keywords)
 
     def state(self):
@@ -267,7 +267,7 @@ def expecting_refusal(cause):
     except temper.InputError as error:
         assert cause in str(error), error
     else:
-        raise AssertionError(f"another {cause} is taken for the same")
+        raise AssertionError(f"no refusal that says: {cause}")
 
 
 def fault_in(case):
@@ -282,8 +282,9 @@ def fault_in(case):
                 add_quirk(trial.net, case.quirk)
             getattr(trial, case.door)()
         except Exception as error:
-            # A few images of numbered folders need not show how the model counts them.
-            if case.limit and isinstance(error, temper.InputError) and "class_order" in str(error):
+            # A few images need not show how the model numbers their folders.
+            is_open = isinstance(error, temper.InputError) and "do not show how" in str(error)
+            if case.limit and is_open:
                 return ""
             return f"{type(error).__name__}: {error}"
     return ""

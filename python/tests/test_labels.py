@@ -101,6 +101,15 @@ def test_a_datasets_labels_are_renumbered_only_when_asked():
     assert labels_of(model, dataset, labels="numbers") == [0, 0, 0, 1, 1, 1]
 
 
+def test_wordnet_folders_follow_a_model_that_was_fine_tuned_on_them():
+    for label, name in enumerate(FIRST_IDS[2:]):
+        for copy in range(2):
+            save(f"val/{name}/{copy}.png", LOOKS[label])
+    assert labels_of(matcher(1000), "val") == [0, 1, 0, 1]
+    with pytest.raises(temper.InputError, match="do not show how it numbers them"):
+        labels_of(matcher(1000), "val", limit=2)
+
+
 def test_a_model_may_choose_among_the_classes_that_are_present():
     for label in (1, 3):
         save(f"val/{FIRST_IDS[label]}/a.png", LOOKS[label])
