@@ -79,7 +79,8 @@ Reading by_names(const data::Dataset& dataset, const Names& known) {
 }
 
 /// Whether the model's predictions clearly follow the first labels, or clearly the second. Nothing
-/// if they leave that open. Where the first are the `usual` reading, they need only do as well.
+/// if they leave that open. Where the first are the `usual` reading, they stand unless they do much
+/// worse.
 std::optional<bool> prefers_first(const eval::Job& job, const Reading& first, const Reading& second,
                                   bool usual = false) {
   constexpr int64_t kMostAsked = 256;
@@ -99,11 +100,11 @@ std::optional<bool> prefers_first(const eval::Job& job, const Reading& first, co
     return at::cat(parts).eq(reading.labels.index({rows})).sum().item<double>();
   };
   const auto [ours, theirs] = std::pair(hits(first), hits(second));
-  if (usual && ours >= theirs) return true;
+  const auto asked = static_cast<double>(rows.numel());
+  if (usual && theirs - ours < std::max(2.0, asked / 4)) return true;
   const double most = std::max(ours, theirs);
-  const bool is_clear =
-      std::abs(ours - theirs) > 3 * std::sqrt(ours + theirs) ||
-      (ours * theirs == 0 && most >= std::max(3.0, 0.8 * static_cast<double>(rows.numel())));
+  const bool is_clear = std::abs(ours - theirs) > 3 * std::sqrt(ours + theirs) ||
+                        (ours * theirs == 0 && most >= std::max(3.0, 0.8 * asked));
   return is_clear ? std::optional(ours > theirs) : std::nullopt;
 }
 
