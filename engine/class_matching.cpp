@@ -48,7 +48,7 @@ Names classes_of(const io::OpenedModel& model, const Names& of_data) {
     if (model.spec.classes == std::ssize(ids) + 1) ids.insert(ids.begin(), "background");
     if (model.spec.classes == std::ssize(ids)) return ids;
   }
-  while (std::ssize(known) < model.spec.classes) known.push_back(std::to_string(known.size()));
+  data::add_numbered_classes(known, model.spec.classes);
   return known;
 }
 

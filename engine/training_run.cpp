@@ -281,6 +281,7 @@ std::optional<eval::Report> TrainingRun::stored_evaluation(const io::OpenedModel
   if (writes() && exists(file)) stored = store::read_report(file);
   const bool fits = stored && stored->of.model.sha256 == best.sha256 && !stored->robust.empty();
   if (group().broadcast_text(fits ? "kept" : "").empty()) return std::nullopt;
+  if (stored) return stored;
   return exists(file) ? store::read_report(file) : eval::Report();
 }
 

@@ -32,9 +32,10 @@ class _Reader:
 
     def __init__(self, dataset: Dataset[Any]) -> None:
         self.dataset, self.name = dataset, f"the {type(dataset).__name__}"
-        if isinstance(dataset[0], Mapping):
+        first = dataset[0]
+        if isinstance(first, Mapping):
             raise _engine.InputError(f"{self.name} gives a dict, but must give (image, label)")
-        self.first = _image(dataset[0][0])
+        self.first = _image(first[0])
         self.low, self.high = torch.inf, -torch.inf
         # Whether every value so far is a whole number, and whether it is one divided by 255.
         self.whole = self.in_255ths = True
