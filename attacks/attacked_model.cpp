@@ -128,15 +128,8 @@ at::Tensor AttackedModel::input_gradient(
     const at::Tensor& points,
     const std::function<at::Tensor(const at::Tensor&)>& grad_output) const {
   const at::AutoGradMode with_grad(true);
-  // A GPU's backward pass would otherwise wait for another thread, without this one's settings.
-  auto& autograd = c10::AutogradState::get_tls_state();
-  const auto restore =
-      c10::make_scope_exit([&autograd, was = autograd.get_multithreading_enabled()] {
-        autograd.set_multithreading_enabled(was);
-      });
-  autograd.set_multithreading_enabled(false);
-
-  const auto input = points.detach().requires_grad_();
+  const nn::BackwardOnThisThread with_its_settings;
+const auto input = points.detach().requires_grad_();
   const auto blame_the_model = [&](bool whatever_the_cause) {
     const auto cause = missing_gradient(model_, points, whatever_the_cause);
     if (cause.empty()) return;

@@ -65,6 +65,10 @@ struct Provenance {
   at::Tensor rows = {};
   /// A model's own preprocessing in words, if arrays have been given one.
   std::string preprocessing = {};
+  /// Whether a limit may have left samples out.
+  bool is_limited = false;
+  /// Without labels, all samples have the label 0, and only a defense of the user's trains on them.
+  bool has_labels = true;
 };
 
 /// The handle on an `ImageSet`. Copies share the images.

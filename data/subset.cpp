@@ -59,9 +59,10 @@ at::Tensor rows_from_all_classes(const at::Tensor& labels, int64_t count) {
 
 Dataset limited(const Dataset& dataset, std::optional<int64_t> count) {
   const auto rows = count ? rows_from_all_classes(dataset.labels, *count) : at::Tensor();
-  if (!rows.defined()) return dataset.first(count.value_or(dataset.size()));
   Dataset some = dataset;
-  some.images = std::make_shared<ChosenImages>(dataset.images, rows);
+  some.provenance.is_limited |= count && *count <= dataset.size();
+  if (!rows.defined()) return some.first(count.value_or(dataset.size()));
+some.images = std::make_shared<ChosenImages>(dataset.images, rows);
   some.labels = dataset.labels.index({rows});
   const auto& earlier = dataset.provenance.rows;
   some.provenance.rows = earlier.defined() ? earlier.index({rows}) : rows;

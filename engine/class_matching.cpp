@@ -78,28 +78,56 @@ Reading by_names(const data::Dataset& dataset, const Names& known) {
   return reading;
 }
 
+/// At most a few hundred of the `rows`, spread evenly, and the model's class for each.
+std::pair<at::Tensor, at::Tensor> some_predictions(const eval::Job& job, const at::Tensor& rows) {
+  constexpr int64_t kMostAsked = 256;
+  constexpr int64_t kAtOnce = 16;
+  const auto places = at::linspace(0, rows.numel() - 1, std::min(rows.numel(), kMostAsked), at::kDouble);
+  const auto asked = rows.index({places.round().to(at::kLong)});
+  const GeneratorLease generators;
+  seed_generators(0);
+  std::vector<at::Tensor> parts;
+  for (const auto& few : asked.split(kAtOnce))
+    parts.push_back(nn::predict(attacks::plain_logits(job.model, job.batch(few).images)).cpu());
+  return {asked, at::cat(parts)};
+}
+
+/// Refuses to number classes by their places if the model steadily gives them each other's numbers.
+void check_places(const eval::Job& job, const std::string& place) {
+  const auto& dataset = job.dataset;
+  const auto [rows, predictions] = some_predictions(job, at::arange(dataset.size()));
+  const int64_t classes = dataset.classes();
+  const auto labels = dataset.labels.index({rows});
+  const auto [found, places] = at::_unique(labels, /*sorted=*/true, /*return_inverse=*/true);
+  const auto counts = (places * classes + predictions.clamp(0, classes - 1))
+                          .bincount({}, found.numel() * classes).view({-1, classes});
+  const auto [most, usual] = counts.max(1);
+  const auto moved = (usual != found) & (most >= 3) & (2 * most > counts.sum(1));
+  // A weak model sends several classes to one, and that one's own images too.
+  const auto is_sole = usual.bincount({}, classes).index({usual}) == 1;
+  const auto others = rows_where(moved & is_sole);
+  if (others.numel() < 2) return;
+  const auto label = found[others[0]].item<int64_t>();
+  refuse(place, " has '", dataset.class_names[label], "' as its class ", label,
+         ", but the model has no names and calls those images ", usual[others[0]].item<int64_t>(),
+         "; name each folder by the number of its class in the model, or set labels to "
+         "\"numbers\" to keep their order");
+}
+
 /// Whether the model's predictions clearly follow the first labels, or clearly the second. Nothing
 /// if they leave that open. Where the first are the `usual` reading, they stand unless they do much
 /// worse.
 std::optional<bool> prefers_first(const eval::Job& job, const Reading& first, const Reading& second,
                                   bool usual = false) {
-  constexpr int64_t kMostAsked = 256;
-  constexpr int64_t kAtOnce = 16;
-  auto rows = rows_where(first.labels != second.labels);
-  if (rows.numel() == 0) return true;
-  rows =
-      rows.index({at::linspace(0, rows.numel() - 1, std::min(rows.numel(), kMostAsked), at::kDouble)
-                      .round()
-                      .to(at::kLong)});
-  const GeneratorLease generators;
-  seed_generators(0);
-  std::vector<at::Tensor> parts;
-  for (const auto& few : rows.split(kAtOnce))
-    parts.push_back(nn::predict(attacks::plain_logits(job.model, job.batch(few).images)).cpu());
+  const auto differing = rows_where(first.labels != second.labels);
+  if (differing.numel() == 0) return true;
+  at::Tensor rows;
+  at::Tensor predictions;
+  std::tie(rows, predictions) = some_predictions(job, differing);
   const auto hits = [&](const Reading& reading) {
-    return at::cat(parts).eq(reading.labels.index({rows})).sum().item<double>();
+    return predictions.eq(reading.labels.index({rows})).sum().item<double>();
   };
-  const auto [ours, theirs] = std::pair(hits(first), hits(second));
+const auto [ours, theirs] = std::pair(hits(first), hits(second));
   const auto asked = static_cast<double>(rows.numel());
   if (usual && theirs - ours < std::max(2.0, asked / 4)) return true;
   const double most = std::max(ours, theirs);
@@ -234,6 +262,8 @@ data::Dataset matched_to(const io::OpenedModel& model, const eval::Job& job, Lab
            "set labels to \"numbers\" if they are its first classes");
   }
   if (model_has_names) check_same_order(dataset.class_names, known, named.unknown, place);
+  // It was trained on bare numbers, which need not have followed the folders' order.
+  if (are_folders && !model.class_names.empty()) check_places(job, place);
   return read_as(as_numbers);
 }
 

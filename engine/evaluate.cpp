@@ -1,3 +1,4 @@
+#include <temper/io/pytorch/unseen_layers.h>
 #include <temper/core/notice.h>
 #include <temper/data/sources/corruptions.h>
 #include <temper/engine/class_matching.h>
@@ -79,6 +80,10 @@ Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
   eval::Job job{model.classifier, images, settings_of(settled), {}, *own.device};
   auto subject = with_sizes(model, job);
   job.dataset = images.with_channels(subject.spec.channels);
+  if (model.has_unchecked_activation)
+    io::check_activation(
+        model.classifier,
+        data::as_floats(job.dataset.fetch_some(), job.settings.type()).to(job.device), model.path);
   {
     const WarningCollector warnings;
     images = matched_to(subject, job, options.labels);

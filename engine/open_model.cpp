@@ -1,3 +1,4 @@
+#include <temper/engine/run_signature.h>
 #include <temper/core/notice.h>
 #include <temper/core/plugin.h>
 #include <temper/data/transforms/preprocessing.h>
@@ -39,7 +40,8 @@ io::OpenedModel open_model(io::ModelRequest request, const at::Tensor& images) {
   const auto run = recipe_of_run(request.path, false, request.trust);
   if (is_directory(request.path)) request.path /= "best.safetensors";
   auto opened = io::open_model(request, images);
-  opened.warnings = warnings.texts;
+  check_stated_logits(opened);
+opened.warnings = warnings.texts;
   if (!run) return opened;
   if (!opened.spec.normalisation.per_image)
     io::check_same_normalisation(opened.spec.normalisation, run->normalisation, request.path,

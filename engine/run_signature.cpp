@@ -1,3 +1,5 @@
+#include <temper/attacks/inspection.h>
+#include <temper/attacks/attack.h>
 #include <temper/core/generators.h>
 #include <temper/engine/run_signature.h>
 #include <temper/eval/identity.h>
@@ -39,6 +41,11 @@ std::string fill(nn::Model& model) {
     }
   }
   return io::sha256({io::safetensors_bytes({kept})});
+}
+
+std::vector<double> values_of(const at::Tensor& tensor) {
+  const auto all = tensor.to(at::kCPU, at::kDouble).nan_to_num(0, 0, 0).contiguous();
+  return {all.const_data_ptr<double>(), all.const_data_ptr<double>() + all.numel()};
 }
 
 /// The values, unless they are not finite or another call with the same seed gives others.
@@ -85,11 +92,15 @@ train::Signature signature_of(const train::Recipe& recipe, const nn::Model& mode
     signature.logits = if_repeatable([&] {
       const at::NoGradGuard only_values;
       const nn::FullPrecision exact(device);
-      const auto all = job.model(job.batch(at::arange(kImages)).images).to(at::kCPU, at::kDouble);
-      const auto some = all.slice(1, 0, 4).nan_to_num(0, 0, 0).contiguous();
-      return std::vector(some.const_data_ptr<double>(),
-                         some.const_data_ptr<double>() + some.numel());
+      fill(*twin);
+      auto values = values_of(job.model(job.batch(at::arange(kImages)).images).slice(1, 0, 4));
+      // How far the pass has moved the statistics shows BatchNorm's momentum.
+      for (const auto& buffer : twin->named_buffers()) {
+        if (buffer.key().ends_with("running_var")) values.push_back(buffer->mean().item<double>());
+      }
+      return values;
     });
+    fill(*twin);
     twin->eval();
   }
   if (has_own_loss) {
@@ -101,6 +112,29 @@ train::Signature signature_of(const train::Recipe& recipe, const nn::Model& mode
     });
   }
   return signature;
+}
+
+std::vector<double> logits_to_state(const std::shared_ptr<nn::Model>& model) {
+  const auto& spec = model->spec();
+  if (spec.arch != kGiven && spec.arch != io::kPythonArch) return {};
+  // Smooth images move a classifier's logits further than noise does.
+  const auto images =
+      at::upsample_bilinear2d(made_up({4, spec.channels, 4, 4}, 0), {spec.height, spec.width}, false)
+          .to(model->parameters().front().device());
+  if (attacks::is_randomised(model, images)) return {};
+  constexpr int64_t kMostClasses = 16;
+  return values_of(attacks::plain_logits(model, images).slice(1, 0, kMostClasses));
+}
+
+void check_stated_logits(const io::OpenedModel& opened) {
+  constexpr double kRoundingIn16Bits = 0.03;
+  if (opened.stated_logits.empty() ||
+      !eval::differ(logits_to_state(opened.model), opened.stated_logits, kRoundingIn16Bits))
+    return;
+  refuse("with the weights in ", opened.path,
+         ", this model does not compute what was trained: a layer, an attribute or a buffer that is "
+         "not saved differs. Build it as it was built then, or use load_state_dict if you mean "
+         "the change");
 }
 
 void check_signature(const train::Signature& present, train::History& history,

@@ -250,8 +250,8 @@ Run TrainingRun::run() {
   }
   Run run{recipe_,
           state.history,
-          opened(state.best, folder_.best()),
-          opened(trainer_->result()->state(), folder_.last()),
+          opened(state.best, folder_.best(), trains),
+          opened(trainer_->result()->state(), folder_.last(), trains),
           {},
           state.data_fingerprint,
           folder_.root};
@@ -263,8 +263,11 @@ Run TrainingRun::run() {
   return run;
 }
 
-io::OpenedModel TrainingRun::opened(const io::Tensors& weights, const io::Path& file) const {
+io::OpenedModel TrainingRun::opened(const io::Tensors& weights, const io::Path& file, bool is_new) const {
   auto model = as_opened(trainer_->model_with(weights), file);
+  if (const auto logits = is_new && writes() ? logits_to_state(model.model) : std::vector<double>();
+      !logits.empty())
+    write_weights(file, weights, logits);
   if (!folder_.root.empty())
     model.sha256 = group().broadcast_text(writes() ? io::sha256({io::read_file(file)}) : "");
   model.class_names = trainer_->splits().train.class_names;
@@ -292,7 +295,7 @@ eval::Report TrainingRun::evaluate_best(const io::OpenedModel& best) const {
   const auto settings = recipe_.final_settings();
   const EvalOptions options{.threats = settings.threats,
                             .attacks = settings.attacks,
-                            .precision = settings.precision,
+                            
                             .batch_size = recipe_.evaluation.batch_size,
                             .autotune = false};
   auto context = context_;
@@ -326,12 +329,11 @@ void TrainingRun::log(const History& history) {
   if (writes()) folder_.write_log({recipe_, history});
 }
 
-void TrainingRun::write_weights(const io::Path& file, const io::Tensors& weights) const {
+void TrainingRun::write_weights(const io::Path& file, const io::Tensors& weights, const std::vector<double>& logits) const {
   if (!writes()) return;
   io::Tensors saved;
   for (const auto& [key, own] : saved_keys_) saved[key] = weights.at(own);
-  io::save_model(file, model_->spec(), saved.empty() ? weights : saved,
-                 trainer_->splits().train.class_names);
+  io::save_model(file, model_->spec(), saved.empty() ? weights : saved, trainer_->splits().train.class_names, logits);
 }
 
 void TrainingRun::write_results(const Checkpoint& state, const io::Tensors& last) {

@@ -37,11 +37,12 @@ class TrainingRun : private train::Storage {
   /// Has image files decoded as the stored run did, wherever the recipe does not say how.
   void decode_as(const Recipe& stored);
   train::Splits read_splits(const TrainParts& parts, store::WayToRead way);
-  io::OpenedModel opened(const io::Tensors& weights, const io::Path& file) const;
-  /// Runs `evaluation.final` on the best weights, or goes on with it.
+  /// A file that `is_new` gets the logits by which the model is later recognised.
+  io::OpenedModel opened(const io::Tensors& weights, const io::Path& file, bool is_new) const;
   /// The finished evaluation of these weights that the folder holds, whoever has made it.
   std::optional<eval::Report> stored_evaluation(const io::OpenedModel& best) const;
-  eval::Report evaluate_best(const io::OpenedModel& best) const;
+  /// Runs `evaluation.final` on the best weights, or goes on with it.
+eval::Report evaluate_best(const io::OpenedModel& best) const;
 
   /// Writes this start's line of devices.jsonl.
   void note_ranks() override;
@@ -49,7 +50,7 @@ class TrainingRun : private train::Storage {
   void save(const Checkpoint& state, const io::Tensors& last) override;
   void log(const History& history) override;
   void save_best(const io::Tensors& best) override { write_weights(folder_.best(), best); }
-  void write_weights(const io::Path& file, const io::Tensors& weights) const;
+  void write_weights(const io::Path& file, const io::Tensors& weights, const std::vector<double>& logits = {}) const;
   void write_results(const Checkpoint& state, const io::Tensors& last);
 
   Recipe recipe_;

@@ -186,6 +186,7 @@ class Opener {
     normalisation(loaded.model->spec().normalisation);
     auto opened = placed(loaded.model);
     opened.class_names = loaded.class_names;
+opened.stated_logits = loaded.stated_logits;
     if (spec.height != spec_.height || spec.width != spec_.width) {
       add_warning(c10::str(
           file_, " was trained on images of ", shape_text({spec.height, spec.width}), ", but gets ",
@@ -289,6 +290,9 @@ class Opener {
       if (pools == true) opened = pooled;
     }
     check_activation(opened.classifier, images, file_);
+    opened.has_unchecked_activation = images.std().item<double>() == 0;
+    notice(c10::str(file_, " does not show its activation, so it is taken to have that of the built-in ",
+                    opened.spec.arch, "; if it has another, bring it in with torch.export"));
     return opened;
   }
 

@@ -55,6 +55,10 @@ struct OpenedModel {
   /// The norm and the epsilon that it was trained for, where they are known.
   std::string norm = {};
   std::optional<double> eps = {};
+  /// Whether its file does not show its activation, and no images have been at hand to check that.
+  bool has_unchecked_activation = false;
+  /// What its file says of its logits on made-up images; usually empty.
+  std::vector<double> stated_logits = {};
 };
 
 /// Networks that Python's packages define. Temper's own package fills these in.

@@ -21,8 +21,7 @@ void save_model(const Path& path, const nn::Model& model,
   save_model(path, model.spec(), model.state(), class_names);
 }
 
-void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state,
-                const std::vector<std::string>& class_names) {
+void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state, const std::vector<std::string>& class_names, const std::vector<double>& logits) {
   const auto text = [](const Json& value) {
     return value.dump(-1, ' ', false, Json::error_handler_t::replace);
   };
@@ -34,6 +33,7 @@ void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& stat
                        {"mean", text(spec.normalisation.mean)},
                        {"std", text(spec.normalisation.std)},
                        {"class_names", text(class_names)}}};
+  if (!logits.empty()) content.metadata["logits"] = text(logits);
   if (spec.normalisation.per_image) content.metadata["per_image"] = "true";
   if (!spec.options.empty()) content.metadata["options"] = text(texts_of(spec.options));
   // libtorch's Module::to(dtype) converts integer buffers too.
@@ -70,6 +70,7 @@ LoadedModel load_model(Safetensors content, const Path& path, const Loading& loa
       spec.options = {texts.begin(), texts.end()};
     }
     value("class_names").get_to(loaded.class_names);
+    if (content.metadata.contains("logits")) value("logits").get_to(loaded.stated_logits);
   } catch (const Json::exception& error) {
     refuse(path.string(), ": the metadata is damaged: ", error.what());
   }

@@ -8,12 +8,13 @@ namespace temper::io {
 /// Writes the model's state under PyTorch's keys, with all that `load_model` needs as metadata.
 void save_model(const Path& path, const nn::Model& model,
                 const std::vector<std::string>& class_names = {});
-void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state,
-                const std::vector<std::string>& class_names);
+/// `logits` are the model's on made-up images, for weights whose architecture the file cannot name.
+void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state, const std::vector<std::string>& class_names, const std::vector<double>& logits = {});
 
 struct LoadedModel {
   std::shared_ptr<nn::Model> model;
   std::vector<std::string> class_names;
+  std::vector<double> stated_logits = {};
 };
 
 /// Builds the model that `save_model` wrote, on the CPU and in eval mode.

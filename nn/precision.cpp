@@ -1,3 +1,4 @@
+#include <c10/core/AutogradState.h>
 #include <temper/nn/precision.h>
 
 #include <ATen/ATen.h>
@@ -32,6 +33,15 @@ Autocast::~Autocast() {
   at::autocast::set_autocast_enabled(device_, was_enabled_);
   at::autocast::set_autocast_dtype(device_, previous_type_);
   at::autocast::set_autocast_cache_enabled(was_caching_);
+}
+
+BackwardOnThisThread::BackwardOnThisThread()
+    : was_multithreaded_(c10::AutogradState::get_tls_state().get_multithreading_enabled()) {
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+}
+
+BackwardOnThisThread::~BackwardOnThisThread() {
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(was_multithreaded_);
 }
 
 bool LossScaler::unscale(at::TensorList parameters) {

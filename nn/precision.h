@@ -45,6 +45,19 @@ class FullPrecision {
   kernels::ExactFloats without_tf32_;
 };
 
+/// While it lives, backward passes run on this thread. A GPU's would otherwise wait for another
+/// thread, which lacks this one's settings.
+class BackwardOnThisThread {
+ public:
+  BackwardOnThisThread();
+  ~BackwardOnThisThread();
+  BackwardOnThisThread(const BackwardOnThisThread&) = delete;
+  BackwardOnThisThread& operator=(const BackwardOnThisThread&) = delete;
+
+ private:
+  bool was_multithreaded_;
+};
+
 /// Dynamic loss scaling, which keeps small fp16 gradients from flushing to zero.
 struct LossScaler {
   double scale = 65536;

@@ -35,7 +35,7 @@ struct Reader : TempFolder {
     } else if (!flags.starts_with("--table")) {
       flags +=
           " --set model.arch=small-cnn-2 --set optimizer.epochs=1 --set data.limit=40 --set "
-          "data.validation=0 --set evaluation.limit=4";
+          "data.validation=0 --set evaluation.limit=4 --set distributed.backend=gloo";
     }
     const auto outcome =
         run({"sh", "-c", "exec \"$0\" " + flags, program(parts[1])}, path(), {{"HOME", path()}});

@@ -74,6 +74,8 @@ void check_activation(const nn::Classifier& model, const at::Tensor& images,
   const std::map<std::string, Activation> others{
       {"ELU", [](const at::Tensor& maps) { return at::elu(maps); }},
       {"GELU", [](const at::Tensor& maps) { return at::gelu(maps); }},
+      {"LeakyReLU", [](const at::Tensor& maps) { return at::leaky_relu(maps, 0.1); }},
+      {"Mish", [](const at::Tensor& maps) { return at::mish(maps); }},
       {"ReLU", [](const at::Tensor& maps) { return at::relu(maps); }},
       {"SiLU", [](const at::Tensor& maps) { return at::silu(maps); }},
       {"Softplus", [](const at::Tensor& maps) { return at::softplus(maps); }}};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdlib>
 #include <c10/macros/Macros.h>
 
 #include <cstdint>
@@ -152,6 +153,9 @@ template <class Real>
 C10_HOST_DEVICE Real magnitude(Real value) {
   return larger(value, -value);
 }
+/// For sm_90, CUDA 13.0's assembler drops the minus from a maximum of several integers.
+C10_HOST_DEVICE inline int magnitude(int value) { return std::abs(value); }
+
 template <class Real>
 C10_HOST_DEVICE Real clip(Real pixel) {
   return smaller(larger(pixel, Real(0)), Real(1));

@@ -125,7 +125,8 @@ std::string disagreement_in_training(const Classifier& model, const at::Tensor& 
 std::string with_any_noise(const at::Tensor& images,
                            const std::function<std::string(const at::Tensor&)>& disagreement_for) {
   const at::AutoGradMode with_grad(true);
-  const auto few = images.detach();
+  const BackwardOnThisThread with_its_settings;
+const auto few = images.detach();
   constexpr uint64_t kTries = 3;
   std::string disagreement;
   for (uint64_t seed = 0; seed < kTries; ++seed) {

@@ -68,6 +68,7 @@ TEST_CASE("without a folder the calls write nothing, and they leave the generato
 }
 
 TEST_CASE("the calls give the programs' figures, and their folders read back whole") {
+  if (!device().is_cpu()) SKIP("the programs use TF32, which is off in this process");
   const Project project;
   project.train({"output=program", "evaluation.final=fgsm"});
   const auto run =

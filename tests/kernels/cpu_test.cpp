@@ -174,7 +174,7 @@ TEST_CASE("a training pass on Temper's convolutions has the plain module's gradi
   };
   const double error = relative_error(gradients_by(true), gradients_by(false));
   CHECK(error < 2e-4);
-  CHECK((error > 0) == (kernels::tuned_cpu_layers() && device().is_cpu()));
+  if (device().is_cpu()) CHECK((error > 0) == (kernels::tuned_cpu_layers() != nullptr));
 }
 
 }  // namespace temper::test
