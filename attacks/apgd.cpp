@@ -181,6 +181,8 @@ ApgdState Apgd::begin(const Slots& slots, const Run& run, const Search& search) 
   // Another branch for DLR, so that a suite's runs start from different points.
   const auto rng = search.rng / (fixed_ ? 1 : 0);
   const auto allowed = threat().within(slots.batch);
+  if (slots.batch.start.defined() && run.restart == 0)
+    return ApgdState::starting_at(slots.batch.start);
   if (l1_stages_.empty())
     return ApgdState::starting_at(allowed.point_on_surface(clean, rng, run.draws(slots)));
   const auto rows = clean.flatten(1);
@@ -194,7 +196,8 @@ ApgdState Apgd::begin(const Slots& slots, const Run& run, const Search& search) 
 Apgd::Trial Apgd::iterate(ApgdState& state, const Slots& slots, const Search& search) const {
   const auto here = search.model.loss_and_grad(state.point, fixed_ ? *fixed_ : search.objective,
                                                slots.aimed(), slots.clean_logits);
-  auto promising = goal_met(here.logits, slots.batch);
+  auto promising = search.objective.classifies() ? goal_met(here.logits, slots.batch)
+                                                 : at::zeros_like(slots.iteration, at::kBool);
   if (l1_stages_.empty()) {
     update(
         "APGD", state, [&](ApgdState& own) { own.update(here, slots, threat(), steps_); },

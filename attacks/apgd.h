@@ -68,8 +68,9 @@ class Apgd : public IterativeAttack<ApgdState> {
   ApgdState begin(const Slots& slots, const Run& run, const Search& search) const override;
   Trial iterate(ApgdState& state, const Slots& slots, const Search& search) const override;
   Trial conclude(const ApgdState& state, const Slots& /*slots*/,
-                 const Search& /*search*/) const override {
-    return {state.best};
+                 const Search& search) const override {
+    return {.points = state.best,
+            .score = search.objective.classifies() ? at::Tensor() : state.best_loss()};
   }
 
   bool iterates_on_device(const Search& search) const override {

@@ -13,14 +13,14 @@ at::Tensor ordinary(const at::Tensor& tensor, at::Device device) {
   return (tensor.is_inference() ? tensor.clone() : tensor).detach().to(device).contiguous();
 }
 
-void check_radii(const at::Tensor& radii, const Threat& threat) {
-  constexpr double kRounding = 1e-6;
-  const auto wrong =
-      radii.masked_select(~((radii >= 0) & (radii <= threat.eps() * (1 + kRounding))));
-  if (wrong.numel() == 0) return;
-  refuse("a sample's radius is ", wrong[0].item<double>(),
-         ", but must lie between 0 and the threat's eps, ", number_text(threat.eps()),
-         "; give the threat the largest radius");
+void check_radii(const nn::Batch& batch, const Threat& threat) {
+  if (batch.size() == 0) return;
+  const auto [least, most] = batch.radii.aminmax();
+  threat.with_eps(least.item<double>());
+  threat.with_eps(most.item<double>()).check_fits(batch.images[0].numel());
+  if (threat.eps() == 0 && most.item<double>() > 0)
+    refuse(
+        "steps are in proportion to a sample's radius over the attack's eps, so that cannot be 0");
 }
 
 }  // namespace
@@ -93,10 +93,11 @@ nn::Batch Attack::admitted(nn::Batch batch) const {
   const auto device = batch.images.device();
   if (batch.mask.defined()) batch.mask = batch.mask.to(at::kBool).expand_as(batch.images);
   if (batch.radii.defined()) {
-    if (!batch.trusted) check_radii(batch.radii, threat_);
+    if (!batch.trusted) check_radii(batch, threat_);
     batch.radii = threat_.within(batch).radii(batch.images);
   }
   for (auto* tensor : batch.columns()) *tensor = ordinary(*tensor, device);
+  if (batch.start.defined()) batch.start = made_allowed(batch, batch.start);
   if (batch.key) batch.key->samples = ordinary(batch.key->samples, device);
   return batch;
 }

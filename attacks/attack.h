@@ -140,6 +140,8 @@ Registry<Attack, Threat>& attacks();
 struct AttackChoice {
   std::string name;
   Options options = {};
+  /// Builds an attack that no registry has. The options then only tell it from others.
+  std::function<std::shared_ptr<Attack>(const Threat&)> build = {};
 };
 
 }  // namespace temper::attacks

@@ -60,7 +60,9 @@ AttackedModel::AttackedModel(const nn::Classifier& model, const at::Tensor& imag
   // A generator's state cannot be read during a capture.
   if (!images.is_cpu() && !kernels::PooledGraph::capturing())
     device_generator_.emplace(images.device());
-  if (access.fast_path && access.batch_norm == nn::Statistics::eval) fast_.emplace(model, images);
+  // With batch statistics, a GPU takes the fused layers of a training pass instead.
+  if (access.fast_path && (access.batch_norm == nn::Statistics::eval || images.is_cpu()))
+    fast_.emplace(model, images);
 }
 
 at::Tensor AttackedModel::forward(const at::Tensor& points) const {
@@ -124,12 +126,11 @@ at::Tensor AttackedModel::plain_logits(const at::Tensor& points) const {
   return votes;
 }
 
-at::Tensor AttackedModel::input_gradient(
-    const at::Tensor& points,
-    const std::function<at::Tensor(const at::Tensor&)>& grad_output) const {
+at::Tensor AttackedModel::input_gradient(const at::Tensor& points,
+                                         const GradOutput& grad_output) const {
   const at::AutoGradMode with_grad(true);
   const nn::BackwardOnThisThread with_its_settings;
-const auto input = points.detach().requires_grad_();
+  const auto input = points.detach().requires_grad_();
   const auto blame_the_model = [&](bool whatever_the_cause) {
     const auto cause = missing_gradient(model_, points, whatever_the_cause);
     if (cause.empty()) return;
@@ -138,10 +139,11 @@ const auto input = points.detach().requires_grad_();
   };
   try {
     const auto output = forward(input);
-    auto gradient = output.requires_grad()
-                        ? torch::autograd::grad({output}, {input}, {grad_output(output.detach())},
-                                                false, false, /*allow_unused=*/true)[0]
-                        : at::Tensor();
+    auto gradient =
+        output.requires_grad()
+            ? torch::autograd::grad({output}, {input}, {grad_output(output.detach(), input)}, false,
+                                    false, /*allow_unused=*/true)[0]
+            : at::Tensor();
     if (!gradient.defined()) blame_the_model(true);
     return gradient;
   } catch (const NoGradient&) {
@@ -161,7 +163,8 @@ AttackedModel::LossAndGrad AttackedModel::loss_and_grad_once(const at::Tensor& p
                                                              const at::Tensor& clean_logits) const {
   LossAndGrad found{points};
   at::Tensor shrunk_by;
-  found.gradient = input_gradient(points, [&](const at::Tensor& logits) {
+  at::Tensor past_logits;
+  found.gradient = input_gradient(points, [&](const at::Tensor& logits, const at::Tensor& input) {
     found.logits = logits;
     const auto scores = logits.detach().requires_grad_();
     const auto values = objective(scores, batch, clean_logits);
@@ -171,8 +174,15 @@ AttackedModel::LossAndGrad AttackedModel::loss_and_grad_once(const at::Tensor& p
              ", but must give one differentiable value for each of ", points.size(0), " samples");
     }
     found.objective = values.detach();
-    auto grad_output = torch::autograd::grad({values.sum()}, {scores})[0];
-    if (nn::compute_type(points) != at::kHalf) return grad_output;
+    // The objective may read activations that a hook has kept.
+    const auto both = torch::autograd::grad({values.sum()}, {scores, input}, {},
+                                            /*retain_graph=*/true, false, /*allow_unused=*/true);
+    if (!both[0].defined() && !both[1].defined())
+      refuse("the objective does not depend on the model's output");
+    auto grad_output = both[0].defined() ? both[0] : at::zeros_like(scores);
+    past_logits = both[1];
+    if (nn::compute_type(points) != at::kHalf && !(fast_ && fast_->type() == at::kHalf))
+      return grad_output;
     // A confident sample's gradient would flush to zero.
     const auto largest = access_.batch_norm == nn::Statistics::eval
                              ? grad_output.abs().amax(1, true)
@@ -182,6 +192,7 @@ AttackedModel::LossAndGrad AttackedModel::loss_and_grad_once(const at::Tensor& p
   });
   if (shrunk_by.defined())
     found.gradient = (found.gradient.flatten(1) * shrunk_by).view(points.sizes());
+  if (past_logits.defined()) found.gradient = found.gradient + past_logits;
   if (batch.mask.defined()) found.gradient = found.gradient.where(batch.mask.to(at::kBool), 0);
   return found;
 }

@@ -108,8 +108,8 @@ class AttackedModel {
   };
 
   at::Tensor forward(const at::Tensor& points) const;
-  at::Tensor input_gradient(const at::Tensor& points,
-                            const std::function<at::Tensor(const at::Tensor&)>& grad_output) const;
+  using GradOutput = std::function<at::Tensor(const at::Tensor& logits, const at::Tensor& input)>;
+  at::Tensor input_gradient(const at::Tensor& points, const GradOutput& grad_output) const;
   LossAndGrad loss_and_grad_once(const at::Tensor& points, const Objective& objective,
                                  const nn::Batch& batch, const at::Tensor& clean_logits) const;
 

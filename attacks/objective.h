@@ -22,6 +22,9 @@ class Objective {
 
   /// True if it holds no state and never waits for a GPU, so that a CUDA Graph may stand in for it.
   virtual bool replayable() const { return false; }
+  /// False if the model's output need not be logits, nor the labels classes. No sample then
+  /// succeeds early, and each keeps the run with its highest value.
+  virtual bool classifies() const { return true; }
 };
 
 /// Away from the label, or towards the target if the batch has targets.

@@ -28,14 +28,24 @@ struct PgdOptions {
   uint64_t seed = 0;
   /// The passes that each gradient is averaged over, for a randomised model.
   int64_t eot = 1;
+  /// The share of the earlier gradients that a step keeps (Dong et al., 2018; arXiv:1710.06081).
+  std::optional<double> momentum = {};
+  /// The chance that a step takes its gradient on a smaller copy of the image, on a black ground
+  /// (Xie et al., 2019; arXiv:1803.06978).
+  std::optional<double> diversity = {};
+  /// The least side of that copy, as a share of the image's. The default is 0.9.
+  std::optional<double> least_scale = {};
 
   void visit(Fields& field);
 };
 
 struct PgdState {
   at::Tensor point;
+  at::Tensor velocity = {};
+  /// The samples' indices for this run's draws.
+  at::Tensor draws = {};
 
-  std::array<at::Tensor*, 1> tensors() { return {&point}; }
+  std::array<at::Tensor*, 3> tensors() { return {&point, &velocity, &draws}; }
 };
 
 /// Projected gradient descent (Madry et al., 2018; arXiv:1706.06083). Of several runs, a sample
@@ -53,6 +63,8 @@ class Pgd : public IterativeAttack<PgdState> {
   bool keeps_to_threat() const override { return true; }
 
   PgdState begin(const Slots& slots, const Run& run, const Search& search) const override;
+  at::Tensor starting_point(const Slots& slots, const Run& run, const Search& search) const;
+  Trial step(PgdState& state, const Slots& slots, const Search& search) const;
   Trial iterate(PgdState& state, const Slots& slots, const Search& search) const override;
   Trial conclude(const PgdState& state, const Slots& slots, const Search& search) const override;
 

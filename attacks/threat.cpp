@@ -52,7 +52,11 @@ std::string Threat::text() const {
 Threat Threat::within(const nn::Batch& batch) const {
   Threat narrowed = *this;
   const auto device = batch.images.device();
-  if (batch.radii.defined()) narrowed.radii_ = batch.radii.to(device, at::kDouble).clamp_max(eps_);
+  if (batch.radii.defined()) {
+    // Epsilon in float32 may lie just above epsilon.
+    const auto radii = batch.radii.to(device, at::kDouble);
+    narrowed.radii_ = radii.where(radii > eps_ * (1 + 1e-6), radii.clamp_max(eps_));
+  }
   if (batch.mask.defined()) narrowed.mask_ = batch.mask.to(device, at::kBool);
   return narrowed;
 }

@@ -47,7 +47,7 @@ class Threat {
   /// The norm and epsilon as text, such as "Linf 8/255".
   std::string text() const;
 
-  /// This threat, narrowed by a batch's own radii and mask. All the methods below heed them.
+  /// This threat, with a batch's own radii and mask. All the methods below heed them.
   Threat within(const nn::Batch& batch) const;
   /// Each sample's radius, in float64 and on the images' device.
   at::Tensor radii(const at::Tensor& clean) const;

@@ -83,6 +83,10 @@ PARTS = {
         "speed and memory beside torchattacks and a plain loop, at the defaults first",
         [*races("defaults", 60, SMALL), *races("shipped", 120, SMALL)],
     ),
+    "python": Part(
+        "temper.fast, a Python objective, batch statistics and a Defense",
+        [Step("python", 240, "gpu_speed.own_methods")],
+    ),
     "autoattack": Part(
         "standard AutoAttack on 1,000 images beside pyautoattack, in each precision",
         [

@@ -1,5 +1,6 @@
 """The steps of bench/gpu run that time Temper beside a peer, alone on the card."""
 
+import importlib
 import tempfile
 from pathlib import Path
 
@@ -42,6 +43,11 @@ def beside_shipped(work: str, arch: str) -> Rows:
 
 def beside_expert(work: str, arch: str) -> Rows:
     return compare(Contestant("expert", "bf16"), Contestant("temper", "bf16"), work, arch, 1.25)
+
+
+def own_methods() -> Rows:
+    for work, _against, speed, target in importlib.import_module("own_methods").rows("cuda", 20):
+        yield work, speed, target
 
 
 def busy_share() -> Rows:

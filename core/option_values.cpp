@@ -43,6 +43,8 @@ struct ValueReader {
     return items;
   }
 
+  static void read(const Value& from, Value& to) { to = from; }
+
   void read(const Value& from, bool& to) const {
     if (from.text() != "true" && from.text() != "false") reject("true or false");
     to = from.text() == "true";

@@ -31,7 +31,7 @@ struct Field {
   using Target = std::variant<bool*, int64_t*, double*, std::string*, std::optional<bool>*,
                               std::optional<int64_t>*, std::optional<double>*,
                               std::vector<int64_t>*, std::vector<double>*, std::vector<EpochRange>*,
-                              Choice, std::vector<std::string>*>;
+                              Choice, std::vector<std::string>*, Value*>;
 
   std::string name;
   Target target;

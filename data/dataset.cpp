@@ -40,6 +40,9 @@ struct ConvertedImages final : ImageSet {
     return convert(inner->fetch(indices));
   }
   void prefetch(const at::Tensor& indices) const override { inner->prefetch(indices); }
+  void prefetch_pinned(const at::Tensor& indices) const override {
+    inner->prefetch_pinned(indices);
+  }
   bool is_in_memory() const override { return inner->is_in_memory(); }
   std::string file(int64_t index) const override { return inner->file(index); }
   std::string identity() const override { return inner->identity(); }
@@ -47,6 +50,11 @@ struct ConvertedImages final : ImageSet {
   std::shared_ptr<const ImageSet> randomly_cropped(const RandomCrop& crop) const override {
     const auto cropped = inner->randomly_cropped(crop);
     return cropped ? std::make_shared<ConvertedImages>(cropped, convert) : nullptr;
+  }
+
+  std::shared_ptr<const ImageSet> redrawn(uint64_t key) const override {
+    const auto other = inner->redrawn(key);
+    return other ? std::make_shared<ConvertedImages>(other, convert) : nullptr;
   }
 
   std::shared_ptr<const ImageSet> inner;

@@ -38,6 +38,9 @@ class ImageSet {
   virtual std::shared_ptr<const ImageSet> randomly_cropped(const RandomCrop& /*crop*/) const {
     return nullptr;
   }
+  /// For a set with random transforms: the same samples, each with new draws that depend only on
+  /// the key and its index. Training asks for them in each epoch. It is null for any other set.
+  virtual std::shared_ptr<const ImageSet> redrawn(uint64_t /*key*/) const { return nullptr; }
   /// A digest of what decides this set's images. If there is one, a fingerprint reads only a few of
   /// the images.
   virtual std::string identity() const { return {}; }

@@ -29,6 +29,11 @@ struct ChosenImages final : ImageSet {
     return cropped ? std::make_shared<ChosenImages>(cropped, rows) : nullptr;
   }
 
+  std::shared_ptr<const ImageSet> redrawn(uint64_t key) const override {
+    const auto other = inner->redrawn(key);
+    return other ? std::make_shared<ChosenImages>(other, rows) : nullptr;
+  }
+
   std::shared_ptr<const ImageSet> inner;
   at::Tensor rows;
 };
@@ -62,7 +67,7 @@ Dataset limited(const Dataset& dataset, std::optional<int64_t> count) {
   Dataset some = dataset;
   some.provenance.is_limited |= count && *count <= dataset.size();
   if (!rows.defined()) return some.first(count.value_or(dataset.size()));
-some.images = std::make_shared<ChosenImages>(dataset.images, rows);
+  some.images = std::make_shared<ChosenImages>(dataset.images, rows);
   some.labels = dataset.labels.index({rows});
   const auto& earlier = dataset.provenance.rows;
   some.provenance.rows = earlier.defined() ? earlier.index({rows}) : rows;

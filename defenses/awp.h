@@ -36,6 +36,11 @@ class Awp final : public Defense {
   at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) override {
     return inner_->loss(model, batch);
   }
+  void begin_step(int64_t steps_taken) override { inner_->begin_step(steps_taken); }
+  void settle_state() override { inner_->settle_state(); }
+  std::map<std::string, at::Tensor> parameters() const override { return inner_->parameters(); }
+  std::string save() const override { return inner_->save(); }
+  void load(const std::string& saved) override { inner_->load(saved); }
   bool seeks_robustness() const override { return inner_->seeks_robustness(); }
   bool takes_soft_labels() const override { return inner_->takes_soft_labels(); }
   bool uses_attack() const override { return inner_->uses_attack(); }

@@ -44,6 +44,10 @@ class Defense {
   /// indices.
   virtual at::Tensor loss(const nn::Classifier& model, const nn::Batch& batch) = 0;
 
+  /// Told before each optimizer step how many the run has taken. A captured step is not.
+  virtual void begin_step(int64_t /*steps_taken*/) {}
+  /// Called after each backward pass. A defense that replaces a kept tensor moves the values back.
+  virtual void settle_state() {}
   /// A method that acts between the backward pass and the update overrides both `take_step` and
   /// `backward_passes`.
   virtual void take_step(const OptimizerStep& step) {
@@ -74,6 +78,12 @@ class Defense {
     bool by_sample;
   };
   virtual const std::map<std::string, Kept>& kept_state() const { return kept_; }
+  /// Weights of its own, such as a head's, which are trained, synchronised and saved with the
+  /// model's. They exist from `prepare` on.
+  virtual std::map<std::string, at::Tensor> parameters() const { return {}; }
+  /// Any other state, as bytes for a checkpoint, and the way back.
+  virtual std::string save() const { return {}; }
+  virtual void load(const std::string& /*saved*/) {}
   /// The means that were logged since the last call.
   virtual std::map<std::string, at::Tensor> take_terms() { return std::exchange(terms_, {}); }
 

@@ -28,12 +28,15 @@ void check_same_everywhere(Group& group, const std::vector<at::Tensor>& tensors)
 }  // namespace
 
 DataParallel::DataParallel(std::shared_ptr<torch::nn::Module> module, std::shared_ptr<Group> group,
-                           const DataParallelOptions& options)
+                           const DataParallelOptions& options,
+                           const std::vector<at::Tensor>& beside)
     : module_(std::move(module)), group_(std::move(group)), options_(options) {
   if (options.sync_batch_norm) check_synchronisable(*module_);
   std::vector<at::Tensor> state;
   std::unordered_set<const c10::TensorImpl*> seen;  // tied weights are listed twice
-  for (const auto& parameter : module_->parameters()) {
+  auto weights = module_->parameters();
+  weights.insert(weights.end(), beside.begin(), beside.end());
+  for (const auto& parameter : weights) {
     if (!seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
     state.push_back(parameter);
     if (parameter.requires_grad()) trained_.push_back(parameter);

@@ -25,8 +25,9 @@ struct DataParallelOptions {
 class DataParallel {
  public:
   /// Gives every rank rank 0's weights and buffers. The module must be on its device already.
+  /// Tensors `beside` it are shared too, and trained if they require a gradient.
   DataParallel(std::shared_ptr<torch::nn::Module> module, std::shared_ptr<Group> group,
-               const DataParallelOptions& options = {});
+               const DataParallelOptions& options = {}, const std::vector<at::Tensor>& beside = {});
   ~DataParallel();
   DataParallel(const DataParallel&) = delete;
   DataParallel& operator=(const DataParallel&) = delete;

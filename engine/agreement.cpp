@@ -24,9 +24,9 @@ void check_resumable(const train::Checkpoint& state, const Recipe& recipe,
                      const std::string& data_fingerprint) {
   const auto stored = parse_stored_recipe(state.recipe, recipe.output + "'s stored recipe");
   std::vector<std::string> free{
-      "output",      "plugins",      "device",      "data.path",        "evaluation.batch_size",
-      "checkpoint.", "distributed.", "data.extra",  "evaluation.final", "evaluation.final_limit",
-      "stop.",       "data.list",    "data.workers"};
+      "output",      "plugins",      "device",     "data.path",        "evaluation.batch_size",
+      "checkpoint.", "distributed.", "data.extra", "evaluation.final", "evaluation.final_limit",
+      "stop.",       "name",         "data.list",  "data.workers"};
   const int64_t begun = std::ssize(state.history.epochs) + (state.steps > 0 ? 1 : 0);
   if (!recipe.schedule.depends_on_length() && recipe.schedule.epochs >= begun)
     free.emplace_back("optimizer.epochs");

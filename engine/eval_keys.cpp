@@ -49,7 +49,7 @@ void check_combination(const EvalKeys& keys) {
   }
   needs("max_drop", "baseline");
   excludes("overwrite", {"resume"});
-  excludes("transfer_matrix", {"transfer_from", "min_robust", "min_clean", "baseline"});
+  excludes("transfer_matrix", {"transfer_from", "name", "min_robust", "min_clean", "baseline"});
   excludes("corruptions", {"data", "split", "norm", "eps", "attack", "steps", "step_size",
                            "restarts", "transfer_from", "transfer_matrix", "save_tensors",
                            "save_png", "min_clean", "baseline"});
@@ -148,6 +148,7 @@ void EvalKeys::visit(Fields& field) {
       .at_least(1)
       .at_most(1e9);
 
+  field("name", name, "What tables call the model; by default its run's name, or its path");
   field("output", output, "The folder for the report; a new one in evaluations/ if left out");
   field("resume", resume, "Resume from the output folder, or start if it is empty");
   field("overwrite", overwrite, "Replace the results in the output folder");
@@ -161,8 +162,8 @@ void EvalKeys::visit(Fields& field) {
   field("max_drop", max_drop, "How far an accuracy may fall below the baseline, as in 0.5%");
 }
 
-std::string EvalKeys::spelled(std::string name) const {
-  return spelling == Spelling::flags ? "--" + plain_name(name) : std::move(name);
+std::string EvalKeys::spelled(std::string key) const {
+  return spelling == Spelling::flags ? "--" + plain_name(key) : std::move(key);
 }
 
 EvalKeys EvalKeys::read(Options named, const Options& settings, Spelling spelling) {

@@ -47,6 +47,7 @@ struct EvalKeys {
   std::string device = "auto";
   bool no_autotune = false;
   std::optional<int64_t> batch_size;
+  std::string name;
   std::string output;
   bool resume = false;
   bool overwrite = false;
@@ -71,7 +72,7 @@ struct EvalKeys {
   static EvalKeys read(Options named, const Options& settings, Spelling spelling);
 
   void visit(Fields& field);
-  std::string spelled(std::string name) const;
+  std::string spelled(std::string key) const;
 };
 
 }  // namespace temper::engine

@@ -44,7 +44,8 @@ std::vector<Threat> threats_for(const EvalKeys& keys, const std::string& own_nor
   return threats;
 }
 
-EvalOptions eval_options_of(const EvalKeys& keys) {
+EvalOptions eval_options_of(const EvalRequest& request) {
+  const auto& [keys, own] = std::tie(request.keys, request.own_attacks);
   EvalOptions options{.attack_options = keys.attack_options,
                       .precision = keys.precision,
                       .seed = static_cast<uint64_t>(keys.seed),
@@ -54,7 +55,11 @@ EvalOptions eval_options_of(const EvalKeys& keys) {
                       .save_png = keys.save_png,
                       .labels = keys.labels,
                       .among = keys.among};
-  for (const auto& name : keys.attacks) options.attacks.push_back({name});
+  for (const auto& name : keys.attacks) {
+    const auto found = std::ranges::find(own, name, &attacks::AttackChoice::name);
+    options.attacks.push_back(found == own.end() ? attacks::AttackChoice{name} : *found);
+  }
+  options.adversarial = request.adversarial;
   if (keys.no_autotune) options.autotune = false;
   options.gate = {keys.min_robust, keys.min_clean, {}, keys.max_drop};
   if (!keys.baseline.empty()) options.gate.baseline = read_report(io::expand_home(keys.baseline));
@@ -159,7 +164,7 @@ void EvalRequest::check() const {
       model ? std::nullopt : recipe_of_run(io::expand_home(models.at(0)), false, keys.trust);
   if (!keys.model.zoo.empty() && keys.norms.empty())
     return;  // the entry's own norm is not known yet
-  auto options = eval_options_of(keys);
+  auto options = eval_options_of(*this);
   const bool transfers = keys.transfer_matrix || !keys.transfer_from.empty() || surrogate;
   for (const Threat& threat :
        run ? threats_for(keys, run->norm, run->eps) : threats_for(keys, "", {})) {
@@ -171,7 +176,7 @@ void EvalRequest::check() const {
 
 Report EvalRequest::run(Context context) const {
   check();
-  auto options = eval_options_of(keys);
+  auto options = eval_options_of(*this);
   context.existing = keys.resume      ? Existing::resume
                      : keys.overwrite ? Existing::overwrite
                                       : Existing::refuse;
@@ -184,7 +189,8 @@ Report EvalRequest::run(Context context) const {
       context.group->broadcast_text(numbered ? numbered->path() : io::expand_home(keys.output));
   if (keys.transfer_matrix) return transfer_matrix(*this, options, context);
 
-  const auto opened = open(*this, model ? "" : models.front(), context);
+  auto opened = open(*this, model ? "" : models.front(), context);
+  if (!keys.name.empty()) opened.model.name = keys.name;
   options.threats = threats_for(keys, opened.model.norm, opened.model.eps);
   if (!keys.transfer_from.empty())
     options.surrogate = engine::open_model(

@@ -14,6 +14,9 @@ struct EvalRequest {
   std::optional<io::OpenedModel> model = {};
   std::optional<data::Dataset> dataset = {};
   std::optional<io::OpenedModel> surrogate = {};
+  /// The attacks of the caller's own that `keys.attacks` names.
+  std::vector<attacks::AttackChoice> own_attacks = {};
+  at::Tensor adversarial = {};
 
   /// Refuses what can be seen to be wrong before anything is opened.
   void check() const;

@@ -1,9 +1,10 @@
-#include <temper/io/pytorch/unseen_layers.h>
 #include <temper/core/notice.h>
 #include <temper/data/sources/corruptions.h>
 #include <temper/engine/class_matching.h>
 #include <temper/engine/evaluation_run.h>
+#include <temper/engine/given_examples.h>
 #include <temper/eval/plan.h>
+#include <temper/io/pytorch/unseen_layers.h>
 #include <temper/report/scoreboard.h>
 
 namespace temper::engine {
@@ -69,6 +70,12 @@ Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
         "would be ignored");
   if (!is_corrupted && options.threats.empty())
     settled.threats = {Threat::named(model.norm.empty() ? "linf" : model.norm, model.eps)};
+  if (options.adversarial.defined()) {
+    if (is_corrupted || options.surrogate)
+      refuse("given examples go neither with corruptions nor with a transfer");
+    settled.attacks.insert(settled.attacks.begin(),
+                           given_examples(options.adversarial, dataset, model));
+  }
   auto parts = is_corrupted ? std::vector{settled} : for_each_norm(settled);
   if (const auto& other = options.surrogate; other && !other->class_names.empty() &&
                                              !model.class_names.empty() &&

@@ -46,6 +46,10 @@ struct EvalOptions {
   Labels labels = Labels::automatic;
   /// Whether the model chooses among all of its classes, or among those that the dataset has.
   Among among = Among::automatic;
+  /// Examples that were found elsewhere, for each sample of the dataset or of the set that it was
+  /// limited from. They are projected and confirmed before any attack runs, and without `attacks`
+  /// none does.
+  at::Tensor adversarial = {};
 };
 
 /// Attacks the model on all of the dataset, and confirms each adversarial example.

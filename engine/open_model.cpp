@@ -1,10 +1,10 @@
-#include <temper/engine/run_signature.h>
 #include <temper/core/notice.h>
 #include <temper/core/plugin.h>
 #include <temper/data/transforms/preprocessing.h>
 #include <temper/engine/generator_lease.h>
 #include <temper/engine/open_model.h>
 #include <temper/engine/recipe_reader.h>
+#include <temper/engine/run_signature.h>
 #include <temper/io/digest.h>
 #include <temper/io/formats/json.h>
 #include <temper/io/model_kind.h>
@@ -41,13 +41,14 @@ io::OpenedModel open_model(io::ModelRequest request, const at::Tensor& images) {
   if (is_directory(request.path)) request.path /= "best.safetensors";
   auto opened = io::open_model(request, images);
   check_stated_logits(opened);
-opened.warnings = warnings.texts;
+  opened.warnings = warnings.texts;
   if (!run) return opened;
   if (!opened.spec.normalisation.per_image)
     io::check_same_normalisation(opened.spec.normalisation, run->normalisation, request.path,
                                  "its recipe says");
   if (data::is_of_image_files(run->data.name))
     opened.preprocessing = data::preprocessing_among(run->source.fields.values());
+  opened.name = run->name;
   opened.norm = run->norm;
   opened.eps = run->eps;
   return opened;

@@ -21,8 +21,8 @@ class RecipeReader {
     read_plugins(as_typed);
     select("attack.name", [&] { recipe_.attack.select(); });
     const int defense_layer = last("defense.name") ? last("defense.name")->layer : 0;
-    select("defense.name", [&] { recipe_.defense.select(); });
-    select("optimizer.name", [&] { recipe_.optimizer.select(); });
+    select_component("defense", recipe_.defense, train::kPython);
+    select_component("optimizer", recipe_.optimizer, kGiven);
     select("model.arch", [&] {
       recipe_.architecture = {};
       if (!recipe_.arch.empty())
@@ -40,7 +40,7 @@ class RecipeReader {
     }
 
     // A defense that a program gives cannot be built yet, and training checks the recipe again.
-    const bool is_whole = as_typed && recipe_.defense.name != kGiven;
+    const bool is_whole = as_typed && recipe_.defense.name != kGiven && !recipe_.defense.is_open;
     if (is_whole)
       check_together(
           recipe_, [&](const std::string& start) { return last(start) ? last(start)->where : ""; });
@@ -56,8 +56,8 @@ class RecipeReader {
   Recipe read_to_evaluate() {
     for (const RecipeKey& given : given_) {
       const auto table = given.key.substr(0, given.key.find('.'));
-      const bool needed =
-          table == "plugins" || table == "data" || table == "model" || table == "threat";
+      const bool needed = table == "name" || table == "plugins" || table == "data" ||
+                          table == "model" || table == "threat";
       if (needed && fields().contains(given.key)) apply(given);
       if (given.key == "data.name" && data::sources().contains(recipe_.data.name))
         recipe_.source = data::sources().find(recipe_.data.name);
@@ -144,21 +144,43 @@ class RecipeReader {
   }
 
   /// Naming another component also retires the options that earlier files gave the former one.
-  void select(const std::string& name_key, const std::function<void()>& choose) {
+  void select(
+      const std::string& name_key, const std::function<void()>& choose,
+      const std::function<void()>& afterwards = [] {}) {
     for (const RecipeKey& given : take(name_key)) {
       const auto former = fields();
       apply(given);
       blame(given, choose);
       const auto current = fields();
-      std::erase_if(given_, [&](const RecipeKey& other) {
-        const bool retired =
-            other.layer < given.layer && former.contains(other.key) && !current.contains(other.key);
-        if (retired && given.file.empty())
+      const auto is_retired = [&](const RecipeKey& other) {
+        return other.layer < given.layer && former.contains(other.key) &&
+               !current.contains(other.key);
+      };
+      for (const RecipeKey& other : given_) {
+        if (is_retired(other) && given.file.empty() && last(other.key) == &other)
           notice(
               c10::str(other.where, ": '", other.key, "' does not apply to ", given.value.text()));
-        return retired;
-      });
+      }
+      std::erase_if(given_, is_retired);
+      afterwards();
     }
+  }
+
+  /// The component called `open_name` is a program's own, and takes any key of its table.
+  void select_component(const std::string& table, auto& component, const std::string& open_name) {
+    const auto choose = [&] {
+      if (!component.is_open || component.name != open_name) component.select();
+    };
+    select(table + ".name", choose, [&] {
+      if (component.name != open_name) return;
+      auto options = component.blueprint.fields.values();
+      const auto known = fields();
+      for (const RecipeKey& given : given_) {
+        if (given.key.starts_with(table + ".") && !known.contains(given.key))
+          options[given.key.substr(table.size() + 1)] = given.value;
+      }
+      component.open(options);
+    });
   }
 
   void read_data_path() {

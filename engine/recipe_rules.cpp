@@ -86,7 +86,11 @@ struct Rules {
   }
 
   void check_optimizer() const {
-    attempt("optimizer.", [&] { recipe.optimizer.blueprint.build({}); });
+    const bool is_given = recipe.optimizer.name == kGiven;
+    if (!is_given) attempt("optimizer.", [&] { recipe.optimizer.blueprint.build({}); });
+    demand(!is_given || recipe.gradients.decay_batch_norm, "optimizer.decay_batch_norm",
+           "'optimizer.decay_batch_norm' is for a built-in optimizer; give yours groups of "
+           "parameters");
     const auto& schedule = recipe.schedule;
     const bool stepped = schedule.shape == train::Schedule::Shape::step;
     demand(!stepped || !schedule.milestones.empty(), "optimizer.schedule",

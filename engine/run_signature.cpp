@@ -1,5 +1,5 @@
-#include <temper/attacks/inspection.h>
 #include <temper/attacks/attack.h>
+#include <temper/attacks/inspection.h>
 #include <temper/core/generators.h>
 #include <temper/engine/run_signature.h>
 #include <temper/eval/identity.h>
@@ -19,17 +19,19 @@ at::Tensor made_up(at::IntArrayRef sizes, uint64_t key) {
       .view(sizes);
 }
 
-/// Gives the parameters values that keep a pass in range, and returns a digest of the buffers that
-/// stay as they were.
+/// Gives a weight values that keep a pass in range.
+void fill(const at::Tensor& weight, uint64_t& key) {
+  if (!weight.is_floating_point() || weight.numel() == 0) return;
+  const auto noise = made_up(weight.sizes(), ++key) - 0.5;
+  const double inputs = weight.dim() > 1 ? static_cast<double>(weight[0].numel()) : 0;
+  weight.detach().copy_(inputs > 0 ? noise * std::sqrt(12 / inputs) : 0.5 + noise);
+}
+
+/// Fills the parameters, and returns a digest of the buffers that stay as they were.
 std::string fill(nn::Model& model) {
   const at::NoGradGuard in_place;
   uint64_t key = 0;
-  for (const auto& weight : model.parameters()) {
-    if (!weight.is_floating_point() || weight.numel() == 0) continue;
-    const auto noise = made_up(weight.sizes(), ++key) - 0.5;
-    const double inputs = weight.dim() > 1 ? static_cast<double>(weight[0].numel()) : 0;
-    weight.copy_(inputs > 0 ? noise * std::sqrt(12 / inputs) : 0.5 + noise);
-  }
+  for (const auto& weight : model.parameters()) fill(weight, key);
   io::Tensors kept;
   for (const auto& buffer : model.named_buffers()) {
     const auto& name = buffer.key();
@@ -100,14 +102,19 @@ train::Signature signature_of(const train::Recipe& recipe, const nn::Model& mode
       }
       return values;
     });
-    fill(*twin);
-    twin->eval();
   }
   if (has_own_loss) {
     // Without an attack, the loss gets other images in the place of adversarial ones.
     const nn::FullPrecision exact(device);
-    const auto defense = recipe.defense.blueprint.build(nullptr);
     signature.loss = if_repeatable([&] {
+      const auto defense = recipe.defense.blueprint.build(nullptr);
+      defense->prepare({.options = twin->parameters().front().options()});
+      // A checkpoint holds these, so their initial values do not matter.
+      uint64_t key = 0;
+      for (const auto& item : defense->parameters()) fill(item.second, key);
+      for (const auto& item : defense->kept_state()) fill(item.second.tensor, key);
+      fill(*twin);
+      twin->eval();
       return std::vector{defense->loss(twin, job.batch(at::arange(kImages))).item<double>()};
     });
   }
@@ -118,9 +125,9 @@ std::vector<double> logits_to_state(const std::shared_ptr<nn::Model>& model) {
   const auto& spec = model->spec();
   if (spec.arch != kGiven && spec.arch != io::kPythonArch) return {};
   // Smooth images move a classifier's logits further than noise does.
-  const auto images =
-      at::upsample_bilinear2d(made_up({4, spec.channels, 4, 4}, 0), {spec.height, spec.width}, false)
-          .to(model->parameters().front().device());
+  const auto images = at::upsample_bilinear2d(made_up({4, spec.channels, 4, 4}, 0),
+                                              {spec.height, spec.width}, false)
+                          .to(model->parameters().front().device());
   if (attacks::is_randomised(model, images)) return {};
   constexpr int64_t kMostClasses = 16;
   return values_of(attacks::plain_logits(model, images).slice(1, 0, kMostClasses));
@@ -131,10 +138,11 @@ void check_stated_logits(const io::OpenedModel& opened) {
   if (opened.stated_logits.empty() ||
       !eval::differ(logits_to_state(opened.model), opened.stated_logits, kRoundingIn16Bits))
     return;
-  refuse("with the weights in ", opened.path,
-         ", this model does not compute what was trained: a layer, an attribute or a buffer that is "
-         "not saved differs. Build it as it was built then, or use load_state_dict if you mean "
-         "the change");
+  refuse(
+      "with the weights in ", opened.path,
+      ", this model does not compute what was trained: a layer, an attribute or a buffer that is "
+      "not saved differs. Build it as it was built then, or use load_state_dict if you mean "
+      "the change");
 }
 
 void check_signature(const train::Signature& present, train::History& history,

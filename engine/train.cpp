@@ -18,7 +18,12 @@ Recipe with_parts(Recipe recipe, const TrainParts& parts, const Context& context
   if (context.folder) recipe.output = *context.folder;
   if (parts.defense) {
     recipe.defense.name = kGiven;
-    recipe.defense.blueprint = {{}, parts.defense};
+    recipe.defense.settle({}, parts.defense);
+  }
+  if (recipe.defense.is_open) train::python_defense_importer()(recipe);
+  if (parts.optimizer && recipe.optimizer.name != kGiven) {
+    recipe.optimizer.name = kGiven;
+    recipe.optimizer.open({});
   }
   if (parts.train) {
     std::tie(recipe.data.name, recipe.data.path) = std::pair(kGiven, "");

@@ -4,6 +4,7 @@
 #include <temper/engine/recipe_reader.h>
 #include <temper/report/table.h>
 #include <temper/train/run.h>
+#include <temper/train/trainer.h>
 
 namespace temper::engine {
 
@@ -21,6 +22,11 @@ struct TrainParts {
   /// The keys of `[data]` that give image files the model's own preprocessing, unless the recipe
   /// has one.
   Options preprocessing = {};
+  /// Makes the optimizer for these parameters. It may be called more than once.
+  std::function<std::shared_ptr<temper::train::Optimizer>(const temper::train::NamedTensors&)>
+      optimizer = {};
+  /// Called on this rank after each step and each epoch.
+  temper::train::Callback callback = {};
 };
 
 /// Trains to the end, and tests. The folder is the context's, or else the recipe's `output` if it

@@ -57,7 +57,10 @@ bool holds(const io::Path& file, const io::Tensors& weights) try {
 }  // namespace
 
 TrainingRun::TrainingRun(Recipe recipe, const TrainParts& parts, Context context, bool may_download)
-    : recipe_(std::move(recipe)), context_(std::move(context)), device_(context_.device.value()) {
+    : recipe_(std::move(recipe)),
+      context_(std::move(context)),
+      device_(context_.device.value()),
+      callback_(parts.callback) {
   recipe_.output = group().broadcast_text(recipe_.output);
   folder_ = {io::expand_home(recipe_.output)};
   auto state = stored_state();
@@ -104,15 +107,16 @@ TrainingRun::TrainingRun(Recipe recipe, const TrainParts& parts, Context context
   for (const auto& text : warnings_ = warnings.texts)
     folder_.data_read += "warning: " + report::printable(text) + "\n";
 
+  if (parts.optimizer) settle_optimizer(parts, splits.samples());
   check_ranks_agree(group(), recipe_, fingerprint);
   if (resumes) check_resumable(state, recipe_, fingerprint);
   const auto signature = signature_of(recipe_, *model_, splits, device_);
   if (resumes) check_signature(signature, state.history, recipe_.output);
-  keeps_evaluation_ =
-      resumes && !state.history.last_test.empty() &&
-      train::differences(train::settings_of(recipe_), train::settings_of(stored),
-                         {"output", "device", "plugins", "data.", "checkpoint.", "distributed."})
-          .empty();
+  keeps_evaluation_ = resumes && !state.history.last_test.empty() &&
+                      train::differences(train::settings_of(recipe_), train::settings_of(stored),
+                                         {"name", "output", "device", "plugins", "data.",
+                                          "checkpoint.", "distributed."})
+                          .empty();
   state.history.signature = signature;
   saved_keys_ = model_->saved_keys();
   state.recipe = store::stored_text(recipe_);
@@ -127,6 +131,16 @@ train::Checkpoint TrainingRun::stored_state() {
   bytes = group().broadcast_text(std::move(bytes));
   state_digest_ = std::hash<std::string>()(bytes);
   return bytes.empty() || group().leads() ? state : store::parse_state(bytes, folder_.state());
+}
+
+void TrainingRun::settle_optimizer(const TrainParts& parts, int64_t samples) {
+  const auto defense = train::prepared_defense(recipe_, *model_, samples);
+  const auto own = parts.optimizer(train::trained_parameters(*model_, *defense))->settings();
+  for (const auto& [key, value] : recipe_.optimizer.blueprint.fields.values()) {
+    if (!own.contains(key) || own.at(key).text() != value.text())
+      refuse("'optimizer.", key, "' would be ignored, since an optimizer is given; set it there");
+  }
+  recipe_.optimizer.settle(own, parts.optimizer);
 }
 
 void TrainingRun::settle_data_options(const Options& options) {
@@ -161,7 +175,9 @@ train::Splits TrainingRun::read_splits(const TrainParts& parts, store::WayToRead
     };
     const auto test =
         tests && parts.test ? std::optional(read(*parts.test, "the test set")) : std::nullopt;
-    return splits_of(read(*parts.train, "the training set"), test, /*photographs=*/true);
+    // A set with random transforms gets no crops and flips unasked.
+    return splits_of(read(*parts.train, "the training set"), test,
+                     /*photographs=*/!parts.train->images->redrawn(0));
   }
 
   if (way.whole_split) located_.file.clear();
@@ -241,7 +257,7 @@ Run TrainingRun::run() {
   first_epoch_ = state.history.epochs.size() + 1;
   const auto test_fingerprint = state.history.test_fingerprint;
   const bool trains = state.steps > 0 || !train::training_is_over(state.history, recipe_);
-  const bool finished = trainer_->run(monitor_of(context_), *this);
+  const bool finished = trainer_->run(monitor_of(context_), *this, callback_);
   if (trains) note_ranks();
   if (!finished) {
     throw Stopped(fmt::format(
@@ -263,7 +279,8 @@ Run TrainingRun::run() {
   return run;
 }
 
-io::OpenedModel TrainingRun::opened(const io::Tensors& weights, const io::Path& file, bool is_new) const {
+io::OpenedModel TrainingRun::opened(const io::Tensors& weights, const io::Path& file,
+                                    bool is_new) const {
   auto model = as_opened(trainer_->model_with(weights), file);
   if (const auto logits = is_new && writes() ? logits_to_state(model.model) : std::vector<double>();
       !logits.empty())
@@ -273,6 +290,7 @@ io::OpenedModel TrainingRun::opened(const io::Tensors& weights, const io::Path& 
   model.class_names = trainer_->splits().train.class_names;
   if (data::is_of_image_files(located_.name))
     model.preprocessing = data::preprocessing_among(located_.options);
+  model.name = recipe_.name;
   model.norm = recipe_.norm;
   model.eps = recipe_.eps;
   return model;
@@ -295,7 +313,7 @@ eval::Report TrainingRun::evaluate_best(const io::OpenedModel& best) const {
   const auto settings = recipe_.final_settings();
   const EvalOptions options{.threats = settings.threats,
                             .attacks = settings.attacks,
-                            
+
                             .batch_size = recipe_.evaluation.batch_size,
                             .autotune = false};
   auto context = context_;
@@ -329,15 +347,21 @@ void TrainingRun::log(const History& history) {
   if (writes()) folder_.write_log({recipe_, history});
 }
 
-void TrainingRun::write_weights(const io::Path& file, const io::Tensors& weights, const std::vector<double>& logits) const {
+void TrainingRun::write_weights(const io::Path& file, const io::Tensors& weights,
+                                const std::vector<double>& logits) const {
   if (!writes()) return;
   io::Tensors saved;
   for (const auto& [key, own] : saved_keys_) saved[key] = weights.at(own);
-  io::save_model(file, model_->spec(), saved.empty() ? weights : saved, trainer_->splits().train.class_names, logits);
+  io::save_model(file, model_->spec(), saved.empty() ? weights : saved,
+                 trainer_->splits().train.class_names, logits);
 }
 
 void TrainingRun::write_results(const Checkpoint& state, const io::Tensors& last) {
   write_weights(folder_.last(), last);
+  auto of_defense = state.defense;
+  std::erase_if(of_defense, [](const auto& item) { return item.first.starts_with('/'); });
+  if (recipe_.defense.name == train::kPython && !of_defense.empty())
+    io::write_safetensors(folder_.defense(), {of_defense});
   if (!state.best.empty()) save_best(state.best);
   log(state.history);
 }

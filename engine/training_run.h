@@ -32,6 +32,8 @@ class TrainingRun : private train::Storage {
   bool writes() const { return !folder_.root.empty() && group().leads(); }
 
   Checkpoint stored_state();
+  /// Has the recipe state the settings of the optimizer that is given.
+  void settle_optimizer(const TrainParts& parts, int64_t samples);
   /// For what decides the data's fingerprint, so that the resolved recipe states it.
   void settle_data_options(const Options& options);
   /// Has image files decoded as the stored run did, wherever the recipe does not say how.
@@ -42,7 +44,7 @@ class TrainingRun : private train::Storage {
   /// The finished evaluation of these weights that the folder holds, whoever has made it.
   std::optional<eval::Report> stored_evaluation(const io::OpenedModel& best) const;
   /// Runs `evaluation.final` on the best weights, or goes on with it.
-eval::Report evaluate_best(const io::OpenedModel& best) const;
+  eval::Report evaluate_best(const io::OpenedModel& best) const;
 
   /// Writes this start's line of devices.jsonl.
   void note_ranks() override;
@@ -50,12 +52,14 @@ eval::Report evaluate_best(const io::OpenedModel& best) const;
   void save(const Checkpoint& state, const io::Tensors& last) override;
   void log(const History& history) override;
   void save_best(const io::Tensors& best) override { write_weights(folder_.best(), best); }
-  void write_weights(const io::Path& file, const io::Tensors& weights, const std::vector<double>& logits = {}) const;
+  void write_weights(const io::Path& file, const io::Tensors& weights,
+                     const std::vector<double>& logits = {}) const;
   void write_results(const Checkpoint& state, const io::Tensors& last);
 
   Recipe recipe_;
   Context context_;
   at::Device device_;
+  train::Callback callback_;
   store::RunFolder folder_;
   data::Located located_;
   size_t state_digest_ = 0;

@@ -25,7 +25,7 @@ void add_options(Conditions& all, const std::string& owner, const Options& optio
 void add_model(Conditions& all, const std::string& owner, const Identity::Model& model) {
   // A new member stops this from compiling until it is listed.
   [[maybe_unused]] const auto& [path, arch, normalisation, sha256, options, pick, zoo, resize,
-                                logits, gradient] = model;
+                                logits, gradient, label] = model;
   all.insert(all.end(), {{owner + "arch", arch},
                          {owner + "mean", Value::list_of(normalisation.mean)},
                          {owner + "std", Value::list_of(normalisation.std)},
@@ -66,10 +66,14 @@ Identity::Model Identity::Model::of(const io::OpenedModel& opened) {
           opened.spec.options,
           opened.pick,
           opened.published ? opened.published->name : "",
-          opened.resize};
+          opened.resize,
+          {},
+          {},
+          opened.name};
 }
 
 std::string Identity::Model::name() const {
+  if (!label.empty()) return label;
   const io::Path file = path;
   return file.filename() == "best.safetensors" && file.has_parent_path() ? file.parent_path()
                                                                          : file;

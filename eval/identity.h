@@ -22,9 +22,11 @@ struct Identity {
     std::vector<double> logits = {};
     /// Some of its gradient there, which tells a model from the same one with BPDA.
     std::vector<double> gradient = {};
+    /// The name that it has been given for tables, if any.
+    std::string label = {};
 
     static Model of(const io::OpenedModel& opened);
-    /// The path, or a run's folder for its best weights.
+    /// The label, or else the path, or a run's folder for its best weights.
     std::string name() const;
   };
 

@@ -11,7 +11,7 @@ std::string Settings::attack_names() const {
 
 Options Settings::all_attack_options() const {
   auto all = attack_options;
-  for (const auto& [name, options] : attacks) {
+  for (const auto& [name, options, build] : attacks) {
     const auto prefix = attacks.size() > 1 ? plain_name(name) + "." : "";
     for (const auto& [key, value] : options) all[prefix + key] = value;
   }

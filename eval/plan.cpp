@@ -22,6 +22,7 @@ struct Listed {
   std::string name;
   std::optional<Version> suite = {};
   Options options = {};
+  decltype(AttackChoice::build) build = {};
 
   /// Takes its own of the `given` options, and adds their keys to `used`.
   void take_options(const Options& given, bool is_alone, std::set<std::string>& used) {
@@ -53,6 +54,13 @@ std::vector<Listed> listed_attacks(const Settings& settings) {
   std::set<std::string> used;
   std::vector<Listed> list;
   for (const auto& name : names) {
+    if (const auto own = std::ranges::find(settings.attacks, name, &AttackChoice::name);
+        own != settings.attacks.end() && own->build) {
+      list.push_back({name, {}, own->options, own->build});
+      for (const auto& option : own->options)
+        used.insert((names.size() > 1 ? name + "." : "") + option.first);
+      continue;
+    }
     if (std::ranges::count(known, name) == 0)
       refuse("unknown attack '", name, "'; ", suggest(name, known));
     if (std::ranges::count(names, name) > 1) refuse("the list of attacks has ", name, " twice");
@@ -70,7 +78,7 @@ std::vector<Listed> listed_attacks(const Settings& settings) {
 
 /// `averages` makes EOT the default.
 Stage make_stage(AttackChoice choice, const Threat& threat, bool averages, bool transfer) {
-  auto& [name, options] = choice;
+  auto& [name, options, build] = choice;
   const auto own = attacks::attacks().find(name).fields;
   if (averages && own.contains("eot")) options.try_emplace("eot", attacks::kEotPasses);
   // The first point beyond one model's boundary is seldom beyond another's.
@@ -121,6 +129,10 @@ std::vector<Stage> stages_at(const Threat& threat, const std::vector<Listed>& li
                              const Diagnosis& model, bool transfer) {
   std::vector<Stage> stages;
   for (const auto& listed : list) {
+    if (listed.build) {
+      stages.push_back({listed.name, listed.build(threat), listed.options});
+      continue;
+    }
     const bool averages = model.randomised || listed.suite == Version::rand;
     for (auto choice : listed.suite ? stages_of(*listed.suite, threat.ball())
                                     : std::vector{AttackChoice{listed.name}}) {

@@ -36,7 +36,7 @@ void check_python_opens(const ModelRequest& request, const std::string& what, co
 
 OpenedModel open_from_hub(const ModelRequest& request, const at::Tensor& images) {
   const std::string name = request.path;
-  check_python_opens(request, name, "timm");
+  check_python_opens(request, name, "timm or transformers");
   if (!request.zoo.empty() || !request.pick.empty())
     refuse(name, " is neither a zoo entry nor a file to pick from");
   return python_networks().from_hub(name.substr(name.find(':') + 1), images);
@@ -186,7 +186,7 @@ class Opener {
     normalisation(loaded.model->spec().normalisation);
     auto opened = placed(loaded.model);
     opened.class_names = loaded.class_names;
-opened.stated_logits = loaded.stated_logits;
+    opened.stated_logits = loaded.stated_logits;
     if (spec.height != spec_.height || spec.width != spec_.width) {
       add_warning(c10::str(
           file_, " was trained on images of ", shape_text({spec.height, spec.width}), ", but gets ",
@@ -291,7 +291,8 @@ opened.stated_logits = loaded.stated_logits;
     }
     check_activation(opened.classifier, images, file_);
     opened.has_unchecked_activation = images.std().item<double>() == 0;
-    notice(c10::str(file_, " does not show its activation, so it is taken to have that of the built-in ",
+    notice(c10::str(file_,
+                    " does not show its activation, so it is taken to have that of the built-in ",
                     opened.spec.arch, "; if it has another, bring it in with torch.export"));
     return opened;
   }

@@ -55,6 +55,8 @@ struct OpenedModel {
   /// The norm and the epsilon that it was trained for, where they are known.
   std::string norm = {};
   std::optional<double> eps = {};
+  /// What tables call it, if not by its path.
+  std::string name = {};
   /// Whether its file does not show its activation, and no images have been at hand to check that.
   bool has_unchecked_activation = false;
   /// What its file says of its logits on made-up images; usually empty.
@@ -74,7 +76,8 @@ struct PythonNetworks {
 
 PythonNetworks& python_networks();
 
-/// Whether `path` is "hf:OWNER/NAME", which names a timm model on the Hugging Face hub.
+/// Whether `path` is "hf:OWNER/NAME", which names a model of timm or transformers on the Hugging
+/// Face hub.
 inline bool is_on_hub(const Path& path) { return path.native().starts_with("hf:"); }
 
 /// Opens Temper's own weights, safetensors, a `torch.save` or `torch.export` file, or TorchScript.

@@ -139,6 +139,15 @@ class LayerBackend {
   virtual at::Tensor sum_of_products(const at::Tensor& maps, const at::Tensor& others) {
     return maps.to(c10::promoteTypes(maps.scalar_type(), at::kFloat)).mul(others).sum({2, 3}, true);
   }
+  /// For each channel, the means of l and of l times r, where l and r are `left` and `right` less
+  /// their centres.
+  virtual std::array<at::Tensor, 2> moments(const at::Tensor& left, const at::Tensor& left_centre,
+                                            const at::Tensor& right,
+                                            const at::Tensor& right_centre) {
+    const auto centred = left.sub(left_centre.view({-1, 1, 1}));
+    return {centred.mean({0, 2, 3}),
+            centred.mul(right.sub(right_centre.view({-1, 1, 1}))).mean({0, 2, 3})};
+  }
   /// Times `factors`, which are maps of one pixel.
   virtual at::Tensor gated(const at::Tensor& maps, const at::Tensor& factors) {
     return maps.mul(factors);

@@ -29,7 +29,7 @@ at::Tensor DrawKey::present_epoch() const {
 std::string Batch::host_values() const {
   // A new member stops this from compiling until it is listed.
   [[maybe_unused]] const auto& [tensor1, tensor2, tensor3, draws, is_trusted, tensor4, tensor5,
-                                tensor6, share, place] = *this;
+                                tensor6, share, place, tensor7] = *this;
   return c10::str(" ", is_trusted, " ", number_text(share), " ", place,
                   draws ? c10::str(" ", draws->seed, " ", draws->epoch) : "");
 }
@@ -68,6 +68,9 @@ void Batch::check() const {
     refuse("radii are ", shape_text(radii.sizes()), " of type ", radii.scalar_type(), ", but ",
            size(), " images need ", size(), " floats");
   }
+  if (start.defined() && start.sizes() != images.sizes())
+    refuse("the start is ", shape_text(start.sizes()), ", but the images are ",
+           shape_text(images.sizes()));
   if (trusted || images.numel() == 0) return;
 
   constexpr double kRounding = 1e-6;

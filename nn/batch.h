@@ -32,7 +32,7 @@ struct Batch {
   std::optional<DrawKey> key = {};
   /// Set by loaders whose values cannot be out of range, so that a GPU need not be waited for.
   bool trusted = false;
-  /// Each sample's own radius, at most the threat's. Its steps shrink in proportion.
+  /// Each sample's own radius, in place of the threat's. Its steps change in proportion.
   at::Tensor radii = {};
   /// Where an attack may change the images: true or 1. It broadcasts to them.
   at::Tensor mask = {};
@@ -43,12 +43,14 @@ struct Batch {
   double smoothing = 0;
   /// The place of the first sample in the whole batch of all ranks.
   int64_t position = 0;
+  /// Where the first run of PGD or APGD begins, after a projection; undefined for their own start.
+  at::Tensor start = {};
 
   int64_t size() const { return images.size(0); }
 
   /// The tensors with a row for each sample, which may be undefined, but for the key's.
-  std::array<at::Tensor*, 6> columns() {
-    return {&images, &labels, &targets, &radii, &mask, &mixture};
+  std::array<at::Tensor*, 7> columns() {
+    return {&images, &labels, &targets, &radii, &mask, &mixture, &start};
   }
 
   /// A text that differs whenever a member does that is no tensor.

@@ -138,15 +138,17 @@ Classifier Classifier::plain() const {
   return slower;
 }
 
-at::Tensor Classifier::operator()(const at::Tensor& images) const {
+void Classifier::make_room_for_training() const {
+  if (training_ && engines_->release_memory()) training_->release_memory();
+}
+
+void Classifier::around_passes(const at::Tensor& images, c10::function_ref<void()> passes) const {
   const bool guarded = BnStateGuard::active();
   const fused::GpuTraining layers(training_ &&
                                   (!guarded || BnStateGuard::uses_batch_statistics()) &&
                                   training_->uses_gpu_layers(*this, images));
   std::optional<Interceptor> for_cudnn;
   if (!images.is_cpu() && !has_fixed_structure()) for_cudnn.emplace(adapt_to_cudnn);
-  if (training_ && !guarded && at::GradMode::is_enabled() && engines_->release_memory())
-    training_->release_memory();
   if (training_ && !guarded) training_->expect(images);
   std::optional<Interceptor> protection;
   if ((at::GradMode::is_enabled() && !guarded) || fused::GpuTraining::active()) {
@@ -154,9 +156,17 @@ at::Tensor Classifier::operator()(const at::Tensor& images) const {
       if (!training_ || !training_->take_over(op, stack)) read_copies_of_statistics(op, stack);
     });
   }
+  passes();
+}
+
+at::Tensor Classifier::operator()(const at::Tensor& images) const {
+  if (!BnStateGuard::active() && at::GradMode::is_enabled()) make_room_for_training();
   const bool alone =
       images.size(0) == 1 && !has_fixed_structure() && !BnStateGuard::uses_batch_statistics();
-  const auto logits = alone ? forward_one(prepared(images)) : network_->forward(prepared(images));
+  at::Tensor logits;
+  around_passes(images, [&] {
+    logits = alone ? forward_one(prepared(images)) : network_->forward(prepared(images));
+  });
   if (logits.dim() != 2 || logits.size(0) != images.size(0)) {
     refuse("the model turns ", shape_text(images.sizes()), " into ", shape_text(logits.sizes()),
            ", but must give one row of logits for each image; wrap it in a module that does");

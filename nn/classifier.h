@@ -2,6 +2,8 @@
 
 #include <temper/nn/script_network.h>
 
+#include <c10/util/FunctionRef.h>
+
 #include <functional>
 #include <memory>
 
@@ -45,6 +47,12 @@ class Classifier {
   /// Logits from the plain module, in the mode that it is in, as float32 or wider.
   /// It never synchronises buffers, and any number of calls may precede a backward.
   at::Tensor operator()(const at::Tensor& images) const;
+
+  /// Runs code that calls the network's layers itself, on images like these, with all that
+  /// `operator()` gives a pass.
+  void around_passes(const at::Tensor& images, c10::function_ref<void()> passes) const;
+  /// Frees what the attacks have kept, if this is `for_training` and that is much.
+  void make_room_for_training() const;
 
   /// Runs a forward pass and returns its intermediate outputs: "logits", "penultimate" for the
   /// input of the last linear layer, and all that the model names. Built-in residual networks name

@@ -28,6 +28,15 @@ Interceptor::~Interceptor() {
   c10::impl::tls_set_dispatch_key_excluded(kSpareKey, was_excluded_);
 }
 
+Interceptor::Pause::Pause() : paused_(std::exchange(newest_interceptor, nullptr)) {
+  c10::impl::tls_set_dispatch_key_included(kSpareKey, false);
+}
+
+Interceptor::Pause::~Pause() {
+  newest_interceptor = paused_;
+  c10::impl::tls_set_dispatch_key_included(kSpareKey, paused_ != nullptr);
+}
+
 c10::IValue* Interceptor::argument(const c10::OperatorHandle& op, Stack& stack, const char* name) {
   const auto index = op.schema().argumentIndexWithName(name);
   return index ? &stack[stack.size() - op.schema().arguments().size() + *index] : nullptr;

@@ -23,6 +23,18 @@ class Interceptor {
   Interceptor(const Interceptor&) = delete;
   Interceptor& operator=(const Interceptor&) = delete;
 
+  /// While it lives, this thread's present interceptors see nothing.
+  class Pause {
+   public:
+    Pause();
+    ~Pause();
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+
+   private:
+    Interceptor* paused_;
+  };
+
   /// The argument of this name on the stack, or null if the operation has none.
   static c10::IValue* argument(const c10::OperatorHandle& op, Stack& stack, const char* name);
 

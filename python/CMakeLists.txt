@@ -9,8 +9,9 @@ find_path(TEMPER_PYBIND11 pybind11/pybind11.h HINTS ${TORCH_INCLUDE_DIRS} ${pyth
 
 file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${TEMPER_INCLUDE_DIR}/temper/python SYMBOLIC)
 Python_add_library(temper_python MODULE WITH_SOABI engine/attacks.cpp engine/calls.cpp
-                   engine/components.cpp engine/datasets.cpp engine/live_network.cpp
-                   engine/models.cpp engine/module.cpp engine/pretrained.cpp)
+                   engine/components.cpp engine/datasets.cpp engine/defense.cpp
+                   engine/live_network.cpp engine/models.cpp engine/module.cpp
+                   engine/optimizer.cpp engine/pretrained.cpp engine/results.cpp)
 target_link_libraries(temper_python PRIVATE Temper::apps ${TEMPER_TORCH_PYTHON})
 target_compile_options(temper_python PRIVATE -idirafter${TEMPER_PYBIND11} -O1)
 # pybind11's headers take most of the time.
@@ -18,11 +19,11 @@ set_target_properties(temper_python PROPERTIES OUTPUT_NAME _engine UNITY_BUILD O
   CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/python/temper)
 
 # With build/python on PYTHONPATH, the package runs from the source tree.
-file(GLOB modules CONFIGURE_DEPENDS temper/*.py)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} temper/*.py)
 foreach(module IN LISTS modules)
-  cmake_path(GET module FILENAME name)
-  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python/temper)
-  file(CREATE_LINK ${module} ${PROJECT_BINARY_DIR}/python/temper/${name} SYMBOLIC)
+  cmake_path(GET module PARENT_PATH package)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/python/${package})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${module} ${PROJECT_BINARY_DIR}/python/${module} SYMBOLIC)
 endforeach()
 set(built ${PROJECT_BINARY_DIR}/python/temper/_built.py)
 if(TEMPER_WITH_CUDA)

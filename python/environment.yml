@@ -18,4 +18,5 @@ dependencies:
   - pip:
       - torchattacks==3.5.1
       - robustbench==1.1.1
+      - transformers<5
       - huggingface_hub<1 # for the timm that robustbench pins

@@ -29,7 +29,14 @@ std::string name_of(const Run& run) {
 }
 
 std::string method_of(const Run& run) {
-  return run.recipe.defense.name + (run.recipe.awp.gamma > 0 ? " + awp" : "");
+  const auto& recipe = run.recipe;
+  if (!recipe.name.empty()) return recipe.name;
+  auto name = recipe.defense.name;
+  if (name == train::kPython) {
+    const auto code = texts_of(recipe.defense.blueprint.fields.values())["code"];
+    name = code.substr(code.find_last_of(":.") + 1);
+  }
+  return name + (recipe.awp.gamma > 0 ? " + awp" : "");
 }
 
 /// What has to be the same for figures to stand in one column.
@@ -120,24 +127,29 @@ std::string label_of(const Seeds& seeds, const std::vector<Seeds>& groups,
   return label;
 }
 
-std::vector<Seeds> grouped_by_recipe(std::span<const Run> runs,
-                                     const std::vector<std::string>& incidental, bool are_alike) {
+void check_tested(std::span<const Run> runs, bool alike) {
   for (const Run& run : runs) {
     if (run.history.best_test.empty())
       refuse(name_of(run), " has no test figures; go on with --resume if it has a test set");
     if (run.final && run.final->robust.empty())
       refuse(name_of(run), " ends with an evaluation that is not of one norm");
   }
+  if (!alike) return;
   const auto knows_its_images = std::ranges::find_if(
       runs, [](const Run& run) { return !run.history.test_fingerprint.empty(); });
   const Run& standard = knows_its_images == runs.end() ? runs.front() : *knows_its_images;
   const auto conditions = test_conditions(standard);
-  std::vector<Seeds> groups;
   for (const Run& run : runs) {
-    if (const auto difference =
-            are_alike ? difference_in_conditions(run, standard, conditions) : "";
+    if (const auto difference = difference_in_conditions(run, standard, conditions);
         !difference.empty())
       refuse(name_of(run), " was not evaluated alike: ", difference, " in ", name_of(standard));
+  }
+}
+
+std::vector<Seeds> grouped_by_recipe(std::span<const Run> runs,
+                                     const std::vector<std::string>& incidental) {
+  std::vector<Seeds> groups;
+  for (const Run& run : runs) {
     auto settings = train::settings_of(run.recipe);
     std::erase_if(settings,
                   [&](const auto& item) { return train::is_among(item.first, incidental); });
@@ -191,9 +203,9 @@ void add_row(Table& table, const std::string& label, const std::vector<const Run
       std::vector{label, seeds.front()->recipe.arch, std::to_string(seeds.size())});
   auto& numbers = table.for_csv.emplace_back(cells);
   for (const auto& column : at::stack(shares).unbind(1)) {
-    const auto mean = fmt::format("{:.2f}", column.mean().item<double>());
-    const auto deviation =
-        seeds.size() > 1 ? fmt::format("{:.2f}", column.std().item<double>()) : "";
+    const auto dense = column.contiguous();
+    const auto [mean, deviation] = mean_and_deviation(
+        {dense.const_data_ptr<double>(), dense.const_data_ptr<double>() + dense.numel()});
     cells.push_back(deviation.empty() ? mean : c10::str(mean, " ± ", deviation));
     numbers.insert(numbers.end(), {mean, deviation});
   }
@@ -201,13 +213,27 @@ void add_row(Table& table, const std::string& label, const std::vector<const Run
 
 }  // namespace
 
+std::vector<std::string> labels_of(std::span<const Run> runs) {
+  const auto groups = grouped_by_recipe(runs, kIncidental);
+  const bool has_one_arch = std::ranges::all_of(
+      runs, [&](const Run& run) { return run.recipe.arch == runs.front().recipe.arch; });
+  std::vector<std::string> labels(runs.size());
+  for (const Seeds& group : groups) {
+    for (const Run* run : group.runs)
+      labels[run - runs.data()] =
+          label_of(group, groups, {}) + (has_one_arch ? "" : " on " + run->recipe.arch);
+  }
+  return labels;
+}
+
 Table compare_runs(std::span<const Run> runs, const std::vector<std::string>& swept) {
   if (runs.empty()) refuse("a table needs at least one run");
   auto incidental = kIncidental;
   std::erase_if(incidental, [&](const std::string& key) {
     return key != "seed" && std::ranges::count(swept, key) > 0;
   });
-  const auto groups = grouped_by_recipe(runs, incidental, /*are_alike=*/swept.empty());
+  check_tested(runs, /*alike=*/swept.empty());
+  const auto groups = grouped_by_recipe(runs, incidental);
   auto table = empty_table(runs.front());
   const auto conditions = test_conditions(runs.front());
   const bool are_alike = std::ranges::all_of(groups, [&](const Seeds& group) {

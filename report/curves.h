@@ -2,6 +2,7 @@
 
 #include <temper/eval/report.h>
 #include <temper/report/chart.h>
+#include <temper/train/run.h>
 
 namespace temper::report {
 
@@ -10,6 +11,10 @@ namespace temper::report {
 Panel accuracy_panel(const eval::Report& report);
 
 /// An SVG file of those curves, with a panel for each norm.
-std::string plot(std::span<const eval::Report> reports);
+/// `over_seeds` draws the mean of those that a table over seeds would join.
+std::string plot(std::span<const eval::Report> reports, bool over_seeds = false);
+
+/// An SVG file of the runs' validation accuracies and training losses.
+std::string plot(std::span<const train::Run> runs, bool over_seeds = false);
 
 }  // namespace temper::report

@@ -33,6 +33,7 @@ Json json_of(const eval::Identity::Model& model) {
             {"mean", model.normalisation.mean},
             {"std", model.normalisation.std},
             {"sha256", model.sha256}};
+  if (!model.label.empty()) json["name"] = model.label;
   if (model.normalisation.per_image) json["per_image"] = true;
   if (!model.options.empty()) json["options"] = texts_of(model.options);
   if (!model.pick.empty()) json["pick"] = model.pick;
@@ -186,7 +187,7 @@ Json as_json(const eval::Identity& identity) {
   json.update({{"saves images", identity.saves_images},
                {"draws", identity.draws},
                {"stages", Json::array()}});
-  for (const auto& [name, options] : identity.stages)
+  for (const auto& [name, options, build] : identity.stages)
     json["stages"].push_back({{"name", name}, {"options", json_of(options)}});
   return json;
 }

@@ -41,6 +41,13 @@ struct Scoreboard {
   std::optional<PairedTest> against_first(const Row& row, const std::string& column) const;
 
   Table table() const;
+  /// The mean and the sample deviation over the rows that have one `name_over_seeds`, and differ
+  /// only in their seeds or weights.
+  Table table_over_seeds() const;
+  /// A row's given name. Without one, only the same weights share it.
+  std::string name_over_seeds(const eval::Identity& identity) const;
+  /// Those of `differing` that do not come from a seed.
+  std::vector<std::string> differing_beyond_seeds() const;
 };
 
 /// What sets an evaluation's row apart, by the names that its columns have.

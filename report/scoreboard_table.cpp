@@ -7,7 +7,7 @@ namespace temper::report {
 namespace {
 
 /// The data, as far as all rows have it in common.
-std::string caption_of(const Scoreboard& board) {
+std::string caption_of(const Scoreboard& board, const char* figures) {
   std::vector<std::string> shared;
   for (const auto& [key, unit] :
        {std::pair{"data", ""}, {"split", " set"}, {"samples", " images"}}) {
@@ -16,7 +16,7 @@ std::string caption_of(const Scoreboard& board) {
     if (row != board.rows.end() && std::ranges::count(board.differing, key) == 0)
       shared.push_back(row->conditions.at(key) + unit);
   }
-  shared.emplace_back("accuracy in percent with its 95% interval");
+  shared.emplace_back(figures);
   return join(shared);
 }
 
@@ -35,8 +35,68 @@ std::array<std::string, 3> score_cells(const Scoreboard::Score& score) {
 
 }  // namespace
 
+std::string Scoreboard::name_over_seeds(const eval::Identity& identity) const {
+  const auto& model = identity.model;
+  const bool has_namesake = std::ranges::any_of(rows, [&](const Row& row) {
+    return row.of.model.name() == model.name() && row.of.model.sha256 != model.sha256;
+  });
+  return model.label.empty() && has_namesake ? model.name() + " " + model.sha256.substr(0, 8)
+                                             : model.name();
+}
+
+std::vector<std::string> Scoreboard::differing_beyond_seeds() const {
+  auto keys = differing;
+  std::erase_if(keys,
+                [](const std::string& key) { return key == "seed" || key == "model's hash"; });
+  return keys;
+}
+
+Table Scoreboard::table_over_seeds() const {
+  const auto keys = differing_beyond_seeds();
+  Table table{{{"model"}},
+              1 + keys.size(),
+              caption_of(*this, "accuracy in percent, as the mean ± the deviation over seeds"),
+              warnings};
+  std::ranges::copy(keys, std::back_inserter(table.rows[0]));
+  std::vector<std::vector<const Row*>> groups(1);
+  for (const Row& row : rows) {
+    std::vector cells{name_over_seeds(row.of)};
+    for (const auto& key : keys)
+      cells.push_back(row.conditions.contains(key) ? row.conditions.at(key) : "");
+    const size_t place =
+        std::find(table.rows.begin() + 1, table.rows.end(), cells) - table.rows.begin();
+    if (place == table.rows.size()) table.rows.push_back(cells);
+    groups.resize(table.rows.size());
+    groups[place].push_back(&row);
+  }
+  for (size_t i = 0; i < groups.size(); ++i)
+    table.rows[i].push_back(i == 0 ? "seeds" : std::to_string(groups[i].size()));
+  table.for_csv = table.rows;
+  for (const auto& column : columns) {
+    table.rows[0].push_back(column);
+    table.for_csv[0].insert(table.for_csv[0].end(), {column, column + " deviation"});
+    for (size_t i = 1; i < groups.size(); ++i) {
+      std::vector<double> values;
+      for (const Row* row : groups[i]) {
+        if (const auto score = row->scores.find(column); score != row->scores.end())
+          values.push_back(score->second.value * (score->second.interval ? 100 : 1));
+      }
+      const bool is_distance = column.find(" median ") != std::string::npos;
+      const auto [mean, deviation] = mean_and_deviation(values, is_distance ? 4 : 2);
+      const bool is_partial = !values.empty() && values.size() < groups[i].size();
+      table.rows[i].push_back(mean + (deviation.empty() ? "" : " ± " + deviation) +
+                              (is_partial ? c10::str(" (", values.size(), " of them)") : ""));
+      table.for_csv[i].insert(table.for_csv[i].end(), {mean, deviation});
+    }
+  }
+  return table;
+}
+
 Table Scoreboard::table() const {
-  Table table{{{"model"}}, 1 + differing.size(), caption_of(*this), warnings};
+  Table table{{{"model"}},
+              1 + differing.size(),
+              caption_of(*this, "accuracy in percent with its 95% interval"),
+              warnings};
   std::ranges::copy(differing, std::back_inserter(table.rows[0]));
   table.for_csv = table.rows;
   for (const auto& column : columns) {

@@ -5,7 +5,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <map>
+#include <numeric>
 #include <regex>
 
 namespace temper::report {
@@ -118,6 +120,15 @@ std::string Table::as(Format format) const {
                                        : latex_table(rows, labels);
   for (const auto& warning : warnings) text.append(gap).append(line("warning: " + warning));
   return text;
+}
+
+std::array<std::string, 2> mean_and_deviation(const std::vector<double>& values, int decimals) {
+  const auto count = static_cast<double>(values.size());
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+  double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+  return {count > 0 ? fmt::format("{:.{}f}", mean, decimals) : "",
+          count > 1 ? fmt::format("{:.{}f}", std::sqrt(squares / (count - 1)), decimals) : ""};
 }
 
 std::string percent(double share) { return fmt::format("{:.2f}%", 100 * share); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -26,6 +27,8 @@ struct Table {
 };
 
 std::string percent(double share);
+/// The mean and the sample deviation as text. Each is empty if there are too few values for it.
+std::array<std::string, 2> mean_and_deviation(const std::vector<double>& values, int decimals = 2);
 
 /// "45 s", "12 min" or "3.5 h".
 std::string duration_text(double seconds);

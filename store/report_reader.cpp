@@ -36,6 +36,7 @@ eval::Identity::Model model_in(const Json& json) {
       json.value("pick", ""),
       json.value("zoo", "")};
   if (json.contains("resize")) model.resize = json["resize"].get<std::array<int64_t, 2>>();
+  model.label = json.value("name", "");
   model.logits = json.value("logits", std::vector<double>());
   model.gradient = json.value("gradient", std::vector<double>());
   return model;

@@ -99,7 +99,7 @@ void RunFolder::clear() const {
       remove(file);
   }
   for (const auto& file :
-       {best(), last(), metrics(), devices(), report(), previous_state(), state()})
+       {best(), last(), defense(), metrics(), devices(), report(), previous_state(), state()})
     remove(file);
   set_aside(evaluation());
 }

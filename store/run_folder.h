@@ -26,6 +26,8 @@ struct RunFolder {
   io::Path previous_state() const { return root / "state.previous.safetensors"; }
   io::Path best() const { return root / "best.safetensors"; }
   io::Path last() const { return root / "last.safetensors"; }
+  /// The last parameters and buffers of a defense that is written in Python.
+  io::Path defense() const { return root / "defense.safetensors"; }
   io::Path metrics() const { return root / "metrics.jsonl"; }
   io::Path devices() const { return root / "devices.jsonl"; }
   io::Path report() const { return root / "report.html"; }

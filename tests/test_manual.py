@@ -1,5 +1,6 @@
 """Runs the manual's Python, with what a reader has at hand, but small."""
 
+import inspect
 import re
 import sys
 from collections import OrderedDict
@@ -22,13 +23,20 @@ optimizer.epochs = 1
 evaluation.steps = 1
 """
 MINE = """
+import temper
 from torch import nn
 
 def Net(classes):
     return nn.Sequential(nn.Flatten(), nn.Linear(3072, classes))
 
-def my_loss(model, images, labels, attack):
-    return nn.functional.cross_entropy(model(attack(images, labels)), labels)
+class Mine(temper.Defense):
+    def __init__(self, beta=1.0):
+        super().__init__()
+        self.beta = beta
+
+    def loss(self, model, batch, attack):
+        logits = model(attack(batch.images, batch.labels))
+        return self.beta * nn.functional.cross_entropy(logits, batch.labels)
 """
 
 
@@ -46,6 +54,7 @@ def at_hand(tmp_path, monkeypatch):
     for name in ["test_batch", *(f"data_batch_{number}" for number in range(1, 6))]:
         Path(f"data/{name}.bin").write_bytes(rows.numpy().tobytes())
     Path("recipe.toml").write_text(RECIPE)
+    Path("recipes").symlink_to(ROOT / "recipes")
     layers = OrderedDict(layer3=nn.Conv2d(3, 4, 8, 8), flat=nn.Flatten(), head=nn.Linear(64, 10))
     model = nn.Sequential(layers)
     images, labels = rows[:, 1:].view(-1, 3, 32, 32) / 255, rows[:, 0].long()
@@ -67,7 +76,7 @@ def test_the_python_of_a_page_runs(page, at_hand):
         for block in blocks(page, "python"):
             exec(block, at_hand)
     assert at_hand.keys() - before.keys() - {"__builtins__"}
-    if "adversarial" in at_hand:
+    if "adversarial" in at_hand and at_hand["images"] is before["images"]:
         assert 0 < (at_hand["adversarial"] - before["images"]).abs().max() < 8.001 / 255
 
 
@@ -77,3 +86,12 @@ def test_the_recipe_with_python_code_trains(at_hand):
     Path("recipe.toml").write_text(RECIPE + block)
     assert len(temper.train("recipe.toml").metrics) == 1
     del sys.modules["mine"]  # another test has a module of that name
+
+
+@pytest.mark.parametrize(
+    "name", ["fast", "train", "evaluate", "load_model", "table", "plot", "PGD"]
+)
+def test_the_reference_has_every_keyword(name):
+    text = (ROOT / "docs/python-reference.md").read_text()
+    for keyword in inspect.signature(getattr(temper, name)).parameters:
+        assert re.search(rf"[`( ]{keyword}[`=,)]", text), keyword

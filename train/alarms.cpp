@@ -18,7 +18,7 @@ bool has_fallen(const eval::Accuracy& from, const eval::Accuracy& to, double lea
 
 std::vector<Alarm> alarms_in(const History& history, const Recipe& recipe) {
   std::vector<Alarm> alarms;
-  if (!recipe.build_defense()->seeks_robustness()) return alarms;
+  if (!recipe.defense.is_open && !recipe.build_defense()->seeks_robustness()) return alarms;
   History so_far;
   int64_t epochs_below = 0;
   bool collapsed = false;

@@ -15,7 +15,8 @@ Capture choose_capture(const Recipe& recipe, const nn::Model& model,
   // These communicate, or need reduced gradients, in the middle of the passes.
   const bool interrupted =
       ranks > 1 && (recipe.parallel.sync_batch_norm || recipe.parallel.unused_parameters);
-  const bool repeats = defense.backward_passes(std::numeric_limits<int64_t>::max()) > 1;
+  const bool repeats =
+      defense.backward_passes(std::numeric_limits<int64_t>::max()) > 1 || optimizer.takes_closure();
   return interrupted || repeats ? Capture::nothing : Capture::gradients;
 }
 

@@ -20,6 +20,19 @@ class Optimizer {
 
   /// Parameters without a gradient are left alone.
   virtual void step(const ScheduleState& now) = 0;
+  /// Gives the step's mean loss over all ranks. With `anew`, it first computes the loss and the
+  /// gradients again, at the present weights and on the same adversarial examples.
+  using Closure = std::function<at::Tensor(bool anew)>;
+  /// If this is true, `step_with` takes the place of `step`.
+  virtual bool takes_closure() const { return false; }
+  virtual void step_with(const ScheduleState& now, const Closure& /*closure*/) { step(now); }
+  /// `accuracy` is that under attack in validation, or NaN without one.
+  virtual void end_epoch(double /*loss*/, double /*accuracy*/) {}
+  /// What a recipe records of an optimizer that a program has given.
+  virtual Options settings() const { return {}; }
+  /// Any state beside `state()`, as bytes for a checkpoint, and the way back.
+  virtual std::string save() const { return {}; }
+  virtual void load(const std::string& /*saved*/) {}
   /// Whether `step` reads only its argument's `on_device`, where that is defined.
   virtual bool capturable() const { return false; }
   void exempt_from_decay(const at::Tensor& parameter) {

@@ -12,6 +12,7 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
   };
   table("", [&](Fields& field) {
     field("seed", seed, "the seed for the initial weights and every random draw").at_least(0);
+    field("name", name, "what tables call the method");
     field("output", output, "the run folder");
     field("device", device, "where to compute: auto, cpu, cuda, or one GPU as in cuda:1");
     field("precision", precision, {"auto", "fp32", "bf16", "fp16"},
@@ -158,6 +159,18 @@ std::vector<std::pair<std::string, Fields>> Recipe::tables() {
           "allow a loss that leaves some parameters without a gradient");
   });
   return all;
+}
+
+void refuse_without_python(const std::string& code) {
+  refuse("this recipe names the Python code ", code,
+         ", so it needs Temper's Python package: run python -m temper train-robust");
+}
+
+std::function<void(Recipe&)>& python_defense_importer() {
+  static std::function<void(Recipe&)> importer = [](Recipe& recipe) {
+    refuse_without_python(texts_of(recipe.defense.blueprint.fields.values())["code"]);
+  };
+  return importer;
 }
 
 Threat Recipe::threat() const { return Threat::named(norm, eps); }

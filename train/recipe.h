@@ -18,6 +18,8 @@ namespace temper::train {
 /// The name of the architecture and of the defense that the Python package adds.
 inline constexpr const char* kPython = "python";
 
+[[noreturn]] void refuse_without_python(const std::string& code);
+
 /// The blueprint of the component with this name. One that a program has given has no options, and
 /// cannot be built until the program gives it again.
 template <class Product, class... Context>
@@ -29,8 +31,7 @@ Registry<Product, Context...>::Blueprint blueprint_of(const Registry<Product, Co
     Fields fields;
     fields("code", *code, "");
     return {fields, [code](const Context&... /*context*/) -> std::shared_ptr<Product> {
-              refuse("this recipe names the Python code ", *code,
-                     ", so it needs Temper's Python package: run python -m temper train-robust");
+              refuse_without_python(*code);
             }};
   }
   if (name != kGiven) return registry.find(name);
@@ -39,17 +40,42 @@ Registry<Product, Context...>::Blueprint blueprint_of(const Registry<Product, Co
           }};
 }
 
+/// A blueprint with whatever options it is given, for a component that no registry describes.
+template <class Blueprint>
+Blueprint open_blueprint(const Options& options, const decltype(Blueprint::build)& build) {
+  const auto held = std::make_shared<Options>(options);
+  Blueprint blueprint{{}, [held, build](const auto&... context) { return build(context...); }};
+  for (auto& [name, value] : *held) blueprint.fields(name, value, "");
+  return blueprint;
+}
+
 /// A registered component that a recipe names, with its options.
 template <class Product, class... Context>
 struct Component {
   Registry<Product, Context...>* registry;
   std::string name;
-  typename Registry<Product, Context...>::Blueprint blueprint = registry->find(name);
+  using Blueprint = Registry<Product, Context...>::Blueprint;
+  Blueprint blueprint = registry->find(name);
+  /// Whether it is a program's own, with options that have been read but not checked. It cannot be
+  /// built until `settle` is called.
+  bool is_open = false;
+
+  /// Takes any of these options.
+  void open(const Options& options) {
+    blueprint = open_blueprint<Blueprint>(options, blueprint_of(*registry, kGiven).build);
+    is_open = true;
+  }
+
+  void settle(const Options& options, const decltype(Blueprint::build)& build) {
+    blueprint = open_blueprint<Blueprint>(options, build);
+    is_open = false;
+  }
 
   /// Starts again from the defaults of the component that `name` now names.
   void select() {
     blueprint = blueprint_of(*registry, name);
     name = plain_name(name);
+    is_open = false;
   }
 
   void visit(Fields& field) {
@@ -64,6 +90,7 @@ struct Recipe {
   enum class Padding : uint8_t { zeros, reflect };
 
   int64_t seed = 0;
+  std::string name;
   std::string output;
   std::string device = "auto";
   Precision precision = Precision::automatic;
@@ -177,6 +204,9 @@ struct Recipe {
   /// Replaces "auto" by what it means on this device.
   void settle_precision(at::Device target);
 };
+
+/// Settles a recipe's defense "python", whose key `code` names it. Temper's Python package sets it.
+std::function<void(Recipe&)>& python_defense_importer();
 
 /// What "auto" means on a GPU of this compute capability, as in 90 for sm_90.
 Recipe::Precision precision_for(int capability);

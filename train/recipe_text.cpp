@@ -2,6 +2,17 @@
 
 namespace temper::train {
 
+namespace {
+
+/// A Python argument may have letters that TOML takes only in quotes.
+std::string as_key(const std::string& name) {
+  return std::ranges::all_of(name, [](unsigned char letter) { return letter < 128; })
+             ? name
+             : Value(name).toml();
+}
+
+}  // namespace
+
 Settings settings_of(Recipe recipe) {
   Settings result;
   for (const auto& [table, fields] : recipe.tables()) {
@@ -24,7 +35,7 @@ std::string recipe_text(Recipe recipe, bool with_internal) {
     if (!table.empty() && !fields.list().empty()) result += "\n[" + table + "]\n";
     for (const Field& field : fields.list()) {
       if (const auto value = field.value(); value && (with_internal || !field.is_internal))
-        result += field.name + " = " + value->toml() + "\n";
+        result += as_key(field.name) + " = " + value->toml() + "\n";
     }
   }
   return result;

@@ -21,6 +21,8 @@ struct ScheduleState {
   int64_t epoch = 1;
   /// The share of the averaged weights that stays.
   double average_decay = 0;
+  /// The optimizer steps before this one, in all epochs.
+  int64_t steps_taken = 0;
 
   /// On a GPU, `on_device` holds the numbers that change within a CUDA Graph's life, as doubles in
   /// this order.

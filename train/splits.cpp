@@ -37,7 +37,17 @@ Splits Splits::of(Recipe& recipe, const data::Dataset& whole, std::optional<data
                   bool photographs, bool takes_first) {
   auto& options = recipe.data;
   const auto place = options.path.empty() ? "the dataset" : options.path;
-  if (whole.classes() < 2) refuse(place, " has one class, and a classifier needs two");
+  if (!whole.provenance.has_labels) {
+    if (recipe.defense.name != kPython)
+      refuse(place, " has no labels, so it needs a defense of your own that does without them");
+    if (test || options.validation > 0)
+      refuse(place,
+             " has no labels, so there is nothing to validate or to test; leave out the "
+             "test set, and set data.validation = 0");
+    options.validation = 0;
+  } else if (whole.classes() < 2) {
+    refuse(place, " has one class, and a classifier needs two");
+  }
   const auto sizes = whole.image_sizes();
   if (!test && !recipe.evaluation.final_attack.empty())
     refuse("'evaluation.final' needs a test set, and 'evaluation.limit' above 0");

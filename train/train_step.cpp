@@ -1,3 +1,4 @@
+#include <temper/attacks/memo.h>
 #include <temper/core/notice.h>
 #include <temper/train/defense_state.h>
 #include <temper/train/train_step.h>
@@ -5,12 +6,40 @@
 #include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
 
+#include <ranges>
+
 namespace temper::train {
 namespace {
 
 NamedTensors parameters_by_name(const torch::nn::Module& model) {
   const auto pairs = model.named_parameters().pairs();
   return {pairs.begin(), pairs.end()};
+}
+
+/// In a checkpoint, the key of what an optimizer or a defense has saved as bytes.
+constexpr const char* kSavedBytes = "/saved";
+
+void add_bytes(io::Tensors& tensors, const std::string& bytes) {
+  if (bytes.empty()) return;
+  tensors[kSavedBytes] =
+      at::tensor(at::ArrayRef(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()));
+}
+
+std::string bytes_in(const io::Tensors& tensors) {
+  if (!tensors.contains(kSavedBytes)) return {};
+  const auto& bytes = tensors.at(kSavedBytes);
+  return {static_cast<const char*>(bytes.const_data_ptr()), bytes.nbytes()};
+}
+
+std::vector<at::Tensor> tensors_in(const NamedTensors& named) {
+  const auto tensors = std::views::values(named);
+  return {tensors.begin(), tensors.end()};
+}
+
+std::vector<at::Tensor> parameters_and_state(const defenses::Defense& defense) {
+  auto all = tensors_in(defense.parameters());
+  for (const auto& item : defense.kept_state()) all.push_back(item.second.tensor);
+  return all;
 }
 
 void copy_stored(const io::Tensors& targets, const io::Tensors& stored, const io::Path& file) {
@@ -29,6 +58,27 @@ dist::DataParallelOptions allowing(Capture capture, dist::DataParallelOptions op
 
 }  // namespace
 
+std::shared_ptr<defenses::Defense> prepared_defense(const Recipe& recipe, const nn::Model& model,
+                                                    int64_t samples) {
+  const auto& spec = model.spec();
+  const auto& sizes = recipe.phases.batch_size;
+  const int64_t largest_batch = sizes.empty() ? recipe.data.batch_size : std::ranges::max(sizes);
+  if (model.parameters().empty()) refuse("the model has no parameter to train");
+  auto defense = recipe.build_defense();
+  defense->prepare({samples,
+                    spec.classes,
+                    recipe.schedule.epochs,
+                    {largest_batch, spec.channels, spec.height, spec.width},
+                    model.parameters().front().options()});
+  return defense;
+}
+
+NamedTensors trained_parameters(const nn::Model& model, const defenses::Defense& defense) {
+  auto all = parameters_by_name(model);
+  for (const auto& [name, parameter] : defense.parameters()) all["defense/" + name] = parameter;
+  return all;
+}
+
 TrainStep::TrainStep(const Recipe& recipe, std::shared_ptr<nn::Model> model,
                      const std::shared_ptr<dist::Group>& group, int64_t samples)
     : recipe_(recipe),
@@ -36,23 +86,17 @@ TrainStep::TrainStep(const Recipe& recipe, std::shared_ptr<nn::Model> model,
       classifier_(nn::Classifier(model_).for_training()),
       parameters_(model_->parameters()),
       scales_loss_(recipe.training_precision() == nn::Precision::fp16),
-      defense_(recipe.build_defense()),
-      optimizer_(recipe.optimizer.blueprint.build(parameters_by_name(*model_))),
+      defense_(prepared_defense(recipe, *model_, samples)),
+      optimizer_(recipe.optimizer.blueprint.build(trained_parameters(*model_, *defense_))),
       capture_(choose_capture(recipe, *model_, *defense_, *optimizer_, group->size())),
-      parallel_(model_, group, allowing(capture_, recipe.parallel)),
+      parallel_(model_, group, allowing(capture_, recipe.parallel),
+                parameters_and_state(*defense_)),
       group_(group),
       captured_(model_, [this] { return captured_state(); }) {
   model_->train();
   configure_batch_norm();
   if (recipe.averaging.decay > 0) average_.emplace(model_);
-  const auto& spec = model_->spec();
-  const auto& sizes = recipe.phases.batch_size;
-  const int64_t largest_batch = sizes.empty() ? recipe.data.batch_size : std::ranges::max(sizes);
-  defense_->prepare({samples,
-                     spec.classes,
-                     recipe.schedule.epochs,
-                     {largest_batch, spec.channels, spec.height, spec.width},
-                     parameters_.front().options()});
+  for (const auto& item : defense_->parameters()) parameters_.push_back(item.second);
 }
 
 void TrainStep::configure_batch_norm() {
@@ -65,6 +109,7 @@ void TrainStep::configure_batch_norm() {
 
 at::Tensor TrainStep::step(const nn::PendingBatch& batch, const dist::Shard& shard,
                            const ScheduleState& now) {
+  defense_->begin_step(now.steps_taken);
   const auto device = parameters_.front().device();
   const auto sent = kernels::uses_gpu_kernels(device) ? now.sent_to(device, scaler_.scale) : now;
   const auto work = [this, shard](const nn::Batch& made, const ScheduleState& present) {
@@ -87,22 +132,36 @@ StepResults TrainStep::whole_step(nn::Batch batch, const dist::Shard& shard,
   }
 
   const StateBefore kept(*defense_, batch);
-  std::vector<std::pair<at::Tensor, at::Tensor>> buffers;
-  if (scales_loss_ || defense_->backward_passes(now.epoch) > 1) {
-    for (const auto& buffer : model_->buffers()) buffers.emplace_back(buffer, buffer.clone());
-  }
-  const auto undo_passes = [&] {
-    model_->settle_state();
-    for (const auto& [buffer, before] : buffers) buffer.copy_(before);
-    kept.restore();
-  };
+  const bool repeats = defense_->backward_passes(now.epoch) > 1;
+  std::function<void()> undo_passes = [&] { kept.restore(); };
+  if (scales_loss_ || repeats || optimizer_->takes_closure()) undo_passes = way_back(batch);
+  std::optional<attacks::Memo> same_examples;
+  if (optimizer_->takes_closure()) same_examples.emplace();
 
   StepResults results;
+  const auto closure = [&](bool anew) {
+    auto sum = results.loss.clone();
+    if (anew) {
+      if (scales_loss_ || repeats)
+        refuse("this optimizer computes the loss again, which cannot go with fp16 or AWP");
+      // Only the first pass counts for the running statistics.
+      model_->settle_state();
+      const auto after_first_pass = way_back(batch);
+      undo_passes();
+      same_examples.value().rewind();
+      const at::AutoGradMode with_grad(true);
+      sum = differentiate(batch, shard, now).loss;
+      after_first_pass();
+      clip_gradients();
+    }
+    group_->sum(sum);
+    return sum / shard.total;
+  };
   const auto update = [&] {
     // An overflow in the forward pass has reached the running statistics too.
     if (scales_loss_ && !scaler_.unscale(parameters_)) return undo_passes();
     clip_gradients();
-    optimizer_->step(now);
+    optimizer_->takes_closure() ? optimizer_->step_with(now, closure) : optimizer_->step(now);
   };
   defense_->take_step({now.epoch, parameters_, [&] { results = differentiate(batch, shard, now); },
                        undo_passes, update});
@@ -112,6 +171,16 @@ StepResults TrainStep::whole_step(nn::Batch batch, const dist::Shard& shard,
   kept.share(*group_, shard);
   if (average_) average_->update(now);
   return results;
+}
+
+std::function<void()> TrainStep::way_back(const nn::Batch& batch) {
+  std::vector<std::pair<at::Tensor, at::Tensor>> buffers;
+  for (const auto& buffer : model_->buffers()) buffers.emplace_back(buffer, buffer.clone());
+  return [this, buffers, kept = StateBefore(*defense_, batch)] {
+    model_->settle_state();
+    for (const auto& [buffer, before] : buffers) buffer.copy_(before);
+    kept.restore();
+  };
 }
 
 StepResults TrainStep::differentiate(const nn::Batch& batch, const dist::Shard& shard,
@@ -136,7 +205,7 @@ StepResults TrainStep::take_passes(const nn::Batch& batch, const dist::Shard& sh
                            ? dist::shard(shard.total, 0, group_->size()).size
                            : shard.size;
   const int64_t passes = std::clamp<int64_t>(most, 1, recipe_.gradients.accumulate);
-  model_->zero_grad();
+  for (auto& parameter : parameters_) parameter.mutable_grad().reset();
   NamedTensors terms;
   auto sum = at::zeros({}, batch.images.options().dtype(at::kDouble));
   for (int64_t pass = 0; pass < passes; ++pass) {
@@ -164,6 +233,7 @@ StepResults TrainStep::take_passes(const nn::Batch& batch, const dist::Shard& sh
     pass + 1 < passes || capture_ != Capture::nothing ? parallel_.accumulate(scaled, part)
                                                       : parallel_.backward(scaled, part);
 
+    defense_->settle_state();
     const auto logged = defense_->take_terms();
     if (part.size == 0) continue;  // its means are NaN
     sum += loss.detach().to(at::kDouble) * part.size;
@@ -222,12 +292,13 @@ void TrainStep::clip_gradients() const {
 NamedTensors TrainStep::defense_state() const {
   NamedTensors state;
   for (const auto& [name, kept] : defense_->kept_state()) state[name] = kept.tensor.detach();
+  for (const auto& [name, parameter] : defense_->parameters()) state[name] = parameter.detach();
   return state;
 }
 
 bool TrainStep::is_finite() const {
   const auto spoiled = at::zeros({1}, parameters_.front().options().dtype(at::kLong));
-  for (const auto& tensors : {parameters_by_name(*model_), optimizer_->state()}) {
+  for (const auto& tensors : {trained_parameters(*model_, *defense_), optimizer_->state()}) {
     for (const auto& [key, tensor] : tensors) {
       if (tensor.is_floating_point()) spoiled.add_(tensor.isfinite().all().logical_not());
     }
@@ -251,6 +322,8 @@ void TrainStep::store(Checkpoint& state) const {
   state.model = model_->state();
   state.optimizer = optimizer_->state();
   state.defense = defense_state();
+  add_bytes(state.optimizer, optimizer_->save());
+  add_bytes(state.defense, defense_->save());
   state.scaler = scaler_;
   if (average_) state.average = average_->state();
 }
@@ -259,6 +332,8 @@ void TrainStep::restore(const Checkpoint& state, const io::Path& file) {
   scaler_ = state.scaler;
   copy_stored(optimizer_->state(), state.optimizer, file);
   copy_stored(defense_state(), state.defense, file);
+  optimizer_->load(bytes_in(state.optimizer));
+  defense_->load(bytes_in(state.defense));
   if (average_) copy_stored(average_->state(), state.average, file);
   const auto buffers = model_->named_buffers();
   for (const auto& [key, by_rank] : state.rank_buffers)

@@ -7,6 +7,13 @@
 
 namespace temper::train {
 
+/// The recipe's defense, ready for this model. `samples` is above every sample's index.
+std::shared_ptr<defenses::Defense> prepared_defense(const Recipe& recipe, const nn::Model& model,
+                                                    int64_t samples);
+
+/// What an optimizer gets. The defense's names begin with "defense/".
+NamedTensors trained_parameters(const nn::Model& model, const defenses::Defense& defense);
+
 /// A model with all that one optimizer step involves: the defense, mixed precision and the other
 /// ranks.
 class TrainStep {
@@ -38,17 +45,21 @@ class TrainStep {
   void restore(const Checkpoint& state, const io::Path& file);
 
   nn::Model& model() const { return *model_; }
+  const std::shared_ptr<nn::Model>& live() const { return model_; }
   /// What is validated and saved: the average of the weights, or else the model.
   std::shared_ptr<nn::Model> result() const { return average_ ? average_->model() : model_; }
   nn::Classifier result_classifier() const {
     return average_ ? nn::Classifier(result()) : classifier_;
   }
   const defenses::Defense& defense() const { return *defense_; }
+  Optimizer& optimizer() const { return *optimizer_; }
   nn::LossScaler& scaler() { return scaler_; }
 
  private:
   void configure_batch_norm();
   StepResults whole_step(nn::Batch batch, const dist::Shard& shard, const ScheduleState& now);
+  /// Returns a function that puts the model's buffers and the defense's state back as they are now.
+  std::function<void()> way_back(const nn::Batch& batch);
   /// Leaves the reduced gradients of the scaled loss.
   StepResults differentiate(const nn::Batch& batch, const dist::Shard& shard,
                             const ScheduleState& now);

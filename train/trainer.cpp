@@ -46,6 +46,7 @@ Trainer::Trainer(Recipe recipe, const std::shared_ptr<nn::Model>& model, Splits 
   const bool resumes = !state_.model.empty();
   model->to(device_);
   if (resumes) io::load_state(*model, state_.model, source);
+  seed_generators(recipe_.seed + uint64_t{1});  // for the initial weights of a defense
   train_step_ = std::make_unique<TrainStep>(recipe_, model, group_, splits_.samples());
   if (!resumes) return;
   train_step_->restore(state_, source);
@@ -60,6 +61,8 @@ data::Loader Trainer::loader(int64_t batch_size) const {
                                           options.padding == Recipe::Padding::reflect,
                                           options.flip.value_or(false)};
   auto images = splits_.train;
+  const auto draws = kernels::RngKey(recipe_.seed) / kernels::Purpose::transforms / epoch();
+  if (const auto redrawn = images.images->redrawn(draws.key())) images.images = redrawn;
   if (options.resized_crop > 0) {
     const auto sizes = images.image_sizes();
     const auto side = [&](int axis) {
@@ -81,7 +84,10 @@ void Trainer::rehearse() {
   train_step_->step(batches.batch(0), batches.shard(0), {recipe_, recipe_.schedule.epochs, 0, 1});
 }
 
-bool Trainer::run(Monitor& monitor, Storage& storage) {
+bool Trainer::run(Monitor& monitor, Storage& storage, const Callback& callback) {
+  const auto callbacks = at::full({1}, callback ? 1 : 0, at::kLong);
+  group_->sum(callbacks);
+  if (callbacks.item<bool>()) callback_ = callback ? callback : [](const Event&) { return true; };
   monitor_ = &monitor;
   storage_ = &storage;
   const auto before_the_storage_goes = c10::make_scope_exit([&] {
@@ -96,6 +102,7 @@ bool Trainer::run(Monitor& monitor, Storage& storage) {
       history.best_test = history.last_test = {};
       train_epoch();
       finish_epoch();
+      if (callback_) attend(false);
     }
     if (splits_.test &&
         (history.last_test.empty() || history.test_fingerprint != test_fingerprint_))
@@ -139,6 +146,34 @@ void Trainer::choose_plans() {
   });
 }
 
+int64_t Trainer::steps_taken() const {
+  int64_t batches = 0;
+  for (int64_t past = 1; past < epoch(); ++past)
+    batches += (splits_.holdout.kept.numel() - 1) / recipe_.batch_size(past) + 1;
+  return batches * train_step_->defense().replays() + state_.steps;
+}
+
+void Trainer::tell_of_step(const at::Tensor& loss, const dist::Shard& shard) {
+  auto terms = train_step_->terms();
+  terms["train_loss"] = at::stack({loss, at::full_like(loss, shard.size)});
+  MetricAccumulator of_step;
+  of_step.add(terms, 0, 1);
+  of_step.collect(*group_, /*everywhere=*/true);
+  asked_to_stop_ |=
+      !callback_({Event::Kind::step, epoch(), steps_taken(), of_step.means(), train_step_->live()});
+}
+
+void Trainer::tell_of_epoch(const EpochRecord& record) {
+  auto metrics = record.terms;
+  metrics["train_loss"] = record.train_loss;
+  metrics["seconds"] = record.seconds;
+  if (!record.validation.empty()) {
+    metrics["clean_accuracy"] = record.validation.front().clean_share();
+    metrics["robust_accuracy"] = record.validation.front().robust_share();
+  }
+  asked_to_stop_ |= !callback_({Event::Kind::epoch, epoch() - 1, steps_taken(), metrics, result()});
+}
+
 void Trainer::train_epoch() {
   const int64_t batch_size = recipe_.batch_size(epoch());
   const auto batches = loader(batch_size);
@@ -161,8 +196,9 @@ void Trainer::train_epoch() {
     seed_generators((kernels::RngKey(recipe_.seed) / kernels::Purpose::dropout / epoch() / step /
                      group_->rank())
                         .key());
-    const auto loss =
-        train_step_->step(batches.pending(step / replays), shard, {recipe_, epoch(), step, steps});
+    ScheduleState now(recipe_, epoch(), step, steps);
+    now.steps_taken = steps_taken();
+    const auto loss = train_step_->step(batches.pending(step / replays), shard, now);
     state_.losses[step].copy_(loss);
     state_.metrics.add(train_step_->terms(), step, steps);
     ++state_.steps;
@@ -174,13 +210,14 @@ void Trainer::train_epoch() {
         device_.is_cpu() || state_.steps == steps || state_.steps % kStepsBetweenWaitsForGpu == 0;
     const bool spoiled = looks && !state_.losses.isfinite().all().item<bool>();
     state_.seconds += seconds_since(started);
+    if (callback_) tell_of_step(loss, shard);
     attend(spoiled);
   }
   monitor_->end();
 }
 
 void Trainer::attend(bool loss_is_not_finite) {
-  const std::array<int, 3> own{loss_is_not_finite, !monitor_->proceed(),
+  const std::array<int, 3> own{loss_is_not_finite, !monitor_->proceed() || asked_to_stop_,
                                seconds_since(saved_at_) >= 60 * recipe_.checkpoint.minutes};
   const auto due = at::tensor(at::ArrayRef(own), at::kInt);
   group_->sum(due);
@@ -207,12 +244,15 @@ void Trainer::finish_epoch() {
   state_.losses.zero_();
 
   const auto ended = std::ssize(history.epochs);
+  train_step_->optimizer().end_epoch(loss,
+                                     validation.empty() ? NAN : validation.front().robust_share());
   storage_->note_ranks();
   if (group_->leads()) storage_->epoch_ended(history, images);
   for (const Alarm& alarm : alarms_in(history, recipe_)) {
     if (alarm.epoch == ended)
       monitor_->warn(alarm.text + (alarm.stops(recipe_.stop) ? "; stopping" : ""));
   }
+  if (callback_) tell_of_epoch(record);
   if (ended % recipe_.checkpoint.epochs == 0 || training_is_over(history, recipe_)) return save();
   finish_writing();
   if (group_->leads()) storage_->log(history);

@@ -27,6 +27,25 @@ class Storage {
   virtual void save_best(const io::Tensors& /*best*/) {}
 };
 
+/// A step or an epoch that has just ended.
+struct Event {
+  enum class Kind : uint8_t { step, epoch };
+
+  Kind kind;
+  /// Counted from 1.
+  int64_t epoch;
+  /// The optimizer steps so far, in all epochs.
+  int64_t step;
+  /// "train_loss" and the defense's terms, as means over all ranks. An epoch also has "seconds",
+  /// and "clean_accuracy" and "robust_accuracy" if it was validated.
+  std::map<std::string, double> metrics;
+  /// The model that is being trained, or after an epoch the one that was validated.
+  std::shared_ptr<nn::Model> model;
+};
+
+/// Returns whether to go on. If not, the run is saved and stops.
+using Callback = std::function<bool(const Event&)>;
+
 /// One run of a recipe, on every rank of a group.
 class Trainer {
  public:
@@ -38,7 +57,7 @@ class Trainer {
   /// Takes a step on two images, to show that the parts fit. No run can follow it.
   void rehearse();
   /// Trains to the end and tests. Returns false, after saving, if the monitor of any rank stops it.
-  bool run(Monitor& monitor, Storage& storage);
+  bool run(Monitor& monitor, Storage& storage, const Callback& callback = {});
 
   const Splits& splits() const { return splits_; }
   const Checkpoint& state() const { return state_; }
@@ -54,7 +73,11 @@ class Trainer {
   data::Loader loader(int64_t batch_size) const;
   int64_t epoch() const { return std::ssize(state_.history.epochs) + 1; }
   void choose_plans();
+  /// The optimizer steps so far, in all epochs.
+  int64_t steps_taken() const;
   void train_epoch();
+  void tell_of_step(const at::Tensor& loss, const dist::Shard& shard);
+  void tell_of_epoch(const EpochRecord& record);
   /// Does what any rank finds due after a step.
   void attend(bool loss_is_not_finite);
   void finish_epoch();
@@ -80,6 +103,9 @@ class Trainer {
   /// While `run` runs.
   Monitor* monitor_ = nullptr;
   Storage* storage_ = nullptr;
+  /// It is set on all ranks if any has one.
+  Callback callback_;
+  bool asked_to_stop_ = false;
   int64_t epoch_of_non_finite_loss_ = 0;
   Clock::time_point saved_at_ = Clock::now();
   std::future<void> writing_;

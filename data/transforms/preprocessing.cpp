@@ -45,7 +45,8 @@ at::Tensor resized(const at::Tensor& image, const std::vector<int64_t>& size) {
 }
 
 /// torchvision pads a small image, with the odd pixel after it, and rounds half a surplus to even.
-int64_t centre_offset(int64_t size, int64_t kept) {
+int64_t centre_offset(int64_t size, int64_t kept, bool rounds_down) {
+  if (rounds_down && size >= kept) return (size - kept) / 2;
   return size < kept ? -((kept - size) / 2) : std::llrint(static_cast<double>(size - kept) / 2);
 }
 
@@ -60,6 +61,8 @@ void PreprocessingOptions::visit(Fields& field) {
         "the side, or height and width, to cut from each image's middle")
       .at_least(1)
       .at_most(1e4);
+  field("crop_rounds_down", crop_rounds_down,
+        "place that crop as transformers does, and not as torchvision does");
   field("interpolation", interpolation, {"auto", "bilinear", "bicubic"},
         "the Pillow filter that resizes the images");
   field("resize_to_fill", resize_to_fill,
@@ -72,6 +75,8 @@ void PreprocessingOptions::visit(Fields& field) {
 Preprocessing::Preprocessing(const PreprocessingOptions& options) : parts_(options) {
   if (options.resize.size() > 2) refuse("'data.resize' is a side, or [height, width]");
   if (options.center_crop.size() > 2) refuse("'data.center_crop' is a side, or [height, width]");
+  if (options.crop_rounds_down && options.center_crop.empty())
+    refuse("'data.crop_rounds_down' needs 'data.center_crop'");
   if (options.resize_to_fill.size() > 2)
     refuse("'data.resize_to_fill' is a side, or [height, width]");
   if (!options.resize_to_fill.empty() &&
@@ -125,7 +130,8 @@ Framing Preprocessing::framing(int64_t height, int64_t width) const {
       {0, 0, height, width},
       down,
       across,
-      {centre_offset(down, kept_down), centre_offset(across, kept_across), kept_down, kept_across},
+      {centre_offset(down, kept_down, parts_.crop_rounds_down == true),
+       centre_offset(across, kept_across, parts_.crop_rounds_down == true), kept_down, kept_across},
       interpolation()};
 }
 
@@ -165,7 +171,9 @@ std::string Preprocessing::text() const {
     steps.push_back(
         c10::str(resize.size() == 1 ? "short side to " : "scaled to ", shape_text(resize),
                  interpolation() == Interpolation::bicubic ? ", bicubic" : ", bilinear"));
-  if (!crop.empty()) steps.push_back("centre crop of " + shape_text({crop.front(), crop.back()}));
+  if (!crop.empty())
+    steps.push_back("centre crop of " + shape_text({crop.front(), crop.back()}) +
+                    (parts_.crop_rounds_down == true ? ", rounded down" : ""));
   return join(steps, "; ");
 }
 

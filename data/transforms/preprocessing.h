@@ -19,9 +19,11 @@ struct PreprocessingOptions {
   std::vector<int64_t> resize_to_fill = {};
   /// Whether CMYK files get Pillow's colours or OpenCV's. Only stored runs set it.
   std::optional<bool> pillow_cmyk = {};
+  std::optional<bool> crop_rounds_down = {};
 
-  static constexpr std::array kKeys{"preprocess",    "resize",         "center_crop",
-                                    "interpolation", "resize_to_fill", "pillow_cmyk"};
+  static constexpr std::array kKeys{"preprocess",      "resize",         "center_crop",
+                                    "interpolation",   "resize_to_fill", "pillow_cmyk",
+                                    "crop_rounds_down"};
 
   void visit(Fields& field);
 };

@@ -82,7 +82,7 @@ struct Step {
     using Real = Wide<Stored>;
     const int64_t at = row * width;
     const double reach = radii ? radii[row] : eps;
-    const double stride = radii && reach < eps ? size * reach / eps : size;
+    const double stride = radii && reach != eps && eps > 0 ? size * reach / eps : size;
     if (linf) {
       const auto health = threads.template reduce<GradientHealth<Real>>(
           width,

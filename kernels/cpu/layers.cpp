@@ -53,6 +53,22 @@ class TunedLayers final : public LayerBackend {
     return sums;
   }
 
+  std::array<at::Tensor, 2> moments(const at::Tensor& left, const at::Tensor& left_centre,
+                                    const at::Tensor& right,
+                                    const at::Tensor& right_centre) override {
+    if (left.size(1) % kWidestVector != 0)
+      return LayerBackend::moments(left, left_centre, right, right_centre);
+    const auto sums = at::zeros({left.size(0), 2, left.size(1)}, at::kFloat);
+    for_each_sample(left, [&](const Rows& rows, int64_t pixel, int64_t first) {
+      add_column_moments(
+          rows, {left.const_data_ptr<float>() + first, left_centre.const_data_ptr<float>()},
+          {right.const_data_ptr<float>() + first, right_centre.const_data_ptr<float>()},
+          sums.mutable_data_ptr<float>() + 2 * pixel);
+    });
+    const auto means = sums.mean(0) / (left.size(2) * left.size(3));
+    return {means[0], means[1]};
+  }
+
   at::Tensor gated(const at::Tensor& maps, const at::Tensor& factors) override {
     if (maps.size(1) % kWidestVector != 0) return LayerBackend::gated(maps, factors);
     const auto dense = factors.expand({maps.size(0), maps.size(1), 1, 1}).contiguous();

@@ -54,6 +54,21 @@ void add_products(const Rows rows, const float* left, const float* right, float*
   }
 }
 
+void add_moments(const Rows rows, const Centred left, const Centred right, float* sums) {
+  const Floats d;
+  float* products = sums + rows.width;
+  for (int64_t first = 0; first < rows.count * rows.width; first += rows.width) {
+    for (int64_t i = 0; i < rows.width; i += lane_count()) {
+      const auto own =
+          hn::Sub(hn::LoadU(d, left.values + first + i), hn::LoadU(d, left.centres + i));
+      const auto other =
+          hn::Sub(hn::LoadU(d, right.values + first + i), hn::LoadU(d, right.centres + i));
+      hn::StoreU(hn::Add(own, hn::LoadU(d, sums + i)), d, sums + i);
+      hn::StoreU(hn::MulAdd(own, other, hn::LoadU(d, products + i)), d, products + i);
+    }
+  }
+}
+
 void scale_each(const Rows rows, const float* from, const float* factors, float* to) {
   const Floats d;
   for (int64_t first = 0; first < rows.count * rows.width; first += rows.width) {
@@ -72,6 +87,7 @@ namespace temper::kernels::cpu {
 HWY_EXPORT(softmax_rows);
 HWY_EXPORT(softmax_rows_backward);
 HWY_EXPORT(add_products);
+HWY_EXPORT(add_moments);
 HWY_EXPORT(scale_each);
 
 void softmax(const Rows& rows, float* scores) { HWY_DYNAMIC_DISPATCH(softmax_rows)(rows, scores); }
@@ -82,6 +98,10 @@ void softmax_backward(const Rows& rows, const float* weights, float* gradient) {
 
 void add_column_products(const Rows& rows, const float* left, const float* right, float* sums) {
   HWY_DYNAMIC_DISPATCH(add_products)(rows, left, right, sums);
+}
+
+void add_column_moments(const Rows& rows, Centred left, Centred right, float* sums) {
+  HWY_DYNAMIC_DISPATCH(add_moments)(rows, left, right, sums);
 }
 
 void scale_columns(const Rows& rows, const float* from, const float* factors, float* to) {

@@ -13,7 +13,8 @@ StepResult step(const at::Tensor& point, const at::Tensor& gradient, const at::T
   const auto bad_gradient = is_bad_gradient(grad);
   const auto eps =
       rule.radii.defined() ? rule.radii.unsqueeze(1) : at::scalar_tensor(rule.eps, at::kDouble);
-  const auto size = at::where(eps < rule.eps, rule.step_size * eps / rule.eps, rule.step_size);
+  const auto size = at::where((eps != rule.eps) & (rule.eps > 0), rule.step_size * eps / rule.eps,
+                              rule.step_size);
   at::Tensor to;
   if (rule.norm == Norm::linf) {
     const auto narrow = [&](const at::Tensor& value) {

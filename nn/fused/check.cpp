@@ -5,12 +5,16 @@
 #include <temper/kernels/verification.h>
 #include <temper/nn/behaviour.h>
 #include <temper/nn/fused/check.h>
+#include <temper/nn/fused/widening.h>
 #include <temper/nn/guard.h>
 #include <temper/nn/precision.h>
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/autograd.h>
+
+#include <span>
 
 namespace temper::nn::fused {
 namespace {
@@ -65,14 +69,22 @@ bool is_near(const at::Tensor& values, const at::Tensor& truth, const at::Tensor
 }
 
 std::string disagreement_on(const Classifier& model, const Classifier::Forward& fast,
-                            const at::Tensor& few, int64_t batch) {
-  const auto type = compute_type(few);
+                            const at::Tensor& few, int64_t batch,
+                            std::optional<at::ScalarType> own_type) {
+  const auto type = own_type.value_or(compute_type(few));
   const auto narrow = type == few.scalar_type() ? Response() : response_of(model, few, few.size(0));
   const FullPrecision exact(few.device());
-  const auto truth = response_of(model, few, few.size(0));
+  const auto in_float32 = [&](const at::Tensor& images) {
+    std::optional<Widening> widened;
+    if (own_type) widened.emplace();
+    return model(images);
+  };
+  const auto truth = response_of(in_float32, few, few.size(0));
   if (!truth.gradient.defined()) return "the model gives no gradient";
   const auto& rounded = narrow.gradient.defined() ? narrow : truth;
-  const auto found = response_of(fast, few, std::max(few.size(0), batch));
+  // Whole copies of a few images have their statistics.
+  const int64_t spare = BnStateGuard::uses_batch_statistics() ? batch % few.size(0) : 0;
+  const auto found = response_of(fast, few, std::max(few.size(0), batch - spare));
   if (!is_near(found.logits, truth.logits, rounded.logits, floor_for(type).logits))
     return kLogitsDiffer;
   if (!is_near(found.gradient, truth.gradient, rounded.gradient, floor_for(type).gradient))
@@ -126,7 +138,7 @@ std::string with_any_noise(const at::Tensor& images,
                            const std::function<std::string(const at::Tensor&)>& disagreement_for) {
   const at::AutoGradMode with_grad(true);
   const BackwardOnThisThread with_its_settings;
-const auto few = images.detach();
+  const auto few = images.detach();
   constexpr uint64_t kTries = 3;
   std::string disagreement;
   for (uint64_t seed = 0; seed < kTries; ++seed) {
@@ -154,9 +166,11 @@ bool mixes_samples(const Classifier::Forward& model, const at::Tensor& images) {
 }
 
 std::string find_disagreement(const Classifier& model, const Classifier::Forward& fast,
-                              const at::Tensor& images, int64_t batch) {
-  return with_any_noise(
-      images, [&](const at::Tensor& few) { return disagreement_on(model, fast, few, batch); });
+                              const at::Tensor& images, int64_t batch,
+                              std::optional<at::ScalarType> own_type) {
+  return with_any_noise(images, [&](const at::Tensor& few) {
+    return disagreement_on(model, fast, few, batch, own_type);
+  });
 }
 
 std::string find_unsteadiness(const Classifier& model, const at::Tensor& images) {
@@ -169,10 +183,45 @@ std::string find_unsteadiness(const Classifier& model, const at::Tensor& images)
   drifts.reserve(kRepeats + 1);
   for (int i = 0; i < kRepeats; ++i) drifts.push_back(drift(model(two), logits).gt(1e-4).any());
   // Another size rounds otherwise, which a model that quantises may magnify for one image.
-  drifts.push_back(drift(model(images).slice(0, 0, 2), logits).gt(2e-2).all());
+  drifts.push_back(
+      drift(model(BnStateGuard::uses_batch_statistics() ? two : images).slice(0, 0, 2), logits)
+          .gt(2e-2)
+          .all());
   const auto found = at::stack(drifts).cpu();
   if (found.slice(0, 0, kRepeats).any().item<bool>()) return "its logits change from pass to pass";
   return found[kRepeats].item<bool>() ? "its logits change with the size of the batch" : "";
+}
+
+bool keeps_activations(const Classifier& model, const at::Tensor& images) {
+  const at::NoGradGuard saves_nothing;
+  // A weak pointer keeps the address from being used again.
+  std::map<const c10::StorageImpl*, c10::weak_intrusive_ptr<c10::StorageImpl>> from_images;
+  const auto for_each_storage = [](std::span<const c10::IValue> values, const auto& visit) {
+    for (const auto& value : values) {
+      for (const auto& each : value.isList() ? value.toListRef() : c10::ArrayRef(value)) {
+        if (each.isTensor() && each.toTensor().defined() && each.toTensor().has_storage())
+          visit(each.toTensor().storage());
+      }
+    }
+  };
+  const auto follow = [&](const c10::Storage& storage) {
+    from_images.emplace(storage.unsafeGetStorageImpl(), storage.getWeakStorageImpl());
+  };
+  {
+    const auto own = images.clone();
+    follow(own.storage());
+    const Interceptor watch([&](const c10::OperatorHandle& op, Interceptor::Stack& stack) {
+      bool reads = false;
+      for_each_storage(std::span(stack).last(op.schema().arguments().size()),
+                       [&](const c10::Storage& storage) {
+                         reads = reads || from_images.contains(storage.unsafeGetStorageImpl());
+                       });
+      op.callBoxed(stack);
+      if (reads) for_each_storage(std::span(stack).last(op.schema().returns().size()), follow);
+    });
+    model(own);
+  }
+  return std::ranges::any_of(from_images, [](const auto& item) { return !item.second.expired(); });
 }
 
 std::string find_disagreement_in_training(const Classifier& model, const at::Tensor& images) {

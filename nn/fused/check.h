@@ -9,9 +9,15 @@ namespace temper::nn::fused {
 /// depend on that size, and each copy is judged by itself.
 ///
 /// In 16 bits a model's own conditioning decides what is right, so `fast` may be twice as far off
-/// as the plain module is under this thread's autocast.
+/// as the plain module is under this thread's autocast, or in the `own_type` that it computes in by
+/// itself.
 std::string find_disagreement(const Classifier& model, const Classifier::Forward& fast,
-                              const at::Tensor& images, int64_t batch);
+                              const at::Tensor& images, int64_t batch,
+                              std::optional<at::ScalarType> own_type = {});
+
+/// Whether anything that is computed from the images outlives a pass, as when a hook keeps it. The
+/// fast path would leave that stale.
+bool keeps_activations(const Classifier& model, const at::Tensor& images);
 
 /// How the plain module's logits for the first images change when they are asked for again, or
 /// together with all `images`; empty if they do not. A trace of two samples cannot show that.

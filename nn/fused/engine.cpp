@@ -31,6 +31,7 @@ Engine::Engine(const Graph& graph, const at::TensorOptions& options, Backend bac
     for (const int read : node.operands()) program_[read].last_reader = program_.size();
     program_.push_back({node, node.scale.defined(), node.shift.defined()});
     has_regions_ = has_regions_ || node.op == Op::region;
+    has_statistics_ = has_statistics_ || node.op == Op::statistics;
   }
   make_layers();
 
@@ -42,8 +43,8 @@ Engine::Engine(const Graph& graph, const at::TensorOptions& options, Backend bac
     most_weights = std::max(most_weights, node.weight.numel());
     weight_count_ += node.weight.numel();
   }
-  block_ = layers_->block_size(widest);
-  thread_block_ = layers_->thread_block_size(widest, most_weights);
+  block_ = has_statistics_ ? INT_MAX : layers_->block_size(widest);
+  thread_block_ = has_statistics_ ? 0 : layers_->thread_block_size(widest, most_weights);
 }
 
 void Engine::make_layers() {
@@ -72,7 +73,8 @@ void Engine::make_layers() {
       if (form.input == input_layer_) shape.input[0] = layers_->padded_channels(colours);
       layer.convolution = layers_->convolution(shape);
     }
-    if (form.op == Op::pointwise || form.op == Op::input)
+    layer.normalises = form.op == Op::pointwise && program_[form.input].form.op == Op::statistics;
+    if (form.op == Op::pointwise || form.op == Op::input || form.op == Op::statistics)
       layer.pointwise = layers_->pointwise(channels, form.activation);
     if (layer.pointwise && form.residual != kNoNode)
       layer.unscaled = layers_->pointwise(channels, form.activation);
@@ -176,7 +178,7 @@ at::Tensor Engine::backward(const at::Tensor& to_logits, const Tape& tape) {
 
 at::Tensor Engine::padded(const at::Tensor& block) const {
   // A region may squeeze away a batch of one.
-  const int64_t least = std::max<int64_t>(block.size(0), has_regions_ ? 2 : 1);
+  const int64_t least = std::max<int64_t>(block.size(0), has_regions_ && !has_statistics_ ? 2 : 1);
   const int64_t idle = layers_->padded_size(least) - block.size(0);
   return idle == 0 ? block : at::constant_pad_nd(block, {0, 0, 0, 0, 0, 0, 0, idle});
 }
@@ -247,7 +249,12 @@ void Engine::forward_run(size_t first, size_t last, std::vector<at::Tensor>& val
   if (last == first) {
     kernels::TensorVector operands;
     for (const int read : program_[last].form.operands()) operands.push_back(values[read]);
-    values[last] = program_[last].forward(operands, kept);
+    const Layer& layer = program_[last];
+    const bool is_statistics = layer.form.op == Op::statistics;
+    Saved only_for_now;
+    if (is_statistics && !kept) kept = &only_for_now;
+    values[last] = layer.forward(operands, kept);
+    if (is_statistics) program_[layer.last_reader].use_statistics(*kept);
     return;
   }
   auto& convolution = *program_[first].convolution;
@@ -268,6 +275,10 @@ void Engine::backward_block(const at::Tensor& to_logits, const std::vector<Saved
                             const at::Tensor& to_images) {
   Gradients gradients(program_.size());
   gradients.back() = to_logits;
+  // Another batch may have passed since this one.
+  for (const Layer& layer : program_) {
+    if (layer.normalises) layer.use_statistics(saved[layer.form.input]);
+  }
   const size_t start = std::max(input_layer_, 0);
   for (size_t i = program_.size() - 1; i > start; --i) {
     const Form& form = program_[i].form;

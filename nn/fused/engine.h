@@ -35,6 +35,9 @@ class Engine {
   int64_t block_size(int64_t samples) const;
   /// Whether the graph has regions, which are not known to keep the samples apart.
   bool has_regions() const { return has_regions_; }
+  /// Whether it normalises by the batch's statistics, and so takes the batch as one block.
+  bool has_statistics() const { return has_statistics_; }
+  at::ScalarType type() const { return options_.dtype().toScalarType(); }
   /// A hook for profiling, called after each node's work in either direction.
   std::function<void(const Form& node, bool backward)> after_node;
 
@@ -97,6 +100,7 @@ class Engine {
   int64_t thread_block_ = 0;
   int64_t weight_count_ = 0;
   bool has_regions_ = false;
+  bool has_statistics_ = false;
   bool loaded_ = false;
   /// Where the images' channels are padded: the node whose maps have them, and else kNoNode.
   int input_layer_ = kNoNode;

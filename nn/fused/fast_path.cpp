@@ -124,7 +124,10 @@ void FastPath::prepare(const at::Tensor& given, Backend backend) {
   const auto images = model_.prepared(given.slice(0, 0, kCheckedSamples));
   if (const auto& ban = model_.fast_path_ban(); !ban.empty()) throw Unsupported(ban);
   const auto [trace, graph] = recording_of(model, images);
-  const auto options = images.options().dtype(compute_type(images));
+  // A CPU has no faster way for float16 than float32.
+  const bool stays_wide = trace->own_type == at::kHalf && images.is_cpu();
+  const auto options = images.options().dtype(
+      stays_wide ? at::kFloat : trace->own_type.value_or(compute_type(images)));
   auto checked = take_engine(model, graph, options, backend);
   auto& engine = checked.engine;
   if (!engine) engine = std::make_shared<Engine>(graph, options, backend);
@@ -136,9 +139,10 @@ void FastPath::prepare(const at::Tensor& given, Backend backend) {
   if (checked.disagreement.empty() && may_check && is_due_for_check(++checked.uses)) {
     const auto fast = [&](const at::Tensor& input) { return FusedNetwork::apply(input, engine); };
     checked.disagreement =
-        engine->has_regions() && mixes_samples(fast, images)
+        engine->has_regions() && !engine->has_statistics() && mixes_samples(fast, images)
             ? "a sample's logits depend on the rest of the batch"
-            : find_disagreement(model, fast, images, engine->block_size(given.size(0)));
+            : find_disagreement(model, fast, images, engine->block_size(given.size(0)),
+                                trace->own_type);
   }
   if (checked.disagreement.empty() && may_check && !model.has_fixed_structure() &&
       given.size(0) > checked.largest_batch) {

@@ -31,8 +31,8 @@ struct Engines {
   bool release_memory();
 };
 
-/// A model that is in eval mode, with its weights as they are now, as one autograd node whose only
-/// gradient is to the images. The weights must stand still until that gradient has been taken.
+/// A model under a `BnStateGuard`, with its weights as they are now, as one autograd node whose
+/// only gradient is to the images. The weights must stand still until that gradient has been taken.
 ///
 /// Each FastPath folds the model anew, since nothing reveals a changed weight, and records it anew
 /// unless its structure is fixed. It reuses the buffers of an earlier one with the same structure,
@@ -49,6 +49,10 @@ class FastPath {
   /// Why calls go to the plain module instead; empty if they do not.
   const std::string& obstacle() const { return obstacle_; }
   std::string backend_name() const;
+  /// The type that it computes in, unless there is an obstacle.
+  std::optional<at::ScalarType> type() const {
+    return obstacle_.empty() ? std::optional(held_.engine->type()) : std::nullopt;
+  }
   /// The operations that run under plain autograd between its layers.
   const std::vector<std::string>& unfused() const { return unfused_; }
   /// The cache of CUDA Graphs; null unless work through this fast path can be captured.

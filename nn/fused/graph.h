@@ -28,6 +28,9 @@ enum class Op : uint8_t {
   lengths,
   /// `input * (residual * scale + shift)`, where the residual has one pixel.
   gate,
+  /// Passes its input on to one pointwise node, which then normalises it by the batch's means and
+  /// variances.
+  statistics,
   /// Any other operations, which run under plain autograd.
   region,
 };

@@ -52,6 +52,14 @@ at::Tensor forward_in_any_layout(const Layer& layer, const TensorVector& operand
       saved.operands = {input, mean, inverse};
       return channel_by_channel(output);
     }
+    case Op::statistics: {
+      // Sums around a value of the maps lose less to rounding than sums around zero.
+      const auto pivot = as_rows(input)[0].slice(0, 0, input.size(1));
+      const auto [offset, square] = layer.backend->moments(input, pivot, input, pivot);
+      const auto variance = (square - offset.square()).clamp_min(0);
+      saved = {at::stack({pivot + offset, (variance + layer.form.eps).rsqrt()}), {input}};
+      return input;
+    }
     case Op::lengths:
       saved = {layer.backend->sum_of_products(input, input).sqrt(), {input}};
       return saved.kept.to(input.dtype());
@@ -106,6 +114,15 @@ TensorVector backward_in_any_layout(const Layer& layer, const at::Tensor& gradie
       return {layer.backend->gated(gradient, saved.kept),
               layer.scaled ? to_gate * layer.weights[0] : to_gate};
     }
+    case Op::statistics: {
+      // The means and variances take away the gradient's own mean, and its part along the input.
+      const auto [mean, inverse] = std::pair(saved.kept[0], saved.kept[1]);
+      const auto [offset, product] =
+          layer.backend->moments(gradient, at::zeros_like(mean), saved.operands[0], mean);
+      const auto slope = -product * inverse.square();
+      layer.pointwise->load(slope, -offset - slope * mean);
+      return {layer.pointwise->forward(saved.operands[0], gradient, nullptr)};
+    }
     case Op::region:
       if (!saved.kept.requires_grad()) return {};
       return torch::autograd::grad({saved.kept}, saved.operands, {gradient}, /*retain_graph=*/true,
@@ -127,6 +144,7 @@ void Layer::load(const Node& node, const at::TensorOptions& stored, bool in_plac
   TensorVector given;
   if (node.op == Op::convolution) convolution->load(node.weight, node.scale);
   if (node.op == Op::pointwise) pointwise->load(node.scale, node.shift);
+  if (normalises) given = {node.scale, node.shift};
   if (node.op == Op::linear) {
     // The model flattened channels first; here they come last.
     const auto weight = scaled ? node.weight * node.scale.unsqueeze(1) : node.weight;
@@ -144,6 +162,11 @@ void Layer::load(const Node& node, const at::TensorOptions& stored, bool in_plac
       weights[i] = weights[i].defined() ? weights[i].copy_(given[i]) : given[i].clone();
     }
   }
+}
+
+void Layer::use_statistics(const Saved& statistics) const {
+  const auto scale = weights[0] * statistics.kept[1];
+  pointwise->load(scale, weights[1] - scale * statistics.kept[0]);
 }
 
 at::Tensor Layer::forward(const TensorVector& operands, Saved* saved) const {

@@ -18,6 +18,9 @@ struct Layer {
   bool scaled = false;
   bool shifted = false;
   size_t last_reader = 0;
+  /// Whether this pointwise node reads a `statistics` node, and so keeps its scale and shift in
+  /// `weights`.
+  bool normalises = false;
   std::unique_ptr<kernels::Convolution> convolution = {};
   std::unique_ptr<kernels::Pointwise> pointwise = {};
   /// The backward pass to a residual: through the activation, but not the scale.
@@ -33,6 +36,8 @@ struct Layer {
   /// `stored` is the type of the maps. With `in_place`, the weights keep their addresses.
   void load(const Node& node, const at::TensorOptions& stored, bool in_place);
 
+  /// Has a node that `normalises` do so by what its `statistics` node has saved.
+  void use_statistics(const Saved& statistics) const;
   /// `saved` is null if no backward pass will follow.
   at::Tensor forward(const kernels::TensorVector& operands, Saved* saved) const;
   /// The gradient to each operand; undefined where none arrives. Do not call it for a pointwise

@@ -2,6 +2,8 @@
 #include <temper/kernels/gpu_level.h>
 #include <temper/nn/fused/graph.h>
 #include <temper/nn/fused/trace.h>
+#include <temper/nn/fused/widening.h>
+#include <temper/nn/guard.h>
 #include <temper/nn/interceptor.h>
 #include <temper/nn/precision.h>
 
@@ -58,7 +60,8 @@ bool is_random(const Step& step) {
 const char* why_unrepeatable(const Step& step) {
   const auto name = step.name();
   const auto training = argument_of(step, "training");
-  if (name.find("batch_norm") != std::string::npos && training.isBool() && training.toBool())
+  if (name.find("batch_norm") != std::string::npos && training.isBool() && training.toBool() &&
+      !(BnStateGuard::uses_batch_statistics() && step.arguments[0].toTensor().is_cpu()))
     return "uses the batch's statistics";
   // Python's numpy() and tolist() begin with this, and then read the memory unseen.
   if (name == "aten::resolve_neg") return "hands values of the images to the model's own code";
@@ -344,7 +347,8 @@ void Trace::Position::set(std::vector<c10::IValue>& arguments, const c10::IValue
 
 TraceNotes* TraceNotes::current() { return newest_notes; }
 
-Trace trace_of(const Classifier& model, const at::Tensor& probe) {
+Trace trace_of(const Classifier& model, const at::Tensor& probe,
+               std::optional<at::ScalarType> own_type) {
   const Autocast exact(probe.device(), Precision::fp32);
   const at::AutoGradMode with_grad(true);
   const auto images = probe.detach().clone(at::MemoryFormat::Contiguous).requires_grad_();
@@ -355,6 +359,8 @@ Trace trace_of(const Classifier& model, const at::Tensor& probe) {
     const auto restore = c10::make_scope_exit(
         [outer = std::exchange(newest_notes, &notes)] { newest_notes = outer; });
     const Interceptor watch([&](const auto& op, auto& stack) { tracer.observe(op, stack); });
+    std::optional<Widening> in_float32;
+    if (own_type) in_float32.emplace();
     logits = model(images);
   } catch (const std::exception& error) {
     kernels::rethrow_if_hopeless(probe.device());
@@ -363,7 +369,8 @@ Trace trace_of(const Classifier& model, const at::Tensor& probe) {
   }
   if (!notes.obstacle.empty()) throw Unsupported(notes.obstacle);
   auto trace = tracer.finish(logits);
-  trace.signature = c10::get_hash(trace.signature, notes.settings);
+  trace.signature = c10::get_hash(trace.signature, notes.settings, own_type.has_value());
+  trace.own_type = own_type;
   return trace;
 }
 

@@ -57,6 +57,9 @@ struct Trace {
   bool computes_constants = false;
   /// A hash of all that the model was seen to do, apart from its weights' values.
   size_t signature = 0;
+  /// The 16-bit type that the model computes in by itself, if it has been traced in float32
+  /// instead.
+  std::optional<at::ScalarType> own_type;
 };
 
 /// What a network knows of its pass that the operations do not show.
@@ -72,7 +75,9 @@ struct TraceNotes {
 
 /// Traces `model`, which is in eval mode, on `probe`. Throws Unsupported if doing the same
 /// operations again would not be doing what the model does.
-Trace trace_of(const Classifier& model, const at::Tensor& probe);
+/// A model with an `own_type` is traced in float32.
+Trace trace_of(const Classifier& model, const at::Tensor& probe,
+               std::optional<at::ScalarType> own_type = {});
 
 /// Makes a trace of two samples hold for any number, given one of three other samples.
 void generalise(Trace& two, const Trace& three);

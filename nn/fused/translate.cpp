@@ -41,7 +41,13 @@ class Translator {
   }
 
   int batch_norm() {
-    require(!argument(5).isBool() || !argument(5).toBool(), "uses the batch's statistics");
+    if (argument(5).isBool() && argument(5).toBool()) {
+      const auto ones = at::ones({call_.result.size(1)}, call_.result.options());
+      const Node statistics{
+          {.op = Op::statistics, .input = unflattened(0), .eps = argument(7).toDouble()}};
+      return affine(append(statistics), constant(1).defined() ? constant(1) : ones,
+                    constant(2).defined() ? constant(2) : ones - 1);
+    }
     const kernels::BatchNormState state{constant(1), constant(2), constant(3), constant(4),
                                         argument(argument(5).isBool() ? 7 : 6).toDouble()};
     if (kernels::uses_gpu_kernels(call_.result.device()) && state.is_complete()) {

@@ -73,13 +73,17 @@ std::map<std::string, at::Tensor> NetworkModel::state() const {
   return tensors;
 }
 
+Interceptor NetworkModel::watch_batch_norm(bool padded) const {
+  return Interceptor([this, padded](const c10::OperatorHandle& op, Interceptor::Stack& stack) {
+    op.schema().name() == "aten::batch_norm" ? run_batch_norm(op, stack, padded)
+                                             : op.callBoxed(stack);
+  });
+}
+
 at::Tensor NetworkModel::logits(const at::Tensor& normalised) {
   // A rank without samples still needs a graph to every weight, and few networks take no samples.
   const bool empty = normalised.size(0) == 0;
-  const Interceptor watch([&](const c10::OperatorHandle& op, Interceptor::Stack& stack) {
-    op.schema().name() == "aten::batch_norm" ? run_batch_norm(op, stack, empty)
-                                             : op.callBoxed(stack);
-  });
+  const auto watch = watch_batch_norm(empty);
   if (!empty) return network_->forward(normalised);
   return network_->forward(at::constant_pad_nd(normalised, {0, 0, 0, 0, 0, 0, 0, 1}))
       .slice(0, 0, 0);

@@ -32,12 +32,15 @@ class NetworkModel : public Model, public dist::Synchronisable {
   bool synchronised() const override { return group_ != nullptr; }
 
   const std::shared_ptr<Network>& network() const { return network_; }
+  /// While the result lives, BatchNorm gets this model's momentum and synchronisation. `padded`
+  /// says that the samples only stand in for an empty batch.
+  Interceptor watch_batch_norm(bool padded) const;
 
  private:
   at::Tensor logits(const at::Tensor& normalised) override;
   /// The network's own, whose modes cannot be set unless it `follows_mode`.
   Submodules layers() const;
-  /// `padded` says that the only sample stands in for an empty batch.
+
   void run_batch_norm(const c10::OperatorHandle& op, Interceptor::Stack& stack, bool padded) const;
 
   Factory factory_;

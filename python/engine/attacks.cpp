@@ -1,6 +1,10 @@
+#include <temper/attacks/apgd.h>
 #include <temper/attacks/autoattack.h>
 #include <temper/attacks/cascade.h>
+#include <temper/attacks/fgsm.h>
+#include <temper/core/generators.h>
 #include <temper/defenses/defense.h>
+#include <temper/engine/generator_lease.h>
 #include <temper/python/engine/python.h>
 
 #include <ATen/ATen.h>
@@ -34,11 +38,54 @@ const attacks::Objective& objective_named(const std::string& name) {
   return margin;
 }
 
+/// A function of the model's output and of the samples' rows, which stand in the labels' place.
+struct PythonObjective final : attacks::Objective {
+  explicit PythonObjective(Shared function) : function(std::move(function)) {}
+
+  at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
+                        const at::Tensor& /*clean_logits*/) const override {
+    const py::gil_scoped_acquire gil;
+    return call(*function, logits, batch.labels).cast<at::Tensor>();
+  }
+  bool classifies() const override { return false; }
+
+  Shared function;
+};
+
+struct PythonAttack final : Attack {
+  PythonAttack(const Threat& threat, Shared function)
+      : Attack(threat, {.fast_path = false}, 0), function(std::move(function)) {}
+
+  kernels::StepResult search(const attacks::AttackedModel& attacked, const nn::Batch& batch,
+                             const attacks::Objective& /*objective*/, kernels::RngKey rng,
+                             const at::Tensor& samples) const override {
+    const engine::GeneratorLease generators;
+    seed_generators((rng / samples[0].item<int64_t>()).key());
+    const auto& model = attacked.model();
+    const py::gil_scoped_acquire gil;
+    const auto module =
+        model.preparation_id() == 0 ? module_of(model.network(), /*unwraps=*/false) : py::none();
+    return {
+        call(*function, model, module, batch.images.clone(), batch.labels.clone(), threat().eps())
+            .cast<at::Tensor>(),
+        {}};
+  }
+
+  Shared function;
+};
+
+/// `objective` is a name, or a function for a `PythonObjective`.
 at::Tensor perturb(const Attack& attack, const nn::Classifier& model, const nn::Batch& batch,
-                   const std::string& objective) {
+                   const py::object& objective) {
+  const auto name = py::isinstance<py::str>(objective) ? objective.cast<std::string>() : "";
+  const PythonObjective own(shared(objective));
+  const Interruption interruption;
+  const nn::Interceptor::Pause undisturbed;
+  const py::gil_scoped_release others;
+  if (name.empty()) return attack(model, batch, own);
   // On a GPU the steps are one CUDA Graph, which is soon over.
-  if (!batch.images.is_cpu()) return attack(model, batch, objective_named(objective));
-  return attack(model, batch, Interruptible(objective_named(objective)));
+  if (!batch.images.is_cpu()) return attack(model, batch, objective_named(name));
+  return attack(model, batch, Interruptible(objective_named(name)));
 }
 
 /// Takes the samples that are `robust` through the attacks, each on those that are left. Returns
@@ -67,7 +114,7 @@ std::pair<at::Tensor, at::Tensor> cascade(const std::vector<std::shared_ptr<Atta
 std::vector<std::pair<std::string, Options>> autoattack_stages(const std::string& version,
                                                                const std::string& norm) {
   std::vector<std::pair<std::string, Options>> stages;
-  for (const auto& [name, options] :
+  for (const auto& [name, options, build] :
        stages_of(version == "rand" ? attacks::Version::rand : attacks::Version::standard,
                  Threat::named(norm).ball()))
     stages.emplace_back(name, options);
@@ -75,6 +122,13 @@ std::vector<std::pair<std::string, Options>> autoattack_stages(const std::string
 }
 
 }  // namespace
+
+attacks::AttackChoice python_attack(const std::string& name, const Options& options,
+                                    py::object function) {
+  return {name, options, [own = shared(std::move(function))](const Threat& threat) {
+            return std::make_shared<PythonAttack>(threat, own);
+          }};
+}
 
 void bind_attacks(py::module_& module) {
   py::class_<nn::Batch>(module, "Batch")
@@ -85,7 +139,14 @@ void bind_attacks(py::module_& module) {
                          nn::DrawKey{seed, 0, samples}};
       }))
       .def_readonly("images", &nn::Batch::images)
-      .def_readonly("labels", &nn::Batch::labels)
+      .def_readwrite("labels", &nn::Batch::labels)
+      .def_readwrite("radii", &nn::Batch::radii)
+      .def_readwrite("mixture", &nn::Batch::mixture)
+      .def_readwrite("start", &nn::Batch::start)
+      .def_property_readonly("samples",
+                             [](const nn::Batch& batch) { return batch.key.value().samples; })
+      .def_property_readonly("epoch",
+                             [](const nn::Batch& batch) { return batch.key.value().epoch; })
       .def("like", [](const nn::Batch& batch, const at::Tensor& images, const at::Tensor& labels,
                       uint64_t draw) {
         nn::Batch other{.images = images, .labels = labels, .key = batch.key};
@@ -106,8 +167,13 @@ void bind_attacks(py::module_& module) {
                 .find(name, options)
                 .build(eps == HUGE_VAL ? Threat::unbounded(norm) : Threat::named(norm, eps));
           }))
-      .def("perturb", perturb, WithoutGil());
-  module.def("cascade", cascade, WithoutGil());
+      .def("perturb", perturb)
+      .def_property_readonly("takes_any_objective", [](const Attack& attack) {
+        const auto& kind = typeid(attack);
+        return kind == typeid(attacks::Pgd) || kind == typeid(attacks::Fgsm) ||
+               kind == typeid(attacks::Apgd);
+      });
+  module.def("cascade", cascade, Undisturbed());
   module.def("autoattack_stages", autoattack_stages);
 
   module.def(
@@ -116,7 +182,7 @@ void bind_attacks(py::module_& module) {
          const nn::Classifier& model, const nn::Batch& batch) {
         return defenses::defenses().find(defense, options).build(attack)->loss(model, batch);
       },
-      WithoutGil());
+      Undisturbed());
 }
 
 }  // namespace temper::python

@@ -1,13 +1,12 @@
-// `evaluate`, `train` and their results, and the two programs.
+// `evaluate`, `train` and the two programs.
 #include <temper/apps/commands/commands.h>
 #include <temper/apps/process/terminal.h>
 #include <temper/core/notice.h>
 #include <temper/core/plugin.h>
+#include <temper/dist/join.h>
 #include <temper/dist/stop.h>
 #include <temper/engine/eval_request.h>
 #include <temper/python/engine/python.h>
-#include <temper/report/evaluation_report.h>
-#include <temper/report/run_report.h>
 
 #include <c10/util/ScopeExit.h>
 #include <sys/syscall.h>
@@ -54,6 +53,7 @@ struct LiveModel {
   at::Device device;
   std::vector<std::string> class_names;
   Options preprocessing;
+  bool has_unchecked_activation;
 
   io::OpenedModel opened() const {
     return {.classifier = classifier,
@@ -62,18 +62,34 @@ struct LiveModel {
             .class_names = class_names,
             .sha256 = sha256,
             .preprocessing = preprocessing,
-            .path = name};
+            .path = name,
+            .has_unchecked_activation = has_unchecked_activation};
   }
 };
 
+/// The request to stop that has ended `work`, or null. Ranks have to leave their group before it
+/// is thrown again, since the others would take an exception for a death.
+std::exception_ptr stop_in(const std::function<void()>& work) try {
+  work();
+  return nullptr;
+} catch (const Stopped&) {
+  return std::current_exception();
+}
+
 Report evaluate_request(const std::variant<std::string, LiveModel*>& model,
                         const LiveModel* surrogate, const std::optional<data::Dataset>& dataset,
-                        const Options& keywords, const Options& settings, bool verbose) {
+                        const Options& keywords, const Options& settings, bool verbose,
+                        const std::vector<attacks::AttackChoice>& own_attacks,
+                        const std::optional<at::Tensor>& adversarial, bool shards) {
   engine::EvalRequest request{
       .keys = engine::EvalKeys::read(keywords, settings, engine::EvalKeys::Spelling::keywords),
-      .dataset = dataset};
-  apps::Terminal terminal(true);
-  engine::Context context{.monitor = &terminal};
+      .dataset = dataset,
+      .own_attacks = own_attacks,
+      .adversarial = adversarial.value_or(at::Tensor())};
+  // Ranks work alone for hours, and exchange only what is on the CPU.
+  auto group = shards ? dist::join(at::kCPU, {.timeout = 1e6}) : dist::solo();
+  apps::Terminal terminal(group->leads());
+  engine::Context context{.group = group, .monitor = &terminal};
   if (const auto* path = std::get_if<std::string>(&model)) {
     request.models = {*path};
     context.device = choose_device(engine::DeviceChoice::parse(request.keys.device));
@@ -89,43 +105,50 @@ Report evaluate_request(const std::variant<std::string, LiveModel*>& model,
     if (turns_on) set_verbose(false);
   });
   const StopOnSignals signals;
-  return request.run(context);
+  Report report;
+  const auto stopped = stop_in([&] { report = request.run(context); });
+  group->barrier();
+  context.group = group = nullptr;
+  if (stopped) std::rethrow_exception(stopped);
+  return report;
+}
+
+bool tell(const Shared& callback, const train::Event& event) {
+  const py::gil_scoped_acquire gil;
+  const auto& [mean, deviation, per_image] = event.model->spec().normalisation;
+  return call(*callback, event.kind == train::Event::Kind::step ? "step" : "epoch", event.epoch,
+              event.step, event.metrics, nn::Classifier(event.model), module_of(event.model),
+              py::make_tuple(mean, deviation, per_image))
+      .cast<bool>();
 }
 
 /// `gpu` is where the model is, unless the recipe names another.
 Run train_recipe(const std::string& file, const Options& overrides,
-                 const std::optional<nn::Classifier>& model, const py::object& loss,
+                 const std::optional<nn::Classifier>& model, const py::object& defense,
                  const std::optional<data::Dataset>& training_set,
                  const std::optional<data::Dataset>& test_set, engine::Existing existing,
-                 std::optional<at::Device> gpu, const Options& preprocessing) {
-  const auto function = loss.is_none() ? nullptr : shared(loss);
+                 std::optional<at::Device> gpu, const Options& preprocessing,
+                 const py::object& optimizer, const py::object& callback) {
+  engine::TrainParts parts{
+      model ? model->network() : nullptr, {}, training_set, test_set, preprocessing};
+  if (!optimizer.is_none()) parts.optimizer = std::bind_front(python_optimizer, shared(optimizer));
+  if (!callback.is_none()) parts.callback = std::bind_front(tell, shared(callback));
+  auto recipe = engine::read_recipe(io::expand_home(file), overrides);
+  if (recipe.defense.is_open) settle_defense(recipe, defense);
   const Interruption interruption;
   const py::gil_scoped_release others;
-  auto recipe = engine::read_recipe(io::expand_home(file), overrides);
-  // The recipe keeps the function's name, which a resume compares.
-  if (function) {
-    auto& build = recipe.defense.blueprint.build;
-    build = [function, owns_the_name = build](const auto& attack) {
-      return python_defense(attack, function);
-    };
-  }
-  const engine::TrainParts parts{
-      model ? model->network() : nullptr, {}, training_set, test_set, preprocessing};
   const auto device = choose_device(engine::DeviceChoice::parse(recipe.device), gpu);
   const StopOnSignals signals;
   Run run;
   std::exception_ptr stopped;
   {
-    // The ranks leave together and without an exception, which the others would take for a death.
     apps::Program program({});
-    try {
+    stopped = stop_in([&] {
       apps::with_run_folder(
           program, recipe, io::expand_home(file), {.device = device, .existing = existing},
           /*may_create=*/true,
           [&](const engine::Context& context) { run = engine::train(recipe, parts, context); });
-    } catch (const Stopped&) {
-      stopped = std::current_exception();
-    }
+    });
     program.group().barrier();
   }
   if (stopped) std::rethrow_exception(stopped);
@@ -142,52 +165,20 @@ int run_as_program(const Words& words, const Words& restart) {
   });
 }
 
-/// Names of classes and files need not be UTF-8.
-py::str readable(const std::string& text) {
-  return py::bytes(text).attr("decode")("utf-8", "replace");
-}
-
-void bind_results(py::module_& module) {
-  const auto column = [](at::Tensor eval::SampleFigures::* member) {
-    return [member](const Report& report) { return report.samples.*member; };
-  };
-  py::class_<Report>(module, "Report")
-      .def_property_readonly("clean_accuracy", &Report::clean_accuracy)
-      .def_property_readonly("robust_accuracy", &Report::robust_accuracy)
-      .def_readonly("missed_thresholds", &Report::missed_thresholds)
-      .def_property_readonly("folder",
-                             [](const Report& report) { return py::bytes(report.folder.string()); })
-      .def_property_readonly("labels", column(&eval::SampleFigures::labels))
-      .def_property_readonly("clean_predictions", column(&eval::SampleFigures::clean_predictions))
-      .def_property_readonly("fails_at", column(&eval::SampleFigures::fails_at))
-      .def_property_readonly("distances", column(&eval::SampleFigures::distances))
-      .def("json", [](const Report& report) { return report::to_text(report::as_json(report)); })
-      .def("text", [](const Report& report) { return readable(report::results_text(report)); })
-      .def("page", [](const Report& report) { return readable(report::page(report)); });
-  py::class_<Run>(module, "Run")
-      .def_property_readonly("folder",
-                             [](const Run& run) { return py::bytes(run.folder.string()); })
-      .def("metrics", [](const Run& run) { return report::metrics_lines(run.history); })
-      .def("text", [](const Run& run) { return readable(report::results_text(run)); });
-}
-
 }  // namespace
 
 void bind_calls(py::module_& module) {
-  bind_results(module);
   py::class_<LiveModel>(module, "LiveModel")
       .def(py::init<nn::Classifier, std::string, std::string, at::Device, std::vector<std::string>,
-                    Options>());
+                    Options, bool>())
+      .def_readonly("sha256", &LiveModel::sha256);
+  py::class_<attacks::AttackChoice>(module, "OwnAttack").def(py::init(&python_attack));
   py::enum_<engine::Existing>(module, "Existing")
       .value("refuse", engine::Existing::refuse)
       .value("resume", engine::Existing::resume)
       .value("overwrite", engine::Existing::overwrite);
   module.def("evaluate", evaluate_request, WithoutGil());
   module.def("train", train_recipe);
-  module.def(
-      "read_report",
-      [](const std::string& place) { return engine::read_report(io::expand_home(place)); },
-      WithoutGil());
   module.def(
       "load_plugin", [](const std::string& file) { load_plugin(io::expand_home(file)); },
       WithoutGil());

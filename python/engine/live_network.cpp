@@ -79,10 +79,8 @@ class LiveNetwork final : public nn::Network {
 
  private:
   template <class... Arguments>
-  py::object call(const char* method, const Arguments&... arguments) const try {
-    return live_->attr(method)(arguments...);
-  } catch (const py::error_already_set& error) {
-    throw_on(error);
+  py::object call(const char* method, const Arguments&... arguments) const {
+    return python::call(live_->attr(method), arguments...);
   }
 
   Shared live_;
@@ -102,7 +100,7 @@ Shared shared(py::object object) {
 
 void throw_on(const py::error_already_set& error) {
   if (error.matches(py::module_::import("temper._engine").attr("InputError")))
-    refuse(py::str(error.value()).cast<std::string>());
+    throw RaisedInputError(py::str(error.value()).cast<std::string>(), error);
   // The engine can free its graphs, and try again.
   if (error.matches(py::module_::import("torch").attr("OutOfMemoryError")))
     C10_THROW_ERROR(OutOfMemoryError, py::str(error.value()).cast<std::string>());
@@ -114,8 +112,8 @@ void check_signals() {
   if (PyErr_CheckSignals() != 0) throw py::error_already_set();
 }
 
-py::object module_of(const std::shared_ptr<nn::Network>& network) {
-  if (const auto wrapper = std::dynamic_pointer_cast<nn::NetworkModel>(network))
+py::object module_of(const std::shared_ptr<nn::Network>& network, bool unwraps) {
+  if (const auto wrapper = std::dynamic_pointer_cast<nn::NetworkModel>(network); wrapper && unwraps)
     return module_of(wrapper->network());
   const auto live = std::dynamic_pointer_cast<LiveNetwork>(network);
   return live ? live->module() : py::none();

@@ -14,6 +14,9 @@ void translate(
     std::rethrow_exception(thrown);
   } catch (const Stopped& stopped) {
     PyErr_SetString(PyExc_KeyboardInterrupt, stopped.what());
+  } catch (RaisedInputError& error) {
+    PyErr_Restore(error.raised.type().inc_ref().ptr(), error.raised.value().inc_ref().ptr(),
+                  error.raised.trace().inc_ref().ptr());
   } catch (python_error& error) {  // from a backward pass that is written in Python
     error.restore();
   } catch (c10::Error& error) {
@@ -26,13 +29,15 @@ void translate(
 }  // namespace
 
 PYBIND11_MODULE(_engine, module) {  // NOLINT: pybind11's expansion
-  py::register_local_exception_translator(translate);
+  // The later translator is tried first.
   py::register_local_exception<InputError>(module, "InputError", PyExc_ValueError);
+  py::register_local_exception_translator(translate);
   bind_models(module);
   bind_attacks(module);
   register_components();
   provide_pretrained();
   bind_datasets(module);
+  bind_results(module);
   bind_calls(module);
 }
 

@@ -8,10 +8,8 @@ namespace {
 
 /// A function of `temper._pretrained`. The caller holds the GIL.
 template <class... Arguments>
-py::object pretrained(const char* name, const Arguments&... arguments) try {
-  return py::module_::import("temper._pretrained").attr(name)(arguments...);
-} catch (const py::error_already_set& error) {
-  throw_on(error);
+py::object pretrained(const char* name, const Arguments&... arguments) {
+  return call(py::module_::import("temper._pretrained").attr(name), arguments...);
 }
 
 std::pair<nn::Classifier, size_t> from_zoo(const std::vector<io::ZooEntry>& entries,

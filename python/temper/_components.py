@@ -1,18 +1,15 @@
-"""What the engine calls for the architecture "python" and the defense "python"."""
+"""What the engine calls for the Python code that a recipe names."""
 
 import pkgutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from temper import _engine
-from temper._live import TrainedModel
 from temper._trained import Trained
 
 # Where recipes that are in use lie. They are searched before the current folder.
@@ -53,26 +50,3 @@ def make_model(code: str, classes: int) -> Trained:
     if not isinstance(module, nn.Module):
         raise _engine.InputError(f"{code} returns a {type(module).__name__}, not a torch.nn.Module")
     return Trained(module)
-
-
-def loss(
-    function: Callable[..., Any], classifier: Any, batch: Any, attack: Any
-) -> tuple[Tensor, dict[str, Tensor]]:
-    draws = count()
-
-    def perturb(images: Tensor, labels: Tensor, objective: str = "ce") -> Tensor:
-        if attack is None:  # the loss is only being told from others
-            return (1 - images.detach()).roll(sum(objective.encode()), -1)
-        return attack.perturb(classifier, batch.like(images, labels, next(draws)), objective)
-
-    try:
-        result = function(TrainedModel(classifier), batch.images, batch.labels, perturb)
-    except Exception:
-        if attack is not None:
-            raise
-        # It may need a real batch. Any other cause comes again in the first step.
-        return torch.tensor(torch.nan), {}
-    total, terms = result if isinstance(result, tuple) else (result, {})
-    if not torch.is_tensor(total) or total.dim() != 0:
-        raise _engine.InputError("the loss must be a tensor of one number: the mean over the batch")
-    return total, terms

@@ -1,6 +1,7 @@
 """A torch.utils.data.Dataset as the engine's own."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
-from temper import _engine
+from temper import _engine, _generators
 
 # Up to this size, images stay in memory after the first pass. Beyond it they are read on demand.
 MOST_KEPT_BYTES = 256 << 20
@@ -30,20 +31,32 @@ def _image(item: Any) -> Tensor:
 class _Reader:
     """Reads images, and learns from a first pass over them all how they are scaled."""
 
-    def __init__(self, dataset: Dataset[Any]) -> None:
+    def __init__(self, dataset: Dataset[Any], needs_labels: bool) -> None:
         self.dataset, self.name = dataset, f"the {type(dataset).__name__}"
         first = dataset[0]
         if isinstance(first, Mapping):
             raise _engine.InputError(f"{self.name} gives a dict, but must give (image, label)")
-        self.first = _image(first[0])
+        self.is_bare = not isinstance(first, (tuple, list))
+        self.has_labels = not self.is_bare and len(first) > 1
+        if needs_labels and not self.has_labels:
+            raise _engine.InputError(f"{self.name} gives no labels, but must give (image, label)")
+        self.first = _image(first if self.is_bare else first[0])
         self.low, self.high = torch.inf, -torch.inf
         # Whether every value so far is a whole number, and whether it is one divided by 255.
         self.whole = self.in_255ths = True
 
-    def read(self, indices: Iterable[int]) -> tuple[Tensor, list[Any]]:
+    def read(self, indices: Iterable[int], key: int | None = None) -> tuple[Tensor, list[Any]]:
+        """With a `key`, each image's random transforms depend on that and its index alone."""
+        with _generators.kept() if key is not None else nullcontext():
+            return self._read(indices, key)
+
+    def _read(self, indices: Iterable[int], key: int | None) -> tuple[Tensor, list[Any]]:
         images, labels = [], []
         for index in indices:
-            item, label = self.dataset[index][:2]
+            if key is not None:
+                _generators.seed_all(hash((key, index)) % 2**63)
+            sample = (self.dataset[index],) if self.is_bare else self.dataset[index]
+            item, label = sample[:2] if self.has_labels else (sample[0], 0)
             image = _image(item)
             if image.shape != self.first.shape or image.dtype != self.first.dtype:
                 raise _engine.InputError(
@@ -138,7 +151,28 @@ def _class_names(dataset: Dataset[Any], labels: Tensor) -> list[str]:
     return [] if labels.max() >= len(names) else names
 
 
-def engine_dataset(dataset: Dataset[Any], limit: int | None = None) -> _engine.Dataset:
+def _is_random(reader: _Reader, rows: list[int], may_be: bool) -> bool:
+    first, again, other = (reader.read(rows, key) for key in (0, 0, 1))
+    changes = [first[0].ne(each[0]).flatten(1).any(1) for each in (again, other)]
+    if first[1] != other[1]:
+        raise _engine.InputError(f"{reader.name} gives other labels each time, but they must stay")
+    if not changes[1].any():
+        return False
+    fault = f"{reader.name} gives another image {rows[int(changes[1].byte().argmax())]} each time"
+    if not may_be:
+        raise _engine.InputError(f"{fault}; only a training set may have random transforms")
+    if changes[0].any():
+        raise _engine.InputError(
+            f"{fault}, even with the same seed, so a run could not be repeated or resumed; have it "
+            "draw from the global generator of PyTorch, NumPy or Python"
+        )
+    return True
+
+
+@_generators.kept()
+def engine_dataset(
+    dataset: Dataset[Any], limit: int | None = None, for_training: bool = False
+) -> _engine.Dataset:
     """At most `limit` samples. It reads them once, for their labels and their range."""
     if not hasattr(dataset, "__len__") or not hasattr(dataset, "__getitem__"):
         raise _engine.InputError(
@@ -147,25 +181,18 @@ def engine_dataset(dataset: Dataset[Any], limit: int | None = None) -> _engine.D
         )
     if len(dataset) == 0:
         raise _engine.InputError(f"the {type(dataset).__name__} is empty")
-    reader = _Reader(dataset)
+    reader = _Reader(dataset, needs_labels=not for_training)
     size = min(len(dataset), limit) if limit and limit > 0 else len(dataset)
     chosen = _rows_within(size, reader) if size < len(dataset) else None
     rows = torch.arange(size) if chosen is None else chosen
-    probed = rows[:20].tolist()
-    changed = reader.read(probed)[0].ne(reader.read(probed)[0]).flatten(1).any(1)
+    is_random = _is_random(reader, rows[:20].tolist(), may_be=for_training)
     # One block for all, since many small ones would fragment the heap.
-    kept: Tensor | None = torch.empty(0, *reader.first.shape, dtype=torch.uint8)
+    kept = None if is_random else torch.empty(0, *reader.first.shape, dtype=torch.uint8)
     labels: list[Any] = []
     for some in rows.split(1 + VALUES_AT_ONCE // max(1, reader.first.numel())):
-        images, more_labels = reader.read(some.tolist())
+        images, more_labels = reader.read(some.tolist(), 0 if is_random else None)
         images, start = reader.survey(images), len(labels)
         labels += more_labels
-        if changed.any():
-            raise _engine.InputError(
-                f"{reader.name} gives another image {probed[int(changed.byte().argmax())]} "
-                "each time; leave out its random transforms, and set data.crop and data.flip "
-                "in the recipe"
-            )
         if kept is not None and (start == 0 or images.element_size() > kept.element_size()):
             fits = size * images[0].nbytes <= MOST_KEPT_BYTES
             earlier, kept = (
@@ -179,9 +206,15 @@ def engine_dataset(dataset: Dataset[Any], limit: int | None = None) -> _engine.D
                 images if images.dtype == kept.dtype else images.to(kept.dtype) / 255
             )
 
-    def fetch(indices: Tensor) -> Tensor:
-        return reader.scaled(reader.read(rows[indices].tolist())[0])
+    if is_random and reader.first.is_floating_point():  # other draws may lie between the levels
+        reader.whole = reader.in_255ths = False
+
+    def fetch(indices: Tensor, key: int | None) -> Tensor:
+        return reader.scaled(reader.read(rows[indices].tolist(), key)[0])
 
     source = fetch if kept is None else reader.scaled(kept)
     stacked = _stacked(labels)
-    return _engine.Dataset(source, stacked, _class_names(dataset, stacked), reader.name, chosen)
+    names = _class_names(dataset, stacked) if reader.has_labels else []
+    return _engine.Dataset(
+        source, stacked, names, reader.name, chosen, reader.has_labels, is_random
+    )

@@ -11,6 +11,7 @@ class Submodule:
     name: str
     parameters: dict[str, Tensor]
     buffers: dict[str, Tensor]
+    def is_training(self) -> bool: ...
     def set_training(self, on: bool, /) -> None: ...
 
 class Classifier:
@@ -22,8 +23,17 @@ class Classifier:
     def voting(self, draws: int, /) -> Classifier: ...
     def is_randomised(self, images: Tensor, /) -> bool: ...
     def for_training(self) -> Classifier: ...
+    def make_room_for_training(self) -> None: ...
+    def off_the_fast_path(self, reason: str, /) -> Classifier: ...
+    def keeps_activations(self, images: Tensor, /) -> bool: ...
     def normalised(self, mean: Tensor, std: Tensor, /) -> Classifier: ...
     def submodules(self) -> list[Submodule]: ...
+
+class FastPath:
+    obstacle: str
+    @staticmethod
+    def of(model: Classifier, images: Tensor, batch_statistics: bool, /) -> FastPath: ...
+    def __call__(self, images: Tensor, /) -> Tensor: ...
 
 class Guard:
     def begin(self, model: Classifier, batch_statistics: bool, /) -> None: ...
@@ -32,6 +42,11 @@ class Guard:
 class Batch:
     images: Tensor
     labels: Tensor
+    radii: Tensor | None
+    mixture: Tensor | None
+    start: Tensor | None
+    samples: Tensor
+    epoch: int
     def __init__(
         self, images: Tensor, labels: Tensor, targets: Tensor | None, seed: int, samples: Tensor, /
     ) -> None: ...
@@ -39,12 +54,26 @@ class Batch:
 
 class Attack:
     def __init__(self, name: str, norm: str, eps: float, options: Options, /) -> None: ...
-    def perturb(self, model: Classifier, batch: Batch, objective: str, /) -> Tensor: ...
+    def perturb(self, model: Classifier, batch: Batch, objective: Any, /) -> Tensor: ...
+    takes_any_objective: bool
+
+class OwnAttack:
+    def __init__(self, name: str, options: Options, function: Any, /) -> None: ...
 
 class Dataset:
     def __init__(
-        self, images: Any, labels: Tensor, classes: list[str], name: str, rows: Tensor | None, /
+        self,
+        images: Any,
+        labels: Tensor,
+        classes: list[str],
+        name: str,
+        rows: Tensor | None,
+        has_labels: bool,
+        is_random: bool,
+        /,
     ) -> None: ...
+    has_labels: bool
+    def fingerprint(self) -> int: ...
 
 class LiveModel:
     def __init__(
@@ -55,8 +84,10 @@ class LiveModel:
         where: device,
         classes: list[str],
         preprocessing: Options,
+        has_unchecked_activation: bool,
         /,
     ) -> None: ...
+    sha256: str
 
 class Report:
     clean_accuracy: float
@@ -78,6 +109,13 @@ class Run:
 
 class Existing: ...
 
+class Format:
+    __members__: dict[str, Format]
+
+class Table:
+    rows: list[list[str]]
+    def text(self, format: Format, /) -> str: ...
+
 def cascade(
     stages: list[Attack],
     model: Classifier,
@@ -94,7 +132,12 @@ def loss(
 def name_feature(name: str, value: Tensor, /) -> None: ...
 def open_model(
     *request: Any,
-) -> tuple[Classifier, Any, list[float], list[float], bool, list[str], Options, int, str]: ...
+) -> tuple[Classifier, Any, list[float], list[float], bool, list[str], Options, int, str, bool]: ...
+def fallback(text: str, /) -> None: ...
+def read_test_set(name: str, path: str, /) -> tuple[Tensor, Tensor]: ...
+def read_run(folder: str, /) -> Run: ...
+def table(results: list[Any], over_seeds: bool, /) -> Table: ...
+def plot(results: list[Any], over_seeds: bool, /) -> str: ...
 def labels_of(array: Tensor, where: str, /) -> Tensor: ...
 def is_sorted_by_class(labels: Tensor, /) -> bool: ...
 def rows_from_all_classes(labels: Tensor, count: int, /) -> Tensor | None: ...
@@ -107,12 +150,14 @@ def train(
     recipe: str,
     overrides: Options,
     model: Classifier | None,
-    loss: Any,
+    defense: Any,
     training_set: Dataset | None,
     test_set: Dataset | None,
     existing: Existing,
     gpu: device | None,
     preprocessing: Options,
+    optimizer: Any,
+    callback: Any,
     /,
 ) -> Run: ...
 def evaluate(
@@ -122,6 +167,9 @@ def evaluate(
     keywords: Options,
     settings: Options,
     verbose: bool,
+    own_attacks: list[OwnAttack],
+    adversarial: Tensor | None,
+    shards: bool,
     /,
 ) -> Report: ...
 def run_as_program(words: list[str], restart: list[str], /) -> int: ...

@@ -43,6 +43,18 @@ class Layer:
             module.train(on)
 
 
+@contextmanager
+def keeping_modes(module: nn.Module) -> Iterator[None]:
+    """Gives each layer its own mode back."""
+    modes = [(layer, layer.training) for layer in module.modules()]
+    try:
+        yield
+    finally:
+        for layer, training in modes:
+            if layer.training != training:
+                layer.train(training)
+
+
 def frozen_layers(module: nn.Module) -> frozenset[str]:
     """Puts it in train mode, and names the layers that are to stay in eval mode.
 

@@ -5,7 +5,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -16,10 +16,12 @@ from torch.nn.parallel import DistributedDataParallel
 
 from temper import _engine, _generators
 from temper._layers import Layer, hidden_settings, isolated
+from temper._outputs import Layout, logits_in
 
 Model = Callable[[Tensor], Tensor]
 
 _wanted = threading.local()
+_plain = threading.local()
 
 
 @dataclass
@@ -29,6 +31,7 @@ class Context:
     classes: int
     class_names: list[str]
     preprocessing: dict[str, Any]
+    has_unchecked_activation: bool = False
 
 
 def context_of(model: Any) -> Context | None:
@@ -102,6 +105,26 @@ def naming_features(names: tuple[str, ...]) -> Iterator[None]:
         _wanted.names = ()
 
 
+@contextmanager
+def plain_passes() -> Iterator[None]:
+    """On this thread, modules run their own code, even inside `temper.fast` or when compiled."""
+    with ExitStack() as undo:
+        undo.callback(setattr, _plain, "is_on", passes_are_plain())
+        _plain.is_on = True
+        undo.enter_context(uncompiled())
+        yield
+
+
+def passes_are_plain() -> bool:
+    return getattr(_plain, "is_on", False)
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """The engine reads a model's operations one by one, which compiled code would hide."""
+    is_in_use = "torch._dynamo" in sys.modules
+    return torch.compiler.set_stance("force_eager") if is_in_use else nullcontext()
+
+
 class Live:
     """What the engine calls. `get` gives the model, and `call` may take the place of calling it."""
 
@@ -109,7 +132,7 @@ class Live:
     frozen: frozenset[str] | None = None
 
     def __init__(
-        self, get: Callable[[], Any], call: Callable[[Any, Tensor], Tensor] | None = None
+        self, get: Callable[[], Any], call: Callable[[Any, Tensor], Any] | None = None
     ) -> None:
         self.get = get
         self.call = call
@@ -135,12 +158,11 @@ class Live:
     def forward(self, images: Tensor, guarded: bool) -> Tensor:
         model = self.get()
         weight = first_weight(model)
-        if weight is not None and weight.dtype != images.dtype:
-            images = images.to(weight.dtype)
+        given = (
+            images if weight is None or weight.dtype == images.dtype else images.to(weight.dtype)
+        )
         with ExitStack() as undo:
-            # The engine reads a model's operations one by one, which compiled code would hide.
-            if "torch._dynamo" in sys.modules:
-                undo.enter_context(torch.compiler.set_stance("force_eager"))
+            undo.enter_context(plain_passes())
             for name in getattr(_wanted, "names", ()):
                 undo.enter_context(
                     unwrapped(model).get_submodule(name).register_forward_hook(_namer(name))
@@ -149,13 +171,11 @@ class Live:
                 # DistributedDataParallel would wait for the other ranks.
                 undo.enter_context(isolated(owner(model)))
                 model = unwrapped(model)
-            logits = self.call(model, images) if self.call else model(images)
-        if not isinstance(logits, Tensor):
-            raise _engine.InputError(
-                f"the model returns a {type(logits).__name__}, not a tensor of logits; wrap it in "
-                "a module that returns those alone"
-            )
-        return logits
+            output = self.call(model, given) if self.call else model(given)
+        return self.as_matrix(output, images)
+
+    def as_matrix(self, output: Any, images: Tensor) -> Tensor:
+        return output if isinstance(output, Tensor) else logits_in(output, owner(self.get()))
 
     def traced(self, images: Tensor, guarded: bool) -> tuple[Tensor, str, int]:
         """The logits, why the pass cannot be replayed, and a hash of what it may depend on."""
@@ -164,6 +184,20 @@ class Live:
         logits = self.forward(images, guarded)
         draws = has_generator or _generators.have_moved(states)
         return logits, "it draws from Python's or NumPy's generator" if draws else "", settings
+
+
+class Packed(Live):
+    """Gives the engine all that the model returns. `last.layout` is that of this thread's last pass."""
+
+    def __init__(
+        self, get: Callable[[], Any], call: Callable[[Any, Tensor], Any] | None = None
+    ) -> None:
+        super().__init__(get, call)
+        self.last = threading.local()
+
+    def as_matrix(self, output: Any, images: Tensor) -> Tensor:
+        self.last.layout = Layout(output, len(images))
+        return self.last.layout.pack(output, images.dtype)
 
 
 def _namer(name: str) -> Callable[..., None]:
@@ -187,6 +221,31 @@ def classifier_of(model: Model, for_training: bool = False) -> Any:
         plain = _engine.Classifier(Live(weakref.ref(model)))
         _classifiers[model] = {False: plain, True: plain.for_training()}
     return _classifiers[model][for_training]
+
+
+def kept_classifier_of(
+    module: nn.Module, kind: Hashable, call: Callable[[Any, Tensor], Any]
+) -> Any:
+    """The handle on another `call` of the module, which keeps one for each `kind`."""
+    classifier_of(module)
+    if kind not in _classifiers[module]:
+        # On a GPU, passes with batch statistics are fused as training passes are.
+        plain = _engine.Classifier(Live(weakref.ref(module), call))
+        _classifiers[module][kind] = plain.for_training()
+    return _classifiers[module][kind]
+
+
+def packed_classifier_of(
+    model: Model, kind: Hashable = "packed", call: Callable[[Any, Tensor], Any] | None = None
+) -> tuple[Any, Packed]:
+    """The handle on all that a model returns. A module keeps one for each `kind` of `call`."""
+    classifier_of(model)
+    is_module = isinstance(model, nn.Module)
+    kept = _classifiers[model] if is_module else {}
+    if kind not in kept:
+        live = Packed(weakref.ref(model) if is_module else lambda: model, call)
+        kept[kind] = _engine.Classifier(live), live
+    return kept[kind]
 
 
 def normalised_classifier_of(model: Model, mean: Tensor, std: Tensor, like: Tensor) -> Any:

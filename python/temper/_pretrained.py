@@ -1,11 +1,13 @@
-"""What the engine calls for networks that timm and RobustBench define."""
+"""What the engine calls for networks that timm, transformers and RobustBench define."""
 
 import importlib.util
+import json
 import math
 import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,6 +15,7 @@ from torch import Tensor, nn
 
 from temper import _engine
 from temper._live import Live, state_digest
+from temper._transformers import classifier_from_transformers
 from temper.architectures import Normalize
 
 DATASETS = {10: "cifar10", 100: "cifar100", 1000: "imagenet"}
@@ -47,8 +50,22 @@ def _placed(module: nn.Module, images: Tensor) -> Live:
     return Live(lambda: module)
 
 
+def _is_of_transformers(name: str) -> bool:
+    try:
+        file = importlib.import_module("huggingface_hub").hf_hub_download(name, "config.json")
+        config = json.loads(Path(file).read_text(encoding="utf-8"))
+    except Exception:  # timm then names the cause
+        return False
+    return "architectures" in config and "architecture" not in config
+
+
 def from_hub(name: str, images: Tensor) -> tuple[Live, str, int, dict[str, str], str, list[str]]:
     """The model, with its architecture, class count, preprocessing, hash and class names."""
+    if _is_of_transformers(name):
+        module, arch, preprocessing, names = classifier_from_transformers(
+            _package("transformers", f"hf:{name}"), name
+        )
+        return _placed(module, images), arch, len(names), preprocessing, state_digest(module), names
     timm = _package("timm", f"hf:{name}")
     try:
         network = timm.create_model(f"hf-hub:{name}", pretrained=True)

@@ -16,7 +16,7 @@ from temper._live import Context, Live, context_of, unwrapped
 _MISSING = object()
 
 
-def _copied(module: nn.Module) -> nn.Module:
+def copied_module(module: Any) -> Any:
     """A deep copy, in which a patched method calls the copy's layers."""
     # deepcopy refuses a computed tensor, such as the weight that pruning leaves in an attribute.
     copies: dict[int, Any] = {
@@ -78,7 +78,7 @@ class Given(Live):
 
     def twin(self) -> "Trained":
         original = unwrapped(self.get())
-        return Trained(_copied(original), original)
+        return Trained(copied_module(original), original)
 
     def with_classes(self, classes: int) -> "Given | None":
         """Only what `load_model` has opened is known to end in its last linear layer."""
@@ -88,12 +88,13 @@ class Given(Live):
         ]
         if (
             not context
+            or classes < 2
             or not linear
             or not classes != context.classes == linear[-1][1].out_features
         ):
             return None
         name, old = linear[-1]
-        other: Any = _copied(module)
+        other: Any = copied_module(module)
         other.set_submodule(
             name, nn.Linear(old.in_features, classes).to(old.weight).train(old.training)
         )

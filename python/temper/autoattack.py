@@ -1,8 +1,11 @@
 """AutoAttack with the arguments of its authors' package."""
 
+import copy
 import hashlib
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,9 @@ __all__ = ["AutoAttack"]
 
 # For a randomised model, as in `temper.evaluate`.
 DRAWS, EOT_PASSES = 21, 20
+PLUS = ["apgd-ce", "apgd-dlr", "fab", "square", "apgd-t", "fab-t"]
+
+Perturb = Callable[[Tensor, Tensor], Tensor]
 
 
 # With slots, assigning a setting that Temper does not have is an error that names it.
@@ -26,6 +32,7 @@ class Apgd:
     n_restarts: int
     n_iter: int = 100
     eot_iter: int = 1
+    perturb: Perturb | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True)
@@ -33,12 +40,14 @@ class Targeted:
     n_restarts: int
     n_iter: int = 100
     n_target_classes: int = 9
+    perturb: Perturb | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True)
 class Square:
     n_restarts: int = 1
     n_queries: int = 5000
+    perturb: Perturb | None = field(default=None, repr=False)
 
 
 def _behaviour(model: Any, images: Tensor, labels: Tensor) -> dict[str, Tensor]:
@@ -82,20 +91,56 @@ class AutoAttack:
         log_path: str | Path | None = None,
     ) -> None:
         require("norm", norm, "Linf", "L2", "L1")
-        require("version", version, "standard", "rand", "custom")
+        require("version", version, "standard", "plus", "rand", "custom")
         require("is_tf_model", is_tf_model, False)
         if attacks_to_run and version != "custom":
             raise _engine.InputError('attacks_to_run needs version="custom"')
         self.model, self.norm, self.epsilon, self.seed = model, norm, eps, seed
         self.verbose, self.version, self.device, self.log_path = verbose, version, device, log_path
-        stages = dict([] if version == "custom" else _engine.autoattack_stages(version, norm))
-        self.attacks_to_run = list(attacks_to_run or stages)
+        is_listed = version in ("standard", "rand")
+        stages = dict(_engine.autoattack_stages(version, norm) if is_listed else [])
+        self.attacks_to_run = list(attacks_to_run or (PLUS if version == "plus" else stages))
         # The authors' APGD and FAB have five restarts until a version says otherwise.
-        restarts = 5 if version == "custom" else 1
+        restarts = 1 if is_listed else 5
         first, targeted = stages.get("apgd-ce", {}), stages.get("apgd-t", {})
         self.apgd = Apgd(first.get("restarts", restarts), eot_iter=first.get("eot", 1))
         self.apgd_targeted = Targeted(1, n_target_classes=targeted.get("targets", 9))
         self.fab, self.square = Targeted(restarts), Square()
+        self.apgd.perturb = partial(self._alone, "apgd-ce")
+        self.apgd_targeted.perturb = partial(self._alone, "apgd-t")
+        self.fab.perturb = partial(self._alone, "fab-t" if version == "standard" else "fab")
+        self.square.perturb = partial(self._alone, "square")
+
+    def get_logits(self, x: Tensor) -> Tensor:
+        device = device_of(self.model, torch.device(self.device or x.device))
+        with borrowed(owner(self.model)):
+            return classifier_of(self.model).plain_logits(x.to(device, search_type(self.model, x)))
+
+    def clean_accuracy(self, x_orig: Tensor, y_orig: Tensor, bs: int = 250) -> float:
+        logits = torch.cat([self.get_logits(part).cpu() for part in x_orig.split(bs)])
+        is_correct = (logits.argmax(1) == y_orig.cpu()) & ~logits.isnan().any(1)
+        accuracy = is_correct.double().mean().item()
+        self._log(f"clean accuracy: {accuracy:.2%}")
+        return accuracy
+
+    def run_standard_evaluation_individual(
+        self, x_orig: Tensor, y_orig: Tensor, bs: int = 250, return_labels: bool = False
+    ) -> dict[str, Any]:
+        """What `run_standard_evaluation` returns, for each of the attacks by itself."""
+        return {
+            name: self._only(name).run_standard_evaluation(x_orig, y_orig, bs, return_labels)
+            for name in self.attacks_to_run
+        }
+
+    def _only(self, name: str) -> "AutoAttack":
+        other = copy.copy(self)
+        other.version, other.attacks_to_run = "custom", [name]
+        return other
+
+    def _alone(self, name: str, x: Tensor, y: Tensor) -> Any:
+        other = self._only(name)
+        other.verbose, other.log_path = False, None
+        return other.run_standard_evaluation(x, y)
 
     def run_standard_evaluation(
         self,

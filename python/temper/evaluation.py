@@ -1,21 +1,20 @@
 """eval-robust as a function."""
 
 import copy
-import fcntl
 import html
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import Dataset
 
-from temper import _engine
+from temper import _engine, _ranks
 from temper._calls import check_flags, options_of
 from temper._datasets import engine_dataset
 from temper._layers import borrowed
@@ -28,6 +27,7 @@ from temper._live import (
     owner,
     state_digest,
 )
+from temper._own_attack import OwnAttack, named_attacks
 
 Number = float | str
 File = str | Path
@@ -45,6 +45,7 @@ class Report:
 
     def __init__(self, folder: File | _engine.Report) -> None:
         own = folder if isinstance(folder, _engine.Report) else _engine.read_report(str(folder))
+        self._own: _engine.Report | None = own
         self.folder = Path(os.fsdecode(own.folder))
         self._json, self._text, self._page = json.loads(own.json()), own.text(), own.page()
         self.clean_accuracy, self.robust_accuracy = own.clean_accuracy, own.robust_accuracy
@@ -57,6 +58,9 @@ class Report:
             self.indices = np.array(
                 self._json.get("read", {}).get("indices", range(len(self.labels)))
             )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_own": None}
 
     def __getitem__(self, key: str) -> Any:
         return self._json[key]
@@ -81,7 +85,9 @@ def evaluate(
     *,
     eps: Number | Sequence[Number] | None = None,
     norm: str | Sequence[str] | None = None,
-    attack: str | Sequence[str] | None = None,
+    attack: str | OwnAttack | Sequence[str | OwnAttack] | None = None,
+    adversarial: Tensor | np.ndarray | None = None,
+    name: str | None = None,
     steps: int | None = None,
     step_size: Number | None = None,
     restarts: int | None = None,
@@ -124,6 +130,7 @@ def evaluate(
     transfer_no_normalize: bool = False,
     plugin: File | None = None,
     settings: Mapping[str, Any] | None = None,
+    shard: bool = True,
     verbose: bool = False,
 ) -> Report:
     """Attacks a model as eval-robust does, and writes the same folder.
@@ -132,11 +139,25 @@ def evaluate(
     is a dataset's folder, file or name. Each keyword means what eval-robust's flag of that name
     does, and `settings` has the keys of --set, such as "attack.eot". A live model is attacked on
     the device that it is on, unless `device` names another for a copy of it.
+
+    An attack may be a function `(model, images, labels, eps)` that returns images, and
+    `adversarial` may hold an example for each sample. Both are projected and confirmed. Under
+    torchrun, ranks that make the same call share the work, unless `shard` is False.
     """
     keywords = dict(locals())
-    for name in ("model", "dataset", "plugin", "settings", "verbose"):
-        del keywords[name]
-    check_flags(verbose=verbose)
+    for key in ("model", "dataset", "adversarial", "plugin", "settings", "shard", "verbose"):
+        del keywords[key]
+    check_flags(shard=shard, verbose=verbose)
+    own_attacks: list[Any] = []
+    digests: list[str] = []
+    if callable(attack) or isinstance(attack, (list, tuple)):
+        listed = list(attack) if isinstance(attack, (list, tuple)) else [attack]
+        keywords["attack"], own_attacks, digests = named_attacks(listed)
+    if adversarial is not None and not isinstance(adversarial, (Tensor, np.ndarray)):
+        raise _engine.InputError(
+            f"adversarial is a {type(adversarial).__name__}, but must be a tensor of N×C×H×W"
+        )
+    examples = None if adversarial is None else torch.as_tensor(adversarial)
     keys = options_of(settings or {})
     if plugin is not None:
         _engine.load_plugin(str(plugin))
@@ -163,12 +184,28 @@ def evaluate(
     surrogate = None
     if callable(transfer_from):
         surrogate = _live(_placed(keywords.pop("transfer_from"), place)[0], place, False)
-    given = {name: value for name, value in options_of(keywords).items() if value is not False}
-    for name, value in given.items():
+    given = {key: value for key, value in options_of(keywords).items() if value is not False}
+    for key, value in given.items():
         if value == []:
-            raise _engine.InputError(f"{name} is an empty list")
-    with borrowed(owner(model) if callable(model) else None), _rank_after_rank(given):
-        found = _engine.evaluate(subject, surrogate, images, given, keys, verbose)
+            raise _engine.InputError(f"{key} is an empty list")
+    shards = False
+    if shard and _ranks.rank_count() > 1:
+        models = [getattr(each, "sha256", each) for each in (subject, surrogate)]
+        sums = None if examples is None else examples.cpu().double().sum().item()
+        work = (
+            models,
+            images and images.fingerprint(),
+            given | {"device": None},
+            keys,
+            digests,
+            sums,
+        )
+        shards = _ranks.all_have_come(work)
+    turn = nullcontext() if shards else _ranks.rank_after_rank(given)
+    with borrowed(owner(model) if callable(model) else None), turn:
+        found = _engine.evaluate(
+            subject, surrogate, images, given, keys, verbose, own_attacks, examples, shards
+        )
     report = Report(found)
     if found.missed_thresholds:
         error = ThresholdMissed("; ".join(found.missed_thresholds))
@@ -185,24 +222,10 @@ def _live(model: Model, place: torch.device, preprocesses: bool) -> _engine.Live
     inner = [each for each in map(context_of, module.modules() if module else ()) if each]
     names = inner[0].class_names if own or len(inner) == 1 else []
     preprocessing = own.preprocessing if own and preprocesses else {}
+    is_unchecked = bool(own and own.has_unchecked_activation)
     return _engine.LiveModel(
-        classifier_of(model), name, state_digest(model), place, names, preprocessing
+        classifier_of(model), name, state_digest(model), place, names, preprocessing, is_unchecked
     )
-
-
-@contextmanager
-def _rank_after_rank(keywords: dict[str, Any]) -> Iterator[None]:
-    """Of the ranks that name one folder, the first evaluates and the others take its result."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or not keywords.get("output"):
-        yield
-        return
-    folder = Path(keywords["output"]).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / ".turn", "w", encoding="utf-8") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        if "overwrite" not in keywords:
-            keywords["resume"] = True
-        yield
 
 
 def _placed(model: Model, wanted: torch.device | str | None) -> tuple[Model, torch.device]:

@@ -10,56 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from temper import _engine, architectures
+from temper._engine_module import EngineModule, normaliser_of
 from temper._live import Context
 from temper._trained import given_model
 
 
-class EngineModule(nn.Module):
-    """An export, TorchScript or a plugin's model, which the engine runs.
-
-    Its parameters and buffers are the engine's own tensors, but its layers only hold them.
-    """
+class StoredModule(EngineModule):
+    """An export, TorchScript or a plugin's model. A copy opens its file's content again."""
 
     def __init__(self, classifier: Any, content: bytes, request: tuple[Any, ...]) -> None:
-        super().__init__()
-        self._classifier, self._content, self._request = classifier, content, request
-        self._layers = []
-        for layer in classifier.submodules():
-            module: nn.Module = self
-            for name in filter(None, layer.name.split(".")):
-                if name not in module._modules:
-                    module.add_module(name, nn.Module())
-                module = module.get_submodule(name)
-            own = layer.parameters | layer.buffers
-            for name in layer.parameters:
-                own[name].__class__ = nn.Parameter  # a new Parameter would get no gradients
-                module.register_parameter(name, own[name])
-            for name in layer.buffers:
-                module.register_buffer(name, own[name], persistent=layer.name != "normaliser")
-            self._layers.append((layer, module, own))
-        self._holders = dict(self.named_modules())
-
-    def _check_unchanged(self) -> None:
-        for name, layer in self.named_modules():
-            hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks)
-            if self._holders.get(name) is not layer or (name and any(hooks)):
-                raise _engine.InputError(
-                    f"'{name}' was replaced or has a hook, but this model runs as the graph in its "
-                    "file, which would ignore that; change the module before you save it"
-                )
-
-    def forward(self, images: Tensor) -> Tensor:
-        self._check_unchanged()
-        for layer, module, own in self._layers:
-            layer.set_training(module.training)
-            for name, tensor in own.items():
-                present = getattr(module, name)
-                if present is tensor:
-                    continue
-                # to() replaces buffers.
-                tensor.data = present.data
-                setattr(module, name, tensor)
-        return self._classifier(images)
+        super().__init__(classifier)
+        self._content, self._request = content, request
 
     def __reduce__(self) -> tuple[Any, ...]:
         modes = [module.training for module in self.modules()]
@@ -76,7 +37,7 @@ def _reopened(
 ) -> nn.Module:
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(content)
-        model = EngineModule(_engine.open_model(file.name, *request, None)[0], content, request)
+        model = StoredModule(_engine.open_model(file.name, *request, None)[0], content, request)
     for name, tensor in (*model.named_parameters(), *model.named_buffers()):
         tensor.data = weights[name].detach().clone()
         tensor.requires_grad_(weights[name].requires_grad)
@@ -117,11 +78,10 @@ def load_model(
     )
     request = (images, arch, stated, zoo, norm, pick, trust)
     opened = _engine.open_model(str(file), *request, given_model(model))
-    classifier, own, means, deviations, per_image, names, preprocessing, classes, family = opened
+    classifier, own, means, deviations, per_image, names, preprocessing, classes, *more = opened
+    family, has_unchecked_activation = more
     is_built_in = family in architectures.FAMILIES
-    normaliser: nn.Module = architectures.Standardize() if per_image else nn.Identity()
-    if means:
-        normaliser = architectures.Normalize(means, deviations, not is_built_in).to(device)
+    normaliser = normaliser_of(means, deviations, per_image, not is_built_in).to(device)
     module: Any
     if is_built_in:
         weights = {
@@ -133,10 +93,10 @@ def load_model(
         module = architectures.build(family, weights, normaliser)
     elif own is None:
         content = (file / "best.safetensors" if file.is_dir() else file).read_bytes()
-        module = EngineModule(classifier, content, request)
+        module = StoredModule(classifier, content, request)
     else:
         module = nn.Sequential(normaliser, own) if means or per_image else own
-    module._temper_context = Context(classes, names, preprocessing)
+    module._temper_context = Context(classes, names, preprocessing, has_unchecked_activation)
     if names and not hasattr(module, "classes"):
         module.classes = names
     return module.eval()

@@ -6,9 +6,9 @@ An image stays as it is if it is misclassified already, or if none is found.
 import math
 from typing import Any
 
-from temper._attack import SearchAttack
 from temper._calls import make_attack
 from temper._live import Model
+from temper.torchattacks.attack import SearchAttack
 
 __all__ = ["DDN", "FMN", "CarliniWagner", "RayS", "SigmaZero"]
 

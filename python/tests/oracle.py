@@ -48,6 +48,17 @@ def in_pytorch(module, images, labels):
     return logits.detach(), found, module(found).detach()
 
 
+def own_fgsm(model, images, labels, eps):
+    points = images.detach().requires_grad_()
+    (gradient,) = torch.autograd.grad(functional.cross_entropy(model(points), labels), points)
+    return (points + eps * gradient.sign()).clamp(0, 1).detach()
+
+
+class PgdTraining(temper.Defense):
+    def loss(self, model, batch, attack):
+        return functional.cross_entropy(model(attack(batch.images, batch.labels)), batch.labels)
+
+
 def state_of(module):
     return {
         "generators": (
@@ -127,8 +138,53 @@ class Trial:
     def drop_in(self):
         with leaving_no_trace(self.module):
             found = temper.FGSM(self.model, EPS)(self.images, self.labels)
+        self.check_images(found)
+
+    def check_images(self, found):
         expected = in_pytorch(self.module, self.images, self.labels)[1]
         assert (found - expected).abs().gt(1e-5).float().mean() < 0.005, "other images"
+
+    def fast(self):
+        """A loop of one's own, on batches of two sizes."""
+        images, modes = self.images.to(self.case.dtype), state_of(self.module)["modes"]
+        with temper.fast(self.model if isinstance(self.model, nn.Module) else self.module) as fast:
+            parts = zip(images.split(16), self.labels.split(16), strict=True)
+            found = [own_fgsm(fast, *part, EPS) for part in parts]
+        assert state_of(self.module)["modes"] == modes, "other modes"
+        self.check_images(torch.cat(found))
+
+    def objective(self):
+        def fit(output, labels):
+            return functional.cross_entropy(output, labels, reduction="none")
+
+        with leaving_no_trace(self.module):
+            found = temper.FGSM(self.model, EPS, objective=fit)(self.images, self.labels)
+        self.check_images(found)
+
+    def own_attack(self):
+        def too_far(model, images, labels, eps):
+            return own_fgsm(model, images, labels, 3 * eps)
+
+        with leaving_no_trace(self.module):
+            report = temper.evaluate(self.model, self.data, **self.keywords | {"attack": too_far})
+        self.check(report, self.module)
+
+    def given(self):
+        first = temper.evaluate(self.model, self.data, **self.keywords)
+        found = in_pytorch(self.module, self.images, self.labels)[1][self.check(first, self.module)]
+        keywords = self.keywords | {"attack": None, "adversarial": found}
+        self.check(temper.evaluate(self.model, self.data, **keywords), self.module)
+
+    def defense(self):
+        """A Defense and an optimizer of the user's train as the built-in ones do."""
+        self.module.float()
+        theirs = self.trained(self.module, check=False)[0].metrics
+        own = {
+            "defense": PgdTraining(),
+            "optimizer": lambda p: torch.optim.SGD(p, 0.02, 0.9, 0, 5e-4),
+        }
+        ours = self.trained(self.module, own)[0].metrics
+        assert abs(ours[0]["train_loss"] / theirs[0]["train_loss"] - 1) < 0.01, "another loss"
 
     def loss(self):
         """After some steps of training, the module is the one that its weights say."""
@@ -168,7 +224,7 @@ class Trial:
         with expecting_refusal("model"):
             run(lambda batch: -negated(batch))
 
-    def trained(self, model=None, **settings):
+    def trained(self, model=None, parts=None, check=True, **settings):
         """Trains on the data, and holds the run's figures and its loaded model to PyTorch."""
         own = {"test_dataset": TensorDataset(self.images, self.labels)}
         if isinstance(self.data, str):
@@ -177,8 +233,10 @@ class Trial:
         else:
             own["dataset"] = self.data
         with leaving_no_trace(self.module):
-            run = temper.train("recipe.toml", model=model, output="run", settings=settings, **own)
+            run = temper.train("recipe.toml", model=model, settings=settings, **own, **parts or {})
         loaded = run.load_model("last")
+        if not check:
+            return run, loaded
         if self.case.storage in ("folders", "list"):
             # Training has sorted their names as text.
             names = NAMES[self.case.names]

@@ -24,6 +24,7 @@ NAMES = {
 }
 FILES = ("image_folder", "folders", "list", "shards")
 DOORS = ("evaluate", "drop_in", "loss", "resume", "state", "train", "built_in", "export", "program")
+DOORS += ("fast", "objective", "own_attack", "given", "defense")
 
 
 def one_of(*choices):

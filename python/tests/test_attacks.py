@@ -134,8 +134,8 @@ def test_autoattack_logs_and_resumes(tmp_path):
 def test_what_cannot_be_honoured_is_refused_by_name(model, batch):
     with pytest.raises(ValueError, match="rho=0.5"):
         temper.APGD(model, rho=0.5)
-    with pytest.raises(ValueError, match="version='plus'"):
-        AutoAttack(model, version="plus")
+    with pytest.raises(ValueError, match="version='extra'"):
+        AutoAttack(model, version="extra")
     with pytest.raises(AttributeError, match="thr_decr"):
         AutoAttack(model).apgd.thr_decr = 0.5
     with pytest.raises(ValueError, match=r"\[0, 1\]"):

@@ -8,6 +8,8 @@ import temper
 import torch
 import torchattacks
 from networks import Net, Transformer, state_of, stripes
+from oracle import own_fgsm
+from test_own_methods import Noisy, Sam, WithHead, fail_at, seeded, tensors_of
 from torch import nn
 
 DEVICE = os.environ.get("TEMPER_TEST_DEVICE", "cpu")
@@ -221,3 +223,47 @@ def test_an_exported_model_moves_with_its_normalisation():
     report = temper.evaluate(loaded, dataset, attack="fgsm", device=DEVICE)
     expected = model((dataset.tensors[0] - 0.4) / 0.3).argmax(1)
     assert report.clean_predictions.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("make", [Net, Transformer])
+def test_new_attacks_give_plain_autograds_images(make, capfd):
+    model = make().to(DEVICE).eval()
+    images = torch.rand(12, 3, 8, 8, device=DEVICE)
+    labels, radii = model(images).argmax(1), torch.full((12,), 8 / 255)
+
+    def fit(output, target):
+        return nn.functional.cross_entropy(output, target, reduction="none")
+
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        theirs = torchattacks.MIFGSM(model, steps=4)(images, labels)
+        with temper.fast(model) as fast:
+            inside = torchattacks.MIFGSM(fast, steps=4)(images, labels)
+        own = temper.PGD(model, 4 / 255, 1 / 255, 4, False, objective=fit, momentum=1)
+        for found in (inside, own(images, labels.cpu(), eps=radii, start=images.cpu())):
+            assert (found - theirs).abs().gt(1e-6).float().mean() < 0.01
+        assert not temper.PGD(model, diversity=1)(images, labels).equal(images)
+    assert capfd.readouterr().err == ""
+
+
+def test_a_defense_with_a_head_and_a_closure_resumes_and_is_evaluated(tmp_path):
+    def train(output, **more):
+        parts = {"model": seeded(Net, 3), "defense": seeded(WithHead), "dataset": Noisy()}
+        return temper.train(
+            "recipe.toml", optimizer=lambda p: Sam(p, 0.05), output=output, **parts, **more
+        )
+
+    write_recipe(tmp_path, 3)
+    (tmp_path / "recipe.toml").write_text(
+        "autotune = false\nprecision = 'fp32'\n" + (tmp_path / "recipe.toml").read_text()
+    )
+    run = train("whole")
+    with pytest.raises(OSError):
+        train("cut", callbacks=[fail_at(7)])
+    train("cut", resume=True)
+    assert tensors_of("cut").equal(tensors_of("whole")) and run.defense.memory.device.type == DEVICE
+
+    model, (images, labels) = run.load_model(device=DEVICE), stripes(30).tensors
+    found = temper.FGSM(model, 0.2)(images, labels)
+    ways = ({"attack": "fgsm"}, {"attack": own_fgsm}, {"adversarial": found})
+    counts = [temper.evaluate(model, stripes(30), eps=0.2, **way).robust.sum() for way in ways]
+    assert max(counts) - min(counts) <= 1

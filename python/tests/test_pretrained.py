@@ -93,3 +93,29 @@ def test_a_hub_model_comes_with_its_own_preprocessing(tmp_path, photograph, monk
     assert report["model"]["arch"] == "resnet10t"
     with pytest.raises(temper.InputError, match="hf:someone/else .* no such repository"):
         temper.load_model("hf:someone/else")
+
+
+@pytest.mark.parametrize("family", ["ResNet", "ViT"])
+def test_a_transformers_classifier_comes_with_its_own_preprocessing(
+    photograph, monkeypatch, family
+):
+    transformers = pytest.importorskip("transformers")
+    names = {"id2label": {0: "n01440764", 1: "n02102040", 2: "other"}}
+    if family == "ViT":
+        sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+        config = transformers.ViTConfig(image_size=32, num_hidden_layers=1, **sizes, **names)
+        processor = transformers.ViTImageProcessor(size={"height": 32, "width": 32})
+    else:
+        config = transformers.ResNetConfig(hidden_sizes=[8, 8], depths=[1, 1], **names)
+        processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 32}, crop_pct=0.89)
+    network = transformers.AutoModelForImageClassification.from_config(config).eval()
+    for part in (network, processor):
+        part.save_pretrained("owner/name")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda name, file: f"{name}/{file}")
+
+    report = temper.evaluate("hf:owner/name", "val", eps=0, attack="fgsm", save_tensors=True)
+    image = load_file(report.folder / "adversarial.safetensors")["images"]
+    pixels = processor(photograph, return_tensors="pt")["pixel_values"]
+    model = temper.load_model("hf:owner/name")
+    assert (model[0](image) - pixels).abs().max() < 0.02 and report.labels[0] == 1
+    assert model(image).allclose(network(pixels).logits, atol=0.01)

@@ -58,7 +58,9 @@ TEST_CASE("a sample's own radius gives what a threat of that radius gives", "[gp
   const auto expected = attacked(0.02);
   batch.radii = at::full({2}, 0.02, at::kDouble);
   CHECK(largest_difference(attacked(0.3), expected) < 1e-12);
-  CHECK_THAT(refusal([&] { attacked(0.01); }), has("give the threat the largest radius"));
+  CHECK(largest_difference(attacked(0.01), expected) < 1e-12);
+  batch.radii[0].fill_(-1);
+  CHECK_THAT(refusal([&] { attacked(0.3); }), has("at least 0"));
 }
 
 TEST_CASE("pixels outside the mask keep their bits, and the others get the whole budget") {

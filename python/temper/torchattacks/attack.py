@@ -2,28 +2,61 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
-from temper import _engine
+from temper import _engine, _objective
 from temper._calls import fresh_seed, make_batch, narrowed, require
 from temper._layers import borrowed
 from temper._live import (
     Live,
     Model,
+    Packed,
     classifier_of,
     device_of,
+    kept_classifier_of,
     normalised_classifier_of,
     owner,
+    packed_classifier_of,
     search_type,
     unwrapped,
 )
+from temper._objective import Objective
+from temper._outputs import logits_in
+from temper.fast_path import fast
 from temper.guard import BnStateGuard
+from temper.torchattacks import _saving
 
 # Undoing a normalisation rounds, and may leave a pixel this far outside [0, 1].
 ROUNDING = 1e-5
+
+# The radii and the start of the present call, which an overridden `forward` does not pass on.
+_extras: ContextVar[tuple[Any, Tensor | None]] = ContextVar("extras", default=(None, None))
+
+
+def _likelihood(logits: Tensor, shares: Tensor) -> Tensor:
+    return (logits.log_softmax(1) * shares).sum(1)
+
+
+def _training_pass(kept_in_eval: tuple[str, ...], model: nn.Module, images: Tensor) -> Any:
+    with ExitStack() as undo:
+        _let_layers_train(model, kept_in_eval, undo)
+        return model(images)
+
+
+def _let_layers_train(
+    module: nn.Module | None, kept_in_eval: tuple[str, ...] | None, undo: ExitStack
+) -> None:
+    if module is None or kept_in_eval is None:
+        return
+    for layer in module.modules():
+        if not layer.training and not any(kind in type(layer).__name__ for kind in kept_in_eval):
+            undo.callback(setattr, layer, "training", False)
+            layer.training = True
 
 
 class Attack:
@@ -35,7 +68,15 @@ class Attack:
     _fixed: ClassVar[dict[str, Any]] = {}
     _other_names: ClassVar[dict[str, str]] = {}
 
-    def __init__(self, model: Model, fast_path: bool) -> None:
+    # What is maximised: "ce", "kl" or "margin", or a function of the output and the targets.
+    objective: Objective | str = "ce"
+    _takes_start_and_soft_labels = False
+
+    save = _saving.save
+    load = staticmethod(_saving.load)
+
+    def __init__(self, name: str, model: Model, fast_path: bool = True) -> None:
+        self.attack = name
         self.model = model
         self.fast_path = fast_path
         self.attack_mode = "default"
@@ -53,6 +94,11 @@ class Attack:
             require(name, value, self._fixed[name])
         super().__setattr__(self._other_names.get(name, name), value)
 
+    def __getattr__(self, name: str) -> Any:
+        if name in self._other_names:
+            return getattr(self, self._other_names[name])
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
     @property
     def device(self) -> torch.device:
         return self._device or device_of(self.model, torch.device("cpu"))
@@ -61,7 +107,18 @@ class Attack:
     def device(self, device: torch.device | str | None) -> None:
         self._device = None if device is None else torch.device(device)
 
-    def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
+    def __call__(
+        self, images: Tensor, labels: Any = None, *, eps: Any = None, start: Tensor | None = None
+    ) -> Tensor:
+        """`labels` are classes, each class's share, or the targets of an objective.
+
+        `eps` is a radius for this call, or one for each image, and steps change in proportion.
+        `start` holds the points to begin at.
+        """
+        if start is not None and not self._takes_start_and_soft_labels:
+            raise _engine.InputError(f"{self.attack} takes no start; PGD and APGD do")
+        if start is not None and self._normalisation:
+            start = self.inverse_normalize(start)
         device = self._device or device_of(self.model, images.device)
         pixels = images.detach().to(device, search_type(self.model, images))
         if self._normalisation:
@@ -72,21 +129,39 @@ class Attack:
             undo.enter_context(borrowed(owner(self.model), self._kept_in_eval is not None))
             undo.callback(setattr, self, "_in_call", self._in_call)
             self._in_call = True
+            undo.callback(_extras.reset, _extras.set((eps, start)))
             if self._overrides("forward") and isinstance(self.model, nn.Module):
                 undo.enter_context(BnStateGuard(self.model, self._batch_norm == "batch"))
-                self._let_layers_train(undo)
-            found = self.forward(pixels, labels.to(device)).detach()
+                _let_layers_train(owner(self.model), self._kept_in_eval, undo)
+                if self.fast_path and self._kept_in_eval is None:
+                    undo.enter_context(fast(self.model))
+            placed = labels.to(device) if isinstance(labels, Tensor) else labels
+            found = self.forward(pixels, placed).detach()
         return narrowed(self.normalize(found) if self._normalisation else found, images)
 
-    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, images: Tensor, labels: Any = None) -> Tensor:
         """The attack on images in [0, 1]. A subclass may override it, or `get_logits`."""
+        if not isinstance(self.objective, str):
+            return self._maximise(images, labels, self.objective)
+        if not isinstance(labels, Tensor) and (labels is not None or self.objective != "kl"):
+            raise _engine.InputError(
+                f"the labels are {type(labels).__name__}, but must be a tensor"
+            )
         targets = self._targets_of(images, labels) if self._targets_of else None
-        return self._perturb(self._classifier(images), images, labels, targets)
+        if targets is not None and targets.is_floating_point() and targets.dim() == 2:
+            return self._maximise(images, targets, _likelihood)
+        batch = self._batch(images, targets)
+        _objective.add_labels(batch, labels)
+        if batch.mixture is not None and not self._takes_start_and_soft_labels:
+            raise _engine.InputError(f"{self.attack} takes no soft labels; PGD and APGD do")
+        return self._perturb(self._classifier(images), batch, targets)
 
     def get_logits(self, inputs: Tensor, labels: Tensor | None = None) -> Tensor:
-        return unwrapped(self.model)(
-            self.normalize(inputs) if self._normalisation and self._in_call else inputs
-        )
+        return logits_in(self._output(inputs), owner(self.model))
+
+    def _output(self, inputs: Tensor) -> Any:
+        normalises = self._normalisation and self._in_call
+        return unwrapped(self.model)(self.normalize(inputs) if normalises else inputs)
 
     def get_target_label(self, inputs: Tensor, labels: Tensor) -> Tensor:
         if not self._targets_of:
@@ -96,29 +171,55 @@ class Attack:
     def _overrides(self, method: str) -> bool:
         return getattr(getattr(self, method), "__func__", None) is not getattr(Attack, method)
 
-    def _let_layers_train(self, undo: ExitStack) -> None:
-        module, kept = owner(self.model), self._kept_in_eval
-        if module is None or kept is None:
-            return
-        for layer in module.modules():
-            if not layer.training and not any(kind in type(layer).__name__ for kind in kept):
-                undo.callback(setattr, layer, "training", False)
-                layer.training = True
+    def _seed(self) -> int:
+        raise NotImplementedError(f"{type(self).__name__} has to define forward")
 
-    def _perturb(
-        self, model: Any, images: Tensor, labels: Tensor, targets: Tensor | None
-    ) -> Tensor:
+    def _perturb(self, model: Any, batch: Any, targets: Tensor | None) -> Tensor:
         raise NotImplementedError
 
+    def _maximiser(self) -> Any:
+        """The engine's attack for an objective of the user's."""
+        raise _engine.InputError(f"{self.attack} takes no objective; PGD and APGD do")
+
+    def _batch(self, images: Tensor, targets: Tensor | None = None) -> Any:
+        batch = make_batch(
+            images, torch.zeros(len(images), dtype=torch.long), self._seed(), targets
+        )
+        _objective.add_radii_and_start(batch, *_extras.get())
+        return batch
+
+    def _maximise(self, images: Tensor, targets: Any, objective: Objective) -> Tensor:
+        if self._targets_of and objective is not _likelihood:
+            raise _engine.InputError(
+                "an objective says what to aim at, so it takes no targeted mode"
+            )
+        if objective is _likelihood:
+            model, live = self._classifier(images), None
+        elif self._needs_python() or self._normalisation:
+            live = Packed(lambda: self.model, lambda _, points: self._pass(points, whole=True))
+            model = _engine.Classifier(live)
+        else:
+            model, live = packed_classifier_of(self.model)
+        batch = self._batch(images)
+        return _objective.perturb(self._maximiser(), model, live, batch, objective, targets)
+
+    def _needs_python(self) -> bool:
+        return self._overrides("get_logits") or self._kept_in_eval is not None
+
+    def _pass(self, images: Tensor, whole: bool = False) -> Any:
+        with ExitStack() as undo:
+            _let_layers_train(owner(self.model), self._kept_in_eval, undo)
+            takes_all = whole and not self._overrides("get_logits")
+            return self._output(images) if takes_all else self.get_logits(images)
+
     def _classifier(self, pixels: Tensor) -> Any:
-        if self._overrides("get_logits") or self._kept_in_eval is not None:
-
-            def logits(_model: Model, images: Tensor) -> Tensor:
-                with ExitStack() as undo:
-                    self._let_layers_train(undo)
-                    return self.get_logits(images)
-
-            return _engine.Classifier(Live(lambda: self.model, logits))
+        kept, is_own_pass = self._kept_in_eval, self._overrides("get_logits") or self._normalisation
+        if kept is not None and not is_own_pass and isinstance(self.model, nn.Module):
+            return kept_classifier_of(self.model, kept, partial(_training_pass, kept))
+        if self._needs_python():
+            return _engine.Classifier(
+                Live(lambda: self.model, lambda _, images: self._pass(images))
+            )
         if not self._normalisation:
             return classifier_of(self.model)
         return normalised_classifier_of(self.model, *self._normalisation, like=pixels)
@@ -213,17 +314,24 @@ class StepAttack(Attack):
     """One that takes all of its steps on every image, and returns the last point."""
 
     supported_mode = ("default", "targeted")
+    _takes_start_and_soft_labels = True
     random_start = False
+
+    def __init__(self, model: Model, objective: Objective | str, fast_path: bool) -> None:
+        super().__init__(type(self).__name__, model, fast_path)
+        self.objective = objective
 
     def _attack(self, **common: Any) -> Any:
         raise NotImplementedError
 
-    def _perturb(
-        self, model: Any, images: Tensor, labels: Tensor, targets: Tensor | None
-    ) -> Tensor:
-        attack = self._attack(fast_path=self.fast_path, batch_norm=self._batch_norm)
-        batch = make_batch(images, labels, fresh_seed() if self.random_start else 0, targets)
-        return attack.perturb(model, batch, "ce")
+    def _seed(self) -> int:
+        return fresh_seed() if self.random_start else 0
+
+    def _maximiser(self) -> Any:
+        return self._attack(fast_path=self.fast_path, batch_norm=self._batch_norm)
+
+    def _perturb(self, model: Any, batch: Any, targets: Tensor | None) -> Tensor:
+        return self._maximiser().perturb(model, batch, self.objective)
 
 
 class SearchAttack(Attack):
@@ -231,15 +339,19 @@ class SearchAttack(Attack):
 
     seed: int | None
 
+    def __init__(self, model: Model, fast_path: bool) -> None:
+        super().__init__(type(self).__name__, model, fast_path)
+
     def _attacks(self) -> list[Any]:
         raise NotImplementedError
 
-    def _perturb(
-        self, model: Any, images: Tensor, labels: Tensor, targets: Tensor | None
-    ) -> Tensor:
-        seed = fresh_seed() if self.seed is None else int(self.seed)
+    def _seed(self) -> int:
+        return fresh_seed() if self.seed is None else int(self.seed)
+
+    def _perturb(self, model: Any, batch: Any, targets: Tensor | None) -> Tensor:
+        require("objective", self.objective, "ce")
+        images = batch.images
         predictions = model.predict(images)
-        left = predictions == labels if targets is None else predictions != targets
-        batch = make_batch(images, labels, seed, targets)
+        left = predictions == batch.labels if targets is None else predictions != targets
         size = max(1, len(images))
         return _engine.cascade(self._attacks(), model, batch, left, size, images.device)[0]

@@ -1,71 +1,74 @@
 """Attacks with the arguments of torchattacks 3.5. `fast_path=False` keeps to plain autograd."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
+import torch
+from torch import Tensor
+
 from temper import _engine
-from temper._attack import SearchAttack, StepAttack
 from temper._calls import make_attack, require
 from temper._live import Model
+from temper._objective import Objective
 from temper.minimum_norm import CarliniWagner
+from temper.torchattacks.attack import Attack, SearchAttack
+from temper.torchattacks.steps import BIM, DIFGSM, EOTPGD, FFGSM, FGSM, MIFGSM, PGD, PGDL2, TPGD
 
-__all__ = ["APGD", "APGDT", "CW", "FAB", "FGSM", "MM3", "PGD", "PGDL2", "AutoAttack", "Square"]
+__all__ = [
+    "APGD", "APGDT", "BIM", "CW", "DIFGSM", "EOTPGD", "FAB", "FFGSM", "FGSM", "MIFGSM", "MM3", "PGD",
+    "PGDL2", "TPGD", "AutoAttack", "MultiAttack", "Square",
+]  # fmt: skip
 
-
-class FGSM(StepAttack):
-    """One step along the gradient's sign (Goodfellow et al., 2015)."""
-
-    def __init__(self, model: Model, eps: float = 8 / 255, *, fast_path: bool = True) -> None:
-        super().__init__(model, fast_path)
-        self.eps = eps
-
-    def _attack(self, **common: Any) -> Any:
-        return make_attack("fgsm", "linf", self.eps, **common)
-
-
-class PGD(StepAttack):
-    """Projected gradient descent in L∞ (Madry et al., 2018)."""
-
-    norm = "Linf"
-
-    def __init__(
-        self,
-        model: Model,
-        eps: float = 8 / 255,
-        alpha: float = 2 / 255,
-        steps: int = 10,
-        random_start: bool = True,
-        *,
-        fast_path: bool = True,
-    ) -> None:
-        super().__init__(model, fast_path)
-        self.eps, self.alpha, self.steps, self.random_start = eps, alpha, steps, random_start
-
-    def _attack(self, **common: Any) -> Any:
-        start = "uniform" if self.random_start else "clean"
-        options = {"steps": self.steps, "step_size": self.alpha, "start": start}
-        return make_attack("pgd", self.norm, self.eps, **options, **common)
+_ONLY_IN_TORCHATTACKS = [
+    "DeepFool", "EADEN", "EADL1", "GN", "JSMA", "Jitter", "LGV", "NIFGSM", "OnePixel", "PGDRS",
+    "PGDRSL2", "PIFGSM", "PIFGSMPP", "Pixle", "RFGSM", "SINIFGSM", "SPSA", "SparseFool", "TIFGSM",
+    "UPGD", "VANILA", "VMIFGSM", "VNIFGSM",
+]  # fmt: skip
 
 
-class PGDL2(PGD):
-    """Projected gradient descent in L2."""
+def __getattr__(name: str) -> Any:
+    if name not in _ONLY_IN_TORCHATTACKS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # An import would hide the message of an AttributeError.
+    raise ImportError(
+        f"Temper has no {name} of its own, but torchattacks' runs on the fast path:\n"
+        "    import torchattacks\n"
+        "    with temper.fast(model) as fast:\n"
+        f"        adversarial = torchattacks.{name}(fast)(images, labels)"
+    )
 
-    _fixed: ClassVar = {"eps_for_division": 1e-10}
 
-    norm = "L2"
+class MultiAttack(Attack):
+    """Runs attacks in turn, each on the images that the earlier ones have not broken."""
 
-    def __init__(
-        self,
-        model: Model,
-        eps: float = 1.0,
-        alpha: float = 0.2,
-        steps: int = 10,
-        random_start: bool = True,
-        eps_for_division: float = 1e-10,
-        *,
-        fast_path: bool = True,
-    ) -> None:
-        require("eps_for_division", eps_for_division, 1e-10)
-        super().__init__(model, eps, alpha, steps, random_start, fast_path=fast_path)
+    def __init__(self, attacks: Sequence[Any], verbose: bool = False) -> None:
+        if not attacks or any(each.model is not attacks[0].model for each in attacks):
+            raise _engine.InputError("MultiAttack needs attacks that are all on one model")
+        super().__init__("MultiAttack", attacks[0].model)
+        self._normalisation = getattr(attacks[0], "_normalisation", None)
+        self.attacks, self.verbose = list(attacks), verbose
+
+    def _seed(self) -> int:
+        return 0
+
+    def _perturb(self, model: Any, batch: Any, targets: Tensor | None) -> Tensor:
+        found, labels = batch.images.clone(), batch.labels
+        left = torch.arange(len(found), device=found.device)
+        for attack in self.attacks:
+            if len(left) == 0:
+                break
+            radii = {} if batch.radii is None else {"eps": batch.radii[left]}
+            # An attack that has been told of a normalisation takes and gives normalised images.
+            normalises = getattr(attack, "_normalisation", None)
+            given = attack.normalize(found[left]) if normalises else found[left]
+            tried = attack(given, labels[left], **radii)
+            tried = attack.inverse_normalize(tried) if normalises else tried
+            broken = model.predict(tried) != labels[left]
+            found[left[broken]] = tried[broken]
+            left = left[~broken]
+            if self.verbose:
+                print(f"after {attack.attack}: {len(left)} of {len(found)} images are left")
+        return found
 
 
 class CW(CarliniWagner):
@@ -100,9 +103,13 @@ class _InAnyNorm(SearchAttack):
 
 
 class APGD(_InAnyNorm):
-    """Auto-PGD on the cross-entropy or the DLR loss (Croce and Hein, 2020)."""
+    """Auto-PGD on the cross-entropy or the DLR loss (Croce and Hein, 2020).
+
+    With an `objective`, every image takes all steps and gets the point with the highest value.
+    """
 
     _fixed: ClassVar = {"thr_decr": 0.75, "rho": 0.75}
+    _takes_start_and_soft_labels = True
 
     def __init__(
         self,
@@ -117,16 +124,21 @@ class APGD(_InAnyNorm):
         rho: float = 0.75,
         verbose: bool = False,
         *,
+        objective: Objective | None = None,
         fast_path: bool = True,
     ) -> None:
         require("loss", loss, "ce", "dlr")
         require("rho", rho, 0.75)
+        self.objective = objective or "ce"
         super().__init__(model, norm, eps, seed, fast_path)
         self.steps, self.n_restarts, self.loss, self.eot_iter = steps, n_restarts, loss, eot_iter
 
     def _attacks(self) -> list[Any]:
         options = {"steps": self.steps, "restarts": self.n_restarts, "eot": self.eot_iter}
         return [self._make(f"apgd-{self.loss}", **options)]
+
+    def _maximiser(self) -> Any:
+        return self._attacks()[0]
 
 
 class APGDT(_InAnyNorm):

@@ -1,4 +1,4 @@
-"""RobustBench's `load_model` and `benchmark`."""
+"""RobustBench's `benchmark`."""
 
 import tempfile
 from pathlib import Path
@@ -7,38 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from temper import _engine, loading
+from temper import _engine
 from temper._calls import require
 from temper.evaluation import evaluate
-
-__all__ = ["benchmark", "load_model"]
-
-
-def _setting(dataset: Any, threat_model: Any) -> tuple[str, str]:
-    """From names, or from RobustBench's enums."""
-    dataset, threat_model = (getattr(each, "value", each) for each in (dataset, threat_model))
-    require("dataset", dataset, "cifar10", "cifar100", "imagenet")
-    require("threat_model", threat_model, "Linf", "L2", "corruptions")
-    if dataset == "imagenet":
-        require("threat_model", threat_model, "Linf", "L2")
-    return dataset, threat_model
-
-
-def load_model(
-    model_name: str,
-    model_dir: str | Path = "./models",
-    dataset: Any = "cifar10",
-    threat_model: Any = "Linf",
-    custom_checkpoint: str = "",
-    norm: str | None = None,
-) -> nn.Module:
-    """Opens a zoo entry where RobustBench keeps it. It does not download one."""
-    require("custom_checkpoint", custom_checkpoint, "")
-    dataset, threat = _setting(dataset, norm or threat_model)
-    file = Path(model_dir, dataset, threat, f"{model_name}.pt")
-    if not file.exists():
-        raise _engine.InputError(f"{file} is missing; RobustBench's own load_model downloads it")
-    return loading.load_model(file, zoo=model_name, norm=threat.lower())
+from temper.robustbench.utils import setting_of
 
 
 def benchmark(
@@ -60,7 +32,7 @@ def benchmark(
     """Clean and robust accuracy on the first test images in `data_dir`, as fractions."""
     require("to_disk", to_disk, False)
     require("aa_state_path", aa_state_path, None)
-    dataset, threat = _setting(dataset, threat_model)
+    dataset, threat = setting_of(dataset, threat_model)
     if eps is None and threat != "corruptions":
         raise _engine.InputError("eps is required, as in RobustBench")
     if device is not None:

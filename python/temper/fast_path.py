@@ -1,0 +1,306 @@
+"""The fast path for any library's attacks, and for loops of your own."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules import module as module_hooks
+
+from temper import _engine
+from temper._layers import hidden_settings, keeping_modes
+from temper._live import (
+    classifier_of,
+    packed_classifier_of,
+    passes_are_plain,
+    plain_passes,
+    unwrapped,
+)
+from temper._outputs import Layout
+from temper.guard import BnStateGuard
+
+# Each size or type of images has a recording of its own. Further ones take plain autograd.
+MOST_RECORDINGS = 4
+
+
+@contextmanager
+def fast(model: nn.Module, *, batch_statistics: bool = False) -> Iterator[nn.Module]:
+    """Inside, the module is in eval mode, and its passes and input gradients take the fast path.
+
+    It gives the module itself, without the wrappers of data parallelism and torch.compile. What
+    the fast path cannot do goes through plain autograd. With `batch_statistics`, BatchNorm layers
+    that are not frozen use the batch's, and their running statistics are put back on exit.
+    """
+    if not isinstance(model, nn.Module):
+        raise _engine.InputError(f"the model is a {type(model).__name__}, not a torch.nn.Module")
+    module = unwrapped(model)
+    with ExitStack() as undo:
+        if batch_statistics:
+            undo.enter_context(BnStateGuard(module, batch_statistics=True))
+        else:
+            undo.enter_context(keeping_modes(module))
+            for layer in classifier_of(module).submodules():
+                layer.set_training(False)
+        forward = undo.enter_context(_replacing(_FastForward(module, batch_statistics)))
+        if model is not module:
+            undo.enter_context(_replacing(_PastWrapper(model, forward)))
+        yield module
+
+
+class _Forward:
+    """Takes the place of a module's `forward` on the thread that has made it."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.module, self.own = module, module.forward
+        self.replaced = vars(module).get("forward")
+        self.thread: int | None = threading.get_ident()
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return self.own
+
+    def applies(self) -> bool:
+        return self.thread == threading.get_ident() and not passes_are_plain()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the module gets its ordinary forward."""
+        if self.replaced is not None:
+            return partial, (self.replaced,)
+        return partial, (type(self.module).forward, self.module)
+
+
+@contextmanager
+def _replacing(forward: Any) -> Iterator[Any]:
+    attributes = vars(forward.module)
+    attributes["forward"] = forward
+    try:
+        yield forward
+    finally:
+        forward.thread = None
+        # Another thread's may have come since, and may end later.
+        while isinstance(present := attributes.get("forward"), _Forward) and not present.thread:
+            del attributes["forward"]
+            if present.replaced is not None:
+                attributes["forward"] = present.replaced
+
+
+@dataclass
+class _Recording:
+    path: Any
+    layout: Layout
+    largest_batch: int
+    # Computes the same matrix with the plain module.
+    plain: Callable[[Tensor], Tensor]
+
+
+class _State:
+    """All of a module that a recording depends on."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self.layers = list(module.modules())
+        tensors = [*module.parameters(), *module.buffers()]
+        tensors += [
+            value
+            for layer in self.layers
+            for value in vars(layer).values()
+            if isinstance(value, Tensor)
+        ]
+        self.weights = [tensor for tensor in tensors if tensor.requires_grad and tensor.is_leaf]
+        self.tensors = tensors  # held, so that no other comes to lie in their place
+        self.has_hooks = bool(module_hooks._global_forward_hooks) or any(
+            layer._forward_hooks
+            or layer._forward_pre_hooks
+            or layer._backward_hooks
+            or layer._backward_pre_hooks
+            for layer in self.layers[1:]
+        )
+        self.marks = (
+            hidden_settings(module),
+            self.has_hooks,
+            [(id(layer), id(vars(layer).get("forward"))) for layer in self.layers[1:]],
+            [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors],
+        )
+        # A write through `.data` leaves no mark, so a few values of each tensor are compared.
+        like = tensors[0] if tensors else None
+        samples = [
+            each.detach().as_strided((min(each.numel(), 8),), (max(each.numel() // 8, 1),))
+            for each in tensors
+            if like is not None
+            and each.device == like.device
+            and each.is_floating_point()
+            and (each.is_contiguous() or each.is_contiguous(memory_format=torch.channels_last))
+        ]
+        self.samples = torch.cat(samples).nan_to_num() if samples else torch.zeros(0)
+
+    def is_like(self, other: "_State | None") -> bool:
+        return other is not None and self.marks == other.marks and self.samples.equal(other.samples)
+
+
+class _FastForward(_Forward):
+    def __init__(self, module: nn.Module, batch_statistics: bool) -> None:
+        super().__init__(module)
+        self.batch_statistics = batch_statistics
+        self.modes = [(layer, layer.training) for layer in module.modules()]
+        self.recordings: dict[Hashable, _Recording | None] = {}
+        self.state: _State | None = None
+        self.wants_weight_gradients = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        images = next(iter((*args, *kwargs.values())), None)
+        keyword = next(iter(kwargs), None)
+        recording = self._recording(images, keyword) if len(args) + len(kwargs) == 1 else None
+        if recording is None or self.state is None or not isinstance(images, Tensor):
+            with plain_passes() if self.applies() else nullcontext():
+                return self.own(*args, **kwargs)
+        wide = images if images.element_size() >= 4 else images.float()
+        if not torch.is_grad_enabled() or not (images.requires_grad or self.state.weights):
+            return recording.layout.unpack(recording.path(wide.detach()), narrows=True)
+        matrix = _FastPass.apply(self, recording, wide, *self.state.weights)
+        return recording.layout.unpack(matrix, narrows=True)
+
+    def _recording(self, images: Any, keyword: str | None) -> _Recording | None:
+        if (
+            not self.applies()
+            or type(images) not in (Tensor, nn.Parameter)
+            or not images.is_floating_point()
+            or images.dim() < 2
+            or len(images) == 0
+            or torch._C._are_functorch_transforms_active()
+            or torch.autograd.forward_ad.unpack_dual(images).tangent is not None
+            or any(layer.training != training for layer, training in self.modes)
+            or (self.wants_weight_gradients and torch.is_grad_enabled())
+        ):
+            return None
+        state = _State(self.module)
+        if not state.is_like(self.state):
+            self.recordings.clear()
+        self.state = state
+        device = images.device.type
+        autocast = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device)
+        key = (images.shape[1:], images.dtype, images.device, autocast, keyword)
+        known = self.recordings.get(key)
+        is_new = key not in self.recordings and len(self.recordings) < MOST_RECORDINGS
+        if is_new or (known and known.largest_batch < len(images)):
+            self.recordings[key] = None  # frees the engine for the next
+            del known
+            self.recordings[key] = self._record(images, keyword, state)
+        return self.recordings.get(key)
+
+    def _record(self, images: Tensor, keyword: str | None, before: _State) -> _Recording | None:
+        if before.has_hooks:
+            return _refuse("a layer has a hook, which would not be called")
+        with plain_passes(), torch.no_grad(), _undoing_counters(before.layers):
+            model, live = packed_classifier_of(
+                self.module, ("forward", keyword), partial(_call_forward, keyword)
+            )
+            wide = images.detach() if images.element_size() >= 4 else images.detach().float()
+            path = _engine.FastPath.of(model, wide, self.batch_statistics)
+            if path.obstacle:
+                return None
+            keeps = model.keeps_activations(torch.cat([wide[:1]] * 2))
+            counts = hidden_settings(self.module) != before.marks[0]
+        if keeps or counts:
+            return _refuse("the model keeps something of each pass")
+        if not live.last.layout.is_whole:
+            return _refuse("the model returns more than tensors with a row for each image")
+        self.state = _State(self.module)
+        return _Recording(path, live.last.layout, len(images), partial(live.forward, guarded=False))
+
+
+def _call_forward(keyword: str | None, module: nn.Module, images: Tensor) -> Any:
+    return module.forward(**{keyword: images}) if keyword else module.forward(images)
+
+
+def _refuse(reason: str) -> None:
+    _engine.fallback(f"using plain autograd, not the fast path: {reason}")
+
+
+@contextmanager
+def _undoing_counters(layers: list[nn.Module]) -> Iterator[None]:
+    """A model that counts its queries does not see those of a recording."""
+    numbers = [
+        (layer, {key: value for key, value in vars(layer).items() if type(value) in (int, float)})
+        for layer in layers
+    ]
+    try:
+        yield
+    finally:
+        for layer, before in numbers:
+            vars(layer).update(before)
+
+
+class _FastPass(torch.autograd.Function):
+    """Its inputs include the weights, so that it learns when their gradients are wanted."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, owner: _FastForward, recording: _Recording, images: Tensor, *weights: Tensor
+    ) -> Tensor:
+        with torch.enable_grad():
+            leaf = images.detach().requires_grad_(images.requires_grad)
+            matrix = recording.path(leaf)
+        ctx.save_for_backward(leaf, matrix, images, *weights)
+        device = images.device.type
+        ctx.owner, ctx.recording = owner, recording
+        ctx.autocast = (device, torch.get_autocast_dtype(device), torch.is_autocast_enabled(device))
+        return matrix.detach().clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        leaf, matrix, images, *weights = ctx.saved_tensors
+        wanted = [_will_be_used(node) for node, _ in ctx.next_functions[1:]]
+        if not torch.is_grad_enabled() and not any(wanted):
+            (found,) = torch.autograd.grad(matrix, leaf, gradient, retain_graph=True)
+            return None, None, found, *(None for _ in weights)
+        if any(wanted) and not ctx.owner.wants_weight_gradients:
+            ctx.owner.wants_weight_gradients = True
+            _refuse(
+                "the weights' gradients are asked for, as by backward(); if only the images' are "
+                "needed, call model.requires_grad_(False) first, or use torch.autograd.grad"
+            )
+        keeps_graph = torch.is_grad_enabled()
+        guard = BnStateGuard(ctx.owner.module, ctx.owner.batch_statistics)
+        with torch.enable_grad():
+            # An alias keeps the search from going on to wherever the images have come from.
+            own = images.view_as(images) if keeps_graph else images.detach().requires_grad_()
+            with guard, torch.autocast(*ctx.autocast):
+                again = ctx.recording.plain(own)
+                if (again - matrix).norm() > 0.1 * matrix.norm():
+                    raise RuntimeError("the model has changed between its pass and this gradient")
+                inputs = [each for each in (own, *weights) if each.requires_grad]
+                found_all = iter(
+                    torch.autograd.grad(
+                        again, inputs, gradient, create_graph=keeps_graph, allow_unused=True
+                    )
+                )
+        return (
+            None,
+            None,
+            *(next(found_all) if each.requires_grad else None for each in (own, *weights)),
+        )
+
+
+def _will_be_used(node: Any) -> bool:
+    try:
+        return torch._C._will_engine_execute_node(node)
+    except RuntimeError:  # it refuses to tell for just those leaves that `autograd.grad` asks for
+        return True
+
+
+class _PastWrapper(_Forward):
+    """A wrapper's forward would wait for the other ranks, or run compiled code."""
+
+    def __init__(self, wrapper: nn.Module, inner: _FastForward) -> None:
+        super().__init__(wrapper)
+        self.inner = inner
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.applies():
+            return self.own(*args, **kwargs)
+        if self.inner.module.training and not self.inner.batch_statistics:
+            return self.own(*args, **kwargs)
+        return self.inner.module(*args, **kwargs)
