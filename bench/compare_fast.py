@@ -1,4 +1,4 @@
-"""Run other libraries' attacks unchanged, outside and inside temper.fast, and count their successes."""
+"""Run other libraries' attacks outside and inside temper.fast, and count their successes."""
 
 import random
 import time

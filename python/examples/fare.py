@@ -8,13 +8,12 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import temper
 import timm
 import torch
 from PIL import Image
 from torch import Tensor, nn
 from torchvision import transforms
-
-import temper
 
 
 def distance(embeddings: Tensor, originals: Tensor) -> Tensor:

@@ -8,11 +8,10 @@ The recipe names the data, the student's architecture and the attack.
 import sys
 from collections.abc import Callable
 
+import temper
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-import temper
 
 
 def divergence(logits: Tensor, soft_labels: Tensor) -> Tensor:

@@ -55,7 +55,7 @@ class _Reader:
         for index in indices:
             if key is not None:
                 _generators.seed_all(hash((key, index)) % 2**63)
-            sample = (self.dataset[index],) if self.is_bare else self.dataset[index]
+            sample: Any = (self.dataset[index],) if self.is_bare else self.dataset[index]
             item, label = sample[:2] if self.has_labels else (sample[0], 0)
             image = _image(item)
             if image.shape != self.first.shape or image.dtype != self.first.dtype:

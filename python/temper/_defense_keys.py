@@ -64,7 +64,7 @@ def with_keys(
     defense: Defense | type[Defense], keys: dict[str, Any]
 ) -> tuple[Callable[[], Defense], dict[str, Any]]:
     """A function that makes the defense with these keys, and all of its keys."""
-    kind = defense if isinstance(defense, type) else type(defense)
+    kind: Any = type(defense) if isinstance(defense, Defense) else defense
     has_own = kind.__init__ is not Defense.__init__
     parameters = dict(inspect.signature(kind).parameters) if has_own else {}
     takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
@@ -76,7 +76,7 @@ def with_keys(
     defaults = {
         name: each.default for name, each in named.items() if each.default is not each.empty
     }
-    usual = defaults if isinstance(defense, type) else arguments_of(defense)
+    usual = arguments_of(defense) if isinstance(defense, Defense) else defaults
     for name in keys:
         if name not in named and not takes_any:
             choices = ", ".join(get_close_matches(name, named) or named) or "none"

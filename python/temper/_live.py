@@ -187,7 +187,7 @@ class Live:
 
 
 class Packed(Live):
-    """Gives the engine all that the model returns. `last.layout` is that of this thread's last pass."""
+    """Gives the engine all that the model returns. `last.layout` is this thread's latest."""
 
     def __init__(
         self, get: Callable[[], Any], call: Callable[[Any, Tensor], Any] | None = None

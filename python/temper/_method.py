@@ -40,8 +40,8 @@ def settled(
         make, keys = with_keys(defense, keys)
     elif keys:
         raise _engine.InputError(
-            f"unknown key 'defense.{next(iter(keys))}'; a function has none, but the arguments of a "
-            "temper.Defense are keys"
+            f"unknown key 'defense.{next(iter(keys))}'; a function has none, but the arguments of "
+            "a temper.Defense are keys"
         )
     else:
         make = lambda: copied_module(defense) if isinstance(defense, nn.Module) else defense  # noqa: E731

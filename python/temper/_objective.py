@@ -48,7 +48,7 @@ def add_labels(batch: Any, labels: Tensor | None) -> None:
 def perturb(
     attack: Any, model: Any, live: Packed | None, batch: Any, objective: Objective, targets: Any
 ) -> Tensor:
-    """Maximises `objective(output, targets)`. `live` has the layout, unless the output is a matrix."""
+    """Maximises `objective(output, targets)`. `live` has the layout of any but a matrix."""
     count, device = len(batch.images), batch.images.device
     name = f"the objective {described(objective)}"
     if not callable(objective):

@@ -61,6 +61,7 @@ def _noting_arguments(constructor: Callable[..., None]) -> Callable[..., None]:
             elif kind != inspect.Parameter.VAR_POSITIONAL or value:
                 arguments[name] = value
         # The outermost constructor ends last.
-        vars(self)["_built_with"] = arguments, {name: vars(self).get(name) for name in arguments}
+        attributes = {name: vars(self).get(name) for name in arguments}
+        object.__setattr__(self, "_built_with", (arguments, attributes))
 
     return construct

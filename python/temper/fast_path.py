@@ -124,20 +124,29 @@ class _State:
             [(id(layer), id(vars(layer).get("forward"))) for layer in self.layers[1:]],
             [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors],
         )
-        # A write through `.data` leaves no mark, so a few values of each tensor are compared.
-        like = tensors[0] if tensors else None
-        samples = [
-            each.detach().as_strided((min(each.numel(), 8),), (max(each.numel() // 8, 1),))
-            for each in tensors
-            if like is not None
-            and each.device == like.device
-            and each.is_floating_point()
-            and (each.is_contiguous() or each.is_contiguous(memory_format=torch.channels_last))
-        ]
-        self.samples = torch.cat(samples).nan_to_num() if samples else torch.zeros(0)
+        self.checksum = _checksum(tensors)
 
     def is_like(self, other: "_State | None") -> bool:
-        return other is not None and self.marks == other.marks and self.samples.equal(other.samples)
+        return bool(other and self.marks == other.marks and self.checksum.equal(other.checksum))
+
+
+def _checksum(tensors: list[Tensor]) -> Tensor:
+    """Sums the bits, as a write through `.data` leaves no mark. A few values show their order."""
+    integers = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+    bits = [
+        # In the order of memory, so that channels-last weights are not copied.
+        each.detach()
+        .permute(sorted(range(each.dim()), key=each.stride, reverse=True))
+        .reshape(-1)
+        .view(integers.get(each.element_size(), torch.int8))
+        for each in tensors
+        if each.device == tensors[0].device and each.layout == torch.strided
+    ]
+    if not bits:
+        return torch.zeros(0)
+    samples = [each[:: len(each) // 8 + 1] for each in bits]
+    parts = bits if bits[0].is_cpu else [torch.cat(bits)]  # a GPU pays for each launch
+    return torch.cat([*samples, *(each.sum(0, keepdim=True, dtype=each.dtype) for each in parts)])
 
 
 class _FastForward(_Forward):
@@ -192,7 +201,8 @@ class _FastForward(_Forward):
 
     def _record(self, images: Tensor, keyword: str | None, before: _State) -> _Recording | None:
         if before.has_hooks:
-            return _refuse("a layer has a hook, which would not be called")
+            _refuse("a layer has a hook, which would not be called")
+            return None
         with plain_passes(), torch.no_grad(), _undoing_counters(before.layers):
             model, live = packed_classifier_of(
                 self.module, ("forward", keyword), partial(_call_forward, keyword)
@@ -204,9 +214,11 @@ class _FastForward(_Forward):
             keeps = model.keeps_activations(torch.cat([wide[:1]] * 2))
             counts = hidden_settings(self.module) != before.marks[0]
         if keeps or counts:
-            return _refuse("the model keeps something of each pass")
+            _refuse("the model keeps something of each pass")
+            return None
         if not live.last.layout.is_whole:
-            return _refuse("the model returns more than tensors with a row for each image")
+            _refuse("the model returns more than tensors with a row for each image")
+            return None
         self.state = _State(self.module)
         return _Recording(path, live.last.layout, len(images), partial(live.forward, guarded=False))
 

@@ -78,8 +78,8 @@ def load_model(
     )
     request = (images, arch, stated, zoo, norm, pick, trust)
     opened = _engine.open_model(str(file), *request, given_model(model))
-    classifier, own, means, deviations, per_image, names, preprocessing, classes, *more = opened
-    family, has_unchecked_activation = more
+    classifier, own, means, deviations, per_image, names, preprocessing, classes = opened[:8]
+    family, has_unchecked_activation = opened[8:]
     is_built_in = family in architectures.FAMILIES
     normaliser = normaliser_of(means, deviations, per_image, not is_built_in).to(device)
     module: Any

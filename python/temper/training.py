@@ -151,8 +151,8 @@ def _defense_name(defense: Any) -> dict[str, str]:
         return {}
     if not callable(defense):
         raise _engine.InputError(
-            f"defense is {defense!r}, but must be a temper.Defense or a function; a built-in one is "
-            'named by the key "defense.name"'
+            f"defense is {defense!r}, but must be a temper.Defense or a function; a built-in one "
+            'is named by the key "defense.name"'
         )
     name = getattr(defense, "__qualname__", type(defense).__qualname__)
     return {"defense.name": "python", "defense.code": f"{defense.__module__}:{name}"}

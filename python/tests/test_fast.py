@@ -5,13 +5,12 @@ import pickle
 import threading
 
 import pytest
+import temper
 import torch
 import torchattacks
 from networks import Net, Transformer, state_of
 from torch import nn
 from torch.nn import functional
-
-import temper
 
 
 class Counted(Net):

@@ -3,15 +3,14 @@
 import traceback
 
 import pytest
+import temper
 import torch
 import torchattacks
 from networks import Net
-from torch import nn
-from torch.nn import functional
-
-import temper
 from temper import autoattack
 from temper import torchattacks as ours
+from torch import nn
+from torch.nn import functional
 
 
 def plain_pgd(value_of, images, steps=5, alpha=2 / 255, eps=8 / 255, start=None):

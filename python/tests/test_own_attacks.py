@@ -7,13 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import temper
 import torch
 from networks import Net
 from test_own_methods import environment
 from torch.nn import functional
 from torch.utils.data import TensorDataset
-
-import temper
 
 EPS = 0.05
 

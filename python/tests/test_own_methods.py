@@ -9,14 +9,13 @@ import traceback
 from pathlib import Path
 
 import pytest
+import temper
 import torch
 from networks import Net, stripes
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn import functional
 from torch.optim import lr_scheduler
-
-import temper
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -204,7 +203,8 @@ def kill(event):
     if event.step == int(sys.argv[2]):
         os.kill(os.getpid(), signal.SIGKILL)
 settings = {"batch_norm.sync": True, "data.batch_size": 7}
-train("recipe.toml", sys.argv[1], 2, settings, defense=seeded(WithHead), resume=True, callbacks=[kill])
+defense = seeded(WithHead)
+train("recipe.toml", sys.argv[1], 2, settings, defense=defense, resume=True, callbacks=[kill])
 """
 
 

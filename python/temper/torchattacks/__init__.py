@@ -15,8 +15,8 @@ from temper.torchattacks.attack import Attack, SearchAttack
 from temper.torchattacks.steps import BIM, DIFGSM, EOTPGD, FFGSM, FGSM, MIFGSM, PGD, PGDL2, TPGD
 
 __all__ = [
-    "APGD", "APGDT", "BIM", "CW", "DIFGSM", "EOTPGD", "FAB", "FFGSM", "FGSM", "MIFGSM", "MM3", "PGD",
-    "PGDL2", "TPGD", "AutoAttack", "MultiAttack", "Square",
+    "APGD", "APGDT", "BIM", "CW", "DIFGSM", "EOTPGD", "FAB", "FFGSM", "FGSM", "MIFGSM", "MM3",
+    "PGD", "PGDL2", "TPGD", "AutoAttack", "MultiAttack", "Square",
 ]  # fmt: skip
 
 _ONLY_IN_TORCHATTACKS = [

@@ -313,7 +313,7 @@ class Attack:
 class StepAttack(Attack):
     """One that takes all of its steps on every image, and returns the last point."""
 
-    supported_mode = ("default", "targeted")
+    supported_mode: tuple[str, ...] = ("default", "targeted")
     _takes_start_and_soft_labels = True
     random_start = False
 

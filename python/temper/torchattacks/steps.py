@@ -30,8 +30,8 @@ class PGD(StepAttack):
     """Projected gradient descent in L∞ (Madry et al., 2018).
 
     Of several `restarts`, an image keeps the first that breaks it, or else the one with the highest
-    objective. `momentum` is the share of the earlier gradients that a step keeps. `diversity` is the
-    chance that a step sees a smaller copy of the image.
+    objective. `momentum` is the share of the earlier gradients that a step keeps. `diversity` is
+    the chance that a step sees a smaller copy of the image.
     """
 
     norm = "Linf"
@@ -105,7 +105,7 @@ class PGDL2(PGD):
 
 
 class BIM(PGD):
-    """PGD from the clean image (Kurakin et al., 2017). With 0 `steps`, it takes the paper's number."""
+    """PGD from the clean image (Kurakin et al., 2017). 0 `steps` means the paper's number."""
 
     def __init__(
         self,
