@@ -169,7 +169,7 @@ AttackedModel::LossAndGrad AttackedModel::loss_and_grad_once(const at::Tensor& p
     const auto scores = logits.detach().requires_grad_();
     const auto values = objective(scores, batch, clean_logits);
     if (!values.sizes().equals({points.size(0)}) || !values.requires_grad()) {
-      refuse("the objective gives ", shape_text(values.sizes()),
+      refuse("the objective gives values of shape ", shape_text(values.sizes()),
              values.requires_grad() ? "" : " without a gradient",
              ", but must give one differentiable value for each of ", points.size(0), " samples");
     }

@@ -33,7 +33,7 @@ void PgdOptions::visit(Fields& field) {
   field("step_size", step_size,
         "the length of a step; by default 2.5 eps / steps, and in an evaluation at least eps / 4")
       .above(0);
-  field("start", start, {"auto", "uniform", "gaussian", "clean"},
+  field("start", start, {"auto", "uniform", "gaussian", "clean", "unclipped"},
         "the point from which each run of the attack starts");
   field("restarts", restarts, "number of runs from new starts; 1 means one run")
       .at_least(1)
@@ -68,6 +68,9 @@ Pgd::Pgd(const Threat& threat, const Options& options)
     refuse("step_size ", step_size_, " crosses the whole pixel range; did you mean \"", step_size_,
            "/255\"?");
   }
+  if (options.start == Start::unclipped &&
+      (options.stop_at_success || !threat.ball().bounds_each_pixel()))
+    refuse("an unclipped start is for training in L∞, without stop_at_success");
   if (options.stop_at_success && options.batch_norm == nn::Statistics::batch) {
     refuse("stop_at_success shrinks the batch, so it cannot go with batch_norm = \"batch\"");
   }
@@ -108,6 +111,11 @@ at::Tensor Pgd::starting_point(const Slots& slots, const Run& run, const Search&
     if (search.objective.compares_with_clean())
       refuse("this objective has no gradient at the clean image; give the attack a random start");
     return clean;
+  }
+  if (options_.start == Start::unclipped) {
+    const auto noise = keyed_noise(kernels::Distribution::uniform, rng, slots.samples,
+                                   clean.sizes(), clean.options());
+    return clean + by_sample(allowed.radius_column(clean), clean) * (2 * noise - 1);
   }
   if (options_.start == Start::uniform ||
       (options_.start == Start::automatic && !search.objective.starts_near_clean())) {

@@ -11,6 +11,8 @@ enum class Start : uint8_t {
   /// The clean image plus normal noise of deviation 0.001, as in TRADES and MART.
   gaussian,
   clean,
+  /// Uniform in the L∞ ball, also where that leaves [0, 1]. The first step returns to the range.
+  unclipped,
 };
 
 struct PgdOptions {

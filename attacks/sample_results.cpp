@@ -12,6 +12,7 @@ SampleResults::SampleResults(int64_t samples, at::Tensor images, bool keeps_near
 
 std::map<std::string, at::Tensor> SampleResults::tensors() const {
   std::map<std::string, at::Tensor> all{{"entries", entries_}, {"images", images_}};
+  all.insert(tables_.begin(), tables_.end());
   if (nearest_stage_.defined()) all["nearest_stage"] = nearest_stage_;
   return all;
 }

@@ -46,6 +46,9 @@ class SampleResults {
   /// Takes note of what their present stage has done to these samples.
   void record(const at::Tensor& samples, const Result& result);
 
+  /// Lets more about each sample be stored, merged and exchanged with the entries. The caller
+  /// writes a sample's row before it is recorded.
+  void add_table(const std::string& name, const at::Tensor& rows) { tables_[name] = rows; }
   /// The tensors themselves, under the names that they are stored by.
   std::map<std::string, at::Tensor> tensors() const;
   /// Takes each sample that has come further in `stored`. Returns false if that does not fit.
@@ -57,6 +60,7 @@ class SampleResults {
   at::Tensor steps_;
   /// With `keeps_nearest`, the stage that found each sample's nearest example, or 0.
   at::Tensor nearest_stage_;
+  std::map<std::string, at::Tensor> tables_;
 };
 
 }  // namespace temper::attacks

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 LEVELS = ["plain", "kernels", "graphs", "cudnn", "hopper"]
 WORKS = ["pgd", "pgd-at", "trades"]
 SHARDS = 32
+CIFAR = "lossless CIFAR-10"
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Part:
     purpose: str
     steps: list[Step]
     at_once: int = 1
-    needs_cifar: bool = False
+    dataset: str = ""
 
 
 def at_level(level: str) -> dict[str, str]:
@@ -94,7 +95,16 @@ PARTS = {
                 "autoattack-small", 570, "gpu_recipes.autoattack_rows", ["preact-resnet-18", "1000"]
             )
         ],
-        needs_cifar=True,
+        dataset=CIFAR,
+    ),
+    "mnist": Part(
+        "the published results on MNIST, at full length",
+        [
+            Step(name, 570, "gpu_recipes.reproduced_rows", [name])
+            for name in ("consistency-mnist", "smoothing-mnist", "fast-fgsm-mnist", "wong-mnist")
+        ],
+        at_once=4,
+        dataset="MNIST and Wong's fgsm.pth",
     ),
     "expert": Part("speed beside the compiled expert", races("expert", 190, SMALL)),
     "large": Part(
@@ -106,16 +116,19 @@ PARTS = {
         ],
     ),
     "recipes": Part(
-        "fast-fgsm.toml and sprint.toml at full length",
+        "fast-fgsm.toml for 15 and 30 epochs, and sprint.toml",
         [
-            Step(f"recipe-{name}", 285, "gpu_recipes.recipe_rows", [name])
-            for name in ("fast-fgsm", "sprint")
+            Step("reproduce-fast-fgsm", 285, "gpu_recipes.reproduced_rows", ["fast-fgsm"]),
+            *(
+                Step(f"recipe-{name}", 285, "gpu_recipes.recipe_rows", [name])
+                for name in ("fast-fgsm", "sprint")
+            ),
         ],
-        needs_cifar=True,
+        dataset=CIFAR,
     ),
     "norms": Part(
         "L1 AutoAttack, MM3, RayS and the minimum-norm attacks, beside their peers",
         [Step("norms", 570, "gpu_recipes.other_norm_rows")],
-        needs_cifar=True,
+        dataset=CIFAR,
     ),
 }

@@ -9,8 +9,9 @@ from compare_autoattack import Comparison
 from compare_minimum_norm import CASES, Distances
 from contest import BENCH
 from gpu_checks import Rows, evaluate, train
+from reproduce import reproduce
 
-DATA = Path(os.environ["TEMPER_CIFAR"])
+DATA = Path(os.environ["TEMPER_DATA"])
 FAST_FGSM_PUBLISHED = {"clean_accuracy": 83.34, "robust_accuracy": 43.21}
 
 
@@ -69,6 +70,12 @@ def other_norm_rows() -> Rows:
         len(both.labels) - rays["unbroken"],
         len(both.labels),
     )
+
+
+def reproduced_rows(name: str) -> Rows:
+    output = Path(os.environ["TEMPER_OUTPUT"]) / "reproduce"
+    for label, ours, published in reproduce(name, output, DATA, DATA / "fgsm.pth"):
+        yield label, ours, round(published - 1.5, 2)
 
 
 def recipe_rows(recipe: str) -> Rows:

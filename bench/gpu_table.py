@@ -109,13 +109,14 @@ def main() -> None:
         "--output", type=Path, required=True, help="the folder for logs and figures"
     )
     parser.add_argument("--only", default="", help="the steps that have this in their names")
-    parser.add_argument("--cifar", type=Path, help="the folder of lossless CIFAR-10")
+    parser.add_argument("--data", type=Path, help="the folder of the part's dataset")
     args = parser.parse_args()
     part = PARTS[args.part]
-    if part.needs_cifar and not args.cifar:
-        parser.error(f"{args.part} needs --cifar")
-    if args.cifar:
-        os.environ["TEMPER_CIFAR"] = str(args.cifar.resolve())
+    if part.dataset and not args.data:
+        parser.error(f"{args.part} needs --data, with {part.dataset}")
+    os.environ["TEMPER_OUTPUT"] = str(args.output.resolve())
+    if args.data:
+        os.environ["TEMPER_DATA"] = str(args.data.resolve())
     met = run_part(part, args.output.resolve(), args.only)
     print(write_table(args.output), end="")
     sys.exit(not met)

@@ -1,13 +1,16 @@
-#include <temper/attacks/fgsm.h>
+#include <temper/attacks/pgd.h>
 #include <temper/defenses/fast_fgsm.h>
 
 namespace temper::defenses {
 namespace {
 
 SharedAttack one_long_step(const Threat& threat, const FastFgsmOptions& options) {
-  attacks::FgsmOptions fgsm{.random_start = true, .batch_norm = options.batch_norm};
+  attacks::PgdOptions fgsm{.steps = 1,
+                           .start = options.unclipped_start == true ? attacks::Start::unclipped
+                                                                    : attacks::Start::uniform,
+                           .batch_norm = options.batch_norm};
   if (threat.eps() > 0) fgsm.step_size = options.step * threat.eps();
-  return std::make_shared<attacks::Fgsm>(threat, fgsm);
+  return std::make_shared<attacks::Pgd>(threat, fgsm);
 }
 
 }  // namespace

@@ -7,11 +7,13 @@ namespace temper::defenses {
 struct FastFgsmOptions {
   double step = 1.25;
   nn::Statistics batch_norm = nn::Statistics::batch;
+  std::optional<bool> unclipped_start = {};
 
   void visit(Fields& field) {
     field("step", step, "length of the FGSM step, in multiples of eps").above(0).at_most(10);
     field("batch_norm", batch_norm, {"eval", "batch"},
           "the statistics that BatchNorm uses in the FGSM step");
+    field("unclipped_start", unclipped_start, "let the random start leave [0, 1]");
   }
 };
 

@@ -48,6 +48,14 @@ void check_combination(const EvalKeys& keys) {
     if (name.starts_with("transfer_") && name != "transfer_matrix") needs(name, "transfer_from");
   }
   needs("max_drop", "baseline");
+  for (const char* name : {"sigma", "alpha", "all_draws"}) needs(name, "certify");
+  excludes("certify",
+           {"attack", "restarts", "corruptions", "transfer_from", "transfer_matrix", "save_png"});
+  if (keys.given.contains("certify") && !keys.norms.empty() && keys.norms.front() != "l2")
+    needs("norm", "eps");
+  constexpr int64_t kMostVotes = 100'000;
+  if (!keys.given.contains("certify") && keys.draws > kMostVotes)
+    refuse(keys.spelled("draws"), " is ", *keys.draws, ", but must be at most ", kMostVotes);
   excludes("overwrite", {"resume"});
   excludes("transfer_matrix", {"transfer_from", "name", "min_robust", "min_clean", "baseline"});
   excludes("corruptions", {"data", "split", "norm", "eps", "attack", "steps", "step_size",
@@ -126,9 +134,20 @@ void EvalKeys::visit(Fields& field) {
       .at_least(1)
       .at_most(1e9);
   field("draws", draws,
-        "Passes of a randomised model that each verdict is the majority of; 21 by default")
+        "Passes of a randomised model that each verdict is the majority of, 21 by default; or "
+        "those that a certificate counts, 100000 by default")
       .at_least(1)
-      .at_most(1e5);
+      .at_most(1e9);
+  field("certify", certify, {"none", "smoothing"},
+        "Prove a lower bound for the smoothed classifier, and attack that in the model's place");
+  field("sigma", sigma,
+        "The noise's standard deviation, for pixels in [0, 1]; by default the run's")
+      .above(0)
+      .at_most(10);
+  field("alpha", alpha, "The chance that a sample's certificate is wrong; 0.001 by default")
+      .at_least(1e-30)
+      .at_most(0.25);
+  field("all_draws", all_draws, "Count all draws, although fewer would decide the given epsilons");
   field("seed", seed, "Seed of all random draws").at_least(0);
   field("transfer_from", transfer_from,
         "Transfer attack: find adversarial examples on this model, and evaluate MODEL on them");
@@ -202,6 +221,7 @@ EvalKeys EvalKeys::read(Options named, const Options& settings, Spelling spellin
     if (name == "steps" || name == "step_size" || name == "restarts")
       keys.attack_options[name] = value;
   }
+  if (keys.certify == Certify::none) keys.given.erase("certify");
   check_combination(keys);
   return keys;
 }

@@ -22,6 +22,7 @@ struct ModelKeys {
 struct EvalKeys {
   /// How the user has typed a name: as a flag, such as "--step-size", or as it is.
   enum class Spelling : uint8_t { flags, keywords };
+  enum class Certify : uint8_t { none, smoothing };
   enum class SplitChoice : uint8_t { automatic, test, train };
 
   ModelKeys model;
@@ -40,6 +41,10 @@ struct EvalKeys {
   std::optional<double> step_size;
   std::optional<int64_t> restarts;
   std::optional<int64_t> draws;
+  Certify certify = Certify::none;
+  std::optional<double> sigma;
+  std::optional<double> alpha;
+  bool all_draws = false;
   int64_t seed = 0;
   std::string transfer_from;
   bool transfer_matrix = false;

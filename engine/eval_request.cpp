@@ -31,9 +31,10 @@ io::ModelRequest request_for(const std::string& path, const EvalKeys& keys,
 /// For a model that was made for this norm and epsilon, where those are known.
 std::vector<Threat> threats_for(const EvalKeys& keys, const std::string& own_norm,
                                 std::optional<double> own_eps) {
-  if (!keys.corruptions.empty()) return {};
-  const auto norms =
-      keys.norms.empty() ? std::vector{own_norm.empty() ? "linf" : own_norm} : keys.norms;
+  const bool certifies = keys.certify != EvalKeys::Certify::none;
+  if (!keys.corruptions.empty() || (certifies && keys.radii.empty())) return {};
+  const std::string usual = certifies ? "l2" : own_norm.empty() ? "linf" : own_norm;
+  const auto norms = keys.norms.empty() ? std::vector{usual} : keys.norms;
   std::vector<Threat> threats;
   for (size_t i = 0; i < std::max(norms.size(), keys.radii.size()); ++i) {
     const auto norm = plain_name(norms[std::min(i, norms.size() - 1)]);
@@ -42,6 +43,25 @@ std::vector<Threat> threats_for(const EvalKeys& keys, const std::string& own_nor
                                                                 : std::nullopt));
   }
   return threats;
+}
+
+eval::Smoothing smoothing_for(const EvalRequest& request) {
+  const EvalKeys& keys = request.keys;
+  eval::Smoothing smoothing;
+  smoothing.alpha = keys.alpha.value_or(smoothing.alpha);
+  smoothing.draws = keys.draws.value_or(smoothing.draws);
+  if (keys.all_draws) smoothing.stops_early = false;
+  auto sigma = keys.sigma;
+  if (!sigma && !request.model) {
+    const auto run = recipe_of_run(io::expand_home(request.models.at(0)), false, keys.trust);
+    const auto trained = run ? run->defense.blueprint.fields.values() : Options();
+    if (trained.contains("sigma")) sigma = *trained.at("sigma").as<double>();
+  }
+  if (!sigma)
+    refuse(keys.spelled("certify"), " needs ", keys.spelled("sigma"),
+           ", the standard deviation of the noise that the model was trained with");
+  smoothing.sigma = *sigma;
+  return smoothing;
 }
 
 EvalOptions eval_options_of(const EvalRequest& request) {
@@ -60,6 +80,10 @@ EvalOptions eval_options_of(const EvalRequest& request) {
     options.attacks.push_back(found == own.end() ? attacks::AttackChoice{name} : *found);
   }
   options.adversarial = request.adversarial;
+  if (keys.certify != EvalKeys::Certify::none) {
+    options.certify = smoothing_for(request);
+    options.draws.reset();
+  }
   if (keys.no_autotune) options.autotune = false;
   options.gate = {keys.min_robust, keys.min_clean, {}, keys.max_drop};
   if (!keys.baseline.empty()) options.gate.baseline = read_report(io::expand_home(keys.baseline));

@@ -48,6 +48,22 @@ std::vector<EvalOptions> for_each_norm(const EvalOptions& options) {
   return parts;
 }
 
+void settle_certification(EvalOptions& options) {
+  if (!options.attacks.empty() || options.surrogate || options.adversarial.defined() ||
+      options.draws || options.save_png)
+    refuse(
+        "a certification has its own attack and draws, and so takes no other, no transfer, no "
+        "given examples and no PNG files");
+  auto& smoothing = options.certify = checked(options.certify.value());
+  if (!smoothing->stops_early) smoothing->stops_early = !options.threats.empty();
+  if (options.threats.empty()) options.threats = smoothing->usual_threats();
+  for (const Threat& threat : options.threats) {
+    if (threat.norm_name() != options.threats.front().norm_name())
+      refuse("a certification is for one norm");
+  }
+  options.attacks = {{eval::kSmoothedPgd}};
+}
+
 }  // namespace
 
 Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
@@ -68,7 +84,11 @@ Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
     refuse(
         "corruptions are evaluated without an attack, so a threat, attack options and 16 bits "
         "would be ignored");
-  if (!is_corrupted && options.threats.empty())
+  auto images = dataset.checked("the dataset");
+  if (!model.resize) images = preprocessed(images, model.preprocessing);
+  if (is_corrupted && options.certify) refuse("corruptions cannot be certified");
+  if (options.certify) settle_certification(settled);
+  if (!is_corrupted && settled.threats.empty())
     settled.threats = {Threat::named(model.norm.empty() ? "linf" : model.norm, model.eps)};
   if (options.adversarial.defined()) {
     if (is_corrupted || options.surrogate)
@@ -81,9 +101,6 @@ Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
                                              !model.class_names.empty() &&
                                              other->class_names != model.class_names)
     refuse(other->path, " has other classes than ", model.path);
-
-  auto images = dataset.checked("the dataset");
-  if (!model.resize) images = preprocessed(images, model.preprocessing);
   eval::Job job{model.classifier, images, settings_of(settled), {}, *own.device};
   auto subject = with_sizes(model, job);
   job.dataset = images.with_channels(subject.spec.channels);

@@ -50,6 +50,9 @@ struct EvalOptions {
   /// limited from. They are projected and confirmed before any attack runs, and without `attacks`
   /// none does.
   at::Tensor adversarial = {};
+  /// Certifies the smoothed classifier, and attacks that in the model's place. The threats are in
+  /// L2 or L∞, and by default the multiples of half of sigma in L2.
+  std::optional<eval::Smoothing> certify = {};
 };
 
 /// Attacks the model on all of the dataset, and confirms each adversarial example.

@@ -141,7 +141,7 @@ Report EvaluationRun::run() const {
     if (sets_others_aside && group.leads()) store::set_aside_if_other(report.folder, report.of);
     folder.emplace(report.folder, context.existing, report.of, evaluation.results(), context.group);
   }
-  report.published = published_for(model);
+  if (!options.certify) report.published = published_for(model);
   report.execution = {version(),
                       c10::DeviceTypeName(device.type(), /*lower_case=*/true),
                       gather_rank_records(device, fallbacks, group),
@@ -188,8 +188,8 @@ EvalOptions with_default_attack(EvalOptions options) {
 }
 
 eval::Settings settings_of(const EvalOptions& options) {
-  return {options.threats, options.attacks,   options.attack_options,
-          options.seed,    options.precision, options.draws};
+  return {options.threats,   options.attacks, options.attack_options, options.seed,
+          options.precision, options.draws,   options.certify};
 }
 
 Report evaluate_parts(const std::vector<std::string>& names, bool with_union,

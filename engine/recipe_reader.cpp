@@ -57,10 +57,13 @@ class RecipeReader {
     for (const RecipeKey& given : given_) {
       const auto table = given.key.substr(0, given.key.find('.'));
       const bool needed = table == "name" || table == "plugins" || table == "data" ||
-                          table == "model" || table == "threat";
+                          table == "model" || table == "threat" || given.key == "defense.name" ||
+                          given.key == "defense.sigma";
       if (needed && fields().contains(given.key)) apply(given);
       if (given.key == "data.name" && data::sources().contains(recipe_.data.name))
         recipe_.source = data::sources().find(recipe_.data.name);
+      if (given.key == "defense.name" && defenses::defenses().contains(recipe_.defense.name))
+        recipe_.defense.blueprint = defenses::defenses().find(recipe_.defense.name);
     }
     return recipe_;
   }

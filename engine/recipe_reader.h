@@ -16,8 +16,8 @@ Recipe parse_recipe(std::string_view text, const io::Path& file = "the recipe",
 /// A recipe that a run's folder, its state or another rank holds. Its plugins are not loaded.
 Recipe parse_stored_recipe(std::string_view text, const io::Path& file);
 
-/// Of a run's recipe, only what is needed to evaluate it: plugins, data, model and threat. The
-/// options of a dataset whose plugin is not loaded are left out.
+/// Of a run's recipe, only what is needed to evaluate it: plugins, data, model, threat and the
+/// defense's sigma. The options of a dataset whose plugin is not loaded are left out.
 Recipe read_recipe_to_evaluate(const io::Path& file);
 
 }  // namespace temper::engine

@@ -1,4 +1,4 @@
 temper_library(eval
-  SOURCES accuracy.cpp diagnosis.cpp evaluation.cpp gate.cpp identity.cpp job.cpp plan.cpp report.cpp
-          summary.cpp
+  SOURCES accuracy.cpp certifier.cpp diagnosis.cpp evaluation.cpp gate.cpp identity.cpp job.cpp
+          plan.cpp report.cpp smoothing.cpp summary.cpp
   USES Temper::attacks Temper::data Temper::dist)

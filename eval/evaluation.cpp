@@ -25,8 +25,12 @@ Evaluation::Evaluation(Job job, std::shared_ptr<dist::Group> group, int64_t kept
       plan_(make_plan(job_.settings, diagnosis_, job_.surrogate.has_value())),
       results_(job_.dataset.size(), blank_images(job_, kept_images), plan_.minimises) {
   job_.model = job_.model.voting(plan_.draws);
-  for (const auto& threat : plan_.threats)
-    threat.check_fits(c10::multiply_integers(job_.dataset.image_sizes()));
+  if (job_.settings.smoothing) votes_ = Votes::beside(results_);
+  const int64_t values = c10::multiply_integers(job_.dataset.image_sizes());
+  for (const auto& threat : plan_.threats) {
+    threat.check_fits(values);
+    if (job_.settings.smoothing) job_.settings.smoothing->check_reaches(threat, values);
+  }
 }
 
 Verdict Evaluation::verdict(int64_t sample) const {
@@ -91,11 +95,21 @@ void Evaluation::run_stage(size_t stage, Monitor& monitor) {
   const auto compare = [this](const at::Tensor& images, const at::Tensor& logits) {
     compare_paths(images, logits);
   };
-  attacks::Cascade{job_.model, fetch, job_.batch_size, job_.surrogate, compare}.run_stage(
-      attack.get(), own, results_, [&](double done) {
-        monitor.advance(static_cast<int64_t>(done), {});
-        if (!monitor.proceed()) throw attacks::Cancelled();
-      });
+  const auto progress = [&](double done) {
+    monitor.advance(static_cast<int64_t>(done), {});
+    if (!monitor.proceed()) throw attacks::Cancelled();
+  };
+  if (!votes_) {
+    attacks::Cascade{job_.model, fetch, job_.batch_size, job_.surrogate, compare}.run_stage(
+        attack.get(), own, results_, progress);
+    return;
+  }
+  const Certifier certifier{job_, plan_, results_, *votes_, fetch, progress};
+  if (attack) return certifier.attack(*attack, own, diagnosis_.has_gradient);
+  const nn::FullPrecision exact(job_.device);
+  const auto probe = noisy_probe(job_);
+  compare(probe, attacks::plain_logits(job_.model, probe));
+  certifier.certify(own);
 }
 
 void Evaluation::compare_paths(const at::Tensor& images, const at::Tensor& logits) {

@@ -3,6 +3,7 @@
 #include <temper/attacks/sample_results.h>
 #include <temper/core/monitor.h>
 #include <temper/dist/group.h>
+#include <temper/eval/certifier.h>
 #include <temper/eval/plan.h>
 
 namespace temper::eval {
@@ -39,6 +40,8 @@ class Evaluation {
   const Plan& plan() const { return plan_; }
   const SampleResults& results() const { return results_; }
   SampleResults& results() { return results_; }
+  /// Only an evaluation that certifies has them.
+  const std::optional<Votes>& votes() const { return votes_; }
   Verdict verdict(int64_t sample) const;
   const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -57,6 +60,7 @@ class Evaluation {
   Diagnosis diagnosis_;
   Plan plan_;
   SampleResults results_;
+  std::optional<Votes> votes_;
   std::vector<std::string> warnings_;
 };
 

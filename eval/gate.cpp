@@ -26,7 +26,11 @@ std::vector<std::string> Gate::misses(const Report& report) const {
       demand(name, value, *lowest, fmt::format("below the minimum of {:.2f}%", 100 * *lowest));
   };
   at_least("clean accuracy", report.clean_accuracy(), min_clean);
-  at_least("robust accuracy", report.robust_accuracy(), min_robust);
+  if (report.certification) {
+    at_least("certified accuracy", report.certified_accuracy(), min_robust);
+  } else {
+    at_least("robust accuracy", report.robust_accuracy(), min_robust);
+  }
   if (!baseline) return lines;
 
   const auto near = [&](const std::string& name, const Figure& now, const Figure& before) {
@@ -35,8 +39,12 @@ std::vector<std::string> Gate::misses(const Report& report) const {
                        100 * before.accuracy()));
   };
   near("clean accuracy", report.clean, baseline->clean);
-  for (size_t i = 0; i < report.robust.size(); ++i)
-    near("robust accuracy at " + report.robust[i].threat, report.robust[i], baseline->robust.at(i));
+  for (size_t i = 0; i < report.robust.size(); ++i) {
+    const auto& [now, before] = std::tie(report.robust[i], baseline->robust.at(i));
+    near("robust accuracy at " + now.threat, now, before);
+    if (now.certified && before.certified)
+      near("certified accuracy at " + now.threat, *now.certified, *before.certified);
+  }
   return lines;
 }
 

@@ -97,7 +97,8 @@ Identity::Attack Identity::Attack::of(const Settings& settings) {
              settings.attack_names(),
              settings.all_attack_options(),
              settings.seed,
-             settings.precision};
+             settings.precision,
+             settings.smoothing};
   for (const Threat& threat : settings.threats) {
     own.norm = threat.norm_name();
     own.radii.push_back(threat.eps());
@@ -121,6 +122,7 @@ std::vector<std::pair<std::string, Value>> Identity::conditions() const {
                          {"settings precision", name_of(settings.precision)},
                          {"settings transfer", surrogate.has_value()}});
   add_options(all, "settings ", settings.options);
+  if (settings.smoothing) add_options(all, "smoothing ", settings.smoothing->values());
   if (surrogate) add_model(all, "transfer_from ", *surrogate);
   all.insert(all.end(), {{"saves images", saves_images}, {"draws", draws}});
   for (size_t i = 0; i < stages.size(); ++i)

@@ -50,6 +50,7 @@ struct Identity {
     Options options = {};
     uint64_t seed = 0;
     Precision precision = Precision::fp32;
+    std::optional<Smoothing> smoothing = {};
 
     static Attack of(const Settings& settings);
   };

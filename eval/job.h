@@ -2,6 +2,7 @@
 
 #include <temper/attacks/attack.h>
 #include <temper/data/dataset.h>
+#include <temper/eval/smoothing.h>
 #include <temper/nn/batch.h>
 #include <temper/nn/classifier.h>
 #include <temper/nn/precision.h>
@@ -32,6 +33,8 @@ struct Settings {
   Precision precision = Precision::fp32;
   /// The passes of a randomised model that each verdict is the majority of; by default 21.
   std::optional<int64_t> draws = {};
+  /// With it, the smoothed classifier is certified and attacked in the model's place.
+  std::optional<Smoothing> smoothing = {};
 
   /// The attacks' names, with commas between them.
   std::string attack_names() const;

@@ -1,4 +1,5 @@
 #include <temper/attacks/autoattack.h>
+#include <temper/attacks/smoothing.h>
 #include <temper/core/notice.h>
 #include <temper/eval/plan.h>
 
@@ -173,6 +174,21 @@ void add_attacks(Plan& plan, const Settings& settings, const std::vector<Listed>
   }
 }
 
+Plan smoothing_plan(const Settings& settings) {
+  attacks::SmoothedPgdOptions options;
+  Fields fields;
+  options.visit(fields);
+  fields.assign(settings.all_attack_options(), kSmoothedPgd);
+  Plan plan{"the smoothed classifier, certified and then attacked by PGD", false, {{"clean"}}};
+  for (const Threat& threat : plan.threats = settings.threats) {
+    plan.stages.push_back(
+        {kSmoothedPgd,
+         std::make_shared<attacks::SmoothedPgd>(threat, settings.smoothing.value().sigma, options),
+         fields.values()});
+  }
+  return plan;
+}
+
 }  // namespace
 
 Registry<attacks::Attack, Threat>::Blueprint for_evaluation(const std::string& attack,
@@ -193,6 +209,7 @@ std::vector<std::string> suite_names() {
 }
 
 Plan make_plan(const Settings& settings, const Diagnosis& model, bool transfer) {
+  if (settings.smoothing) return smoothing_plan(settings);
   const WarningCollector collected;
   Plan plan{"no attack", false, {{"clean"}}};
   auto list = settings.threats.empty() ? std::vector<Listed>() : listed_attacks(settings);

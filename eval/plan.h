@@ -5,6 +5,9 @@
 
 namespace temper::eval {
 
+/// The only attack of an evaluation that certifies.
+constexpr const char* kSmoothedPgd = "smoothed-pgd";
+
 struct Stage {
   std::string name;
   /// The stage's attack; null for the first stage, which classifies the clean images.

@@ -30,6 +30,8 @@ struct RobustFigure : Figure {
   /// The threat as text, such as "Linf 8/255".
   std::string threat = {};
   std::vector<Attack> attacks = {};
+  /// The samples that are proven to withstand the threat, if the evaluation has certified.
+  std::optional<Figure> certified = {};
 
   std::string norm() const { return threat.substr(0, threat.rfind(' ')); }
 };
@@ -52,6 +54,9 @@ struct SampleFigures {
   /// The distance of each sample's adversarial example, or NaN without one. After a minimum-norm
   /// attack it is the least distance that was found, or infinity.
   at::Tensor distances = {};
+  /// Below this radius the smoothed classifier is proven to give the label. It is 0 for a wrong
+  /// class or an abstention, and undefined unless the evaluation has certified.
+  at::Tensor certified_radii = {};
 
   at::Tensor correct() const { return labels == clean_predictions; }
   /// `eps` has to be one of the evaluation's, since no other was attacked.
@@ -66,6 +71,14 @@ struct Distances {
   double median_of_correct;
   int64_t wrong_already;
   int64_t unbroken;
+};
+
+/// What a certification has done, beside its accuracies.
+struct Certification {
+  /// The samples that have the right class, but too few votes for any radius.
+  int64_t abstentions;
+  /// The passes of the model for a sample, with those that choose its class.
+  double mean_draws;
 };
 
 struct CorruptionFigures {
@@ -160,6 +173,8 @@ struct Report {
   /// The samples for which a gradient was all zero or not finite.
   int64_t bad_gradients = 0;
   std::optional<Distances> distances = {};
+  /// With it, all figures are the smoothed classifier's.
+  std::optional<Certification> certification = {};
   /// An evaluation on corruptions has these in place of `clean`, `robust` and `classes`.
   std::optional<CorruptionFigures> corruptions = {};
   std::optional<PublishedFigures> published = {};
@@ -189,6 +204,10 @@ struct Report {
   /// The accuracy at the largest epsilon, or under the union of the norms, or averaged over the
   /// corruptions. It is NaN for a transfer matrix.
   double robust_accuracy() const;
+  /// The share that is proven at the largest epsilon, or NaN without a certification.
+  double certified_accuracy() const {
+    return robust.empty() ? NAN : robust.back().certified.value_or(Figure()).accuracy();
+  }
 };
 
 /// One report of several. If they are of one model in several norms, it has their union too.

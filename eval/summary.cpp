@@ -147,6 +147,12 @@ void add_figures(const Evaluation& evaluation, Report& report) {
   report.bad_gradients =
       std::ranges::count(evaluation.results().entries(), 1, &SampleResult::bad_gradient);
   report.examples = first_examples(evaluation);
+  if (const auto& votes = evaluation.votes()) {
+    const auto& radii = report.samples.certified_radii = votes->radii.contiguous();
+    for (auto& figure : report.robust) figure.certified = Figure::of(radii > figure.eps);
+    report.certification = {report.clean.correct - Figure::of(radii > 0).correct,
+                            Smoothing::kChoosingDraws + votes->draws.mean().item<double>()};
+  }
   if (!evaluation.plan().minimises) return;
   report.distances = {
       median_of(samples.distances), median_of(samples.distances.masked_select(samples.correct())),

@@ -21,7 +21,8 @@ void save_model(const Path& path, const nn::Model& model,
   save_model(path, model.spec(), model.state(), class_names);
 }
 
-void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state, const std::vector<std::string>& class_names, const std::vector<double>& logits) {
+void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state,
+                const std::vector<std::string>& class_names, const std::vector<double>& logits) {
   const auto text = [](const Json& value) {
     return value.dump(-1, ' ', false, Json::error_handler_t::replace);
   };
@@ -80,9 +81,8 @@ LoadedModel load_model(Safetensors content, const Path& path, const Loading& loa
         std::tuple(kGiven, Options(), network_for(content.tensors, loading.network, spec.classes));
   if (spec.arch == kGiven && !spec.network)
     refuse(path.string(),
-           " holds the weights of a model that a program has given; open it with temper.load_model "
-           "and pass it as model= in Python, "
-           "or as the request's network in C++");
+           " holds the weights of a model that a program has given; open it in Python with "
+           "temper.load_model(path, model=YourModule()), or with the request's network in C++");
   if (!spec.network && !code.empty() && !loading.trust && code != loading.trusted_code) {
     refuse(path.string(), " needs the Python code ", code,
            ", which can do anything on this machine; allow it with --trust, model.trust or "

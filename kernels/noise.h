@@ -21,6 +21,7 @@ enum class Purpose : uint8_t {
   resized_crop = 11,
   mixup = 12,
   transforms = 13,
+  smoothing = 14,
 };
 
 /// Names one random sequence for each sample of a dataset.

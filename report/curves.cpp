@@ -13,19 +13,19 @@ void add_curves(std::span<const eval::Report> reports, const Scoreboard& board, 
     add_curves(report.parts, board, over_seeds, panels);
     if (report.robust.empty()) continue;
     auto own = accuracy_panel(report);
-    auto& name = own.lines.front().name =
-        (over_seeds ? board.name_over_seeds(report.of) : report.of.model.name()) + ", " +
-        attack_label(report.of);
+    auto name = (over_seeds ? board.name_over_seeds(report.of) : report.of.model.name()) + ", " +
+                attack_label(report.of);
     const auto conditions = conditions_of(report);
     for (const auto& key : over_seeds ? board.differing_beyond_seeds() : board.differing) {
       if (conditions.contains(key)) name += c10::str(", ", key, " ", conditions.at(key));
     }
+    for (Line& line : own.lines) line.name = name + (line.name.empty() ? "" : ", ") + line.name;
     const auto panel = std::ranges::find(panels, own.x_label, &Panel::x_label);
     if (panel == panels.end()) {
       panels.push_back(own);
     } else {
       panel->right = std::max(panel->right, own.right);
-      panel->lines.push_back(own.lines.front());
+      std::ranges::copy(own.lines, std::back_inserter(panel->lines));
     }
   }
 }
@@ -48,6 +48,24 @@ void average_namesakes(Panel& panel) {
   panel.lines = std::move(means);
 }
 
+/// After an early stop, a sample's radius says only on which side of each epsilon it lies.
+Line certified_line(const eval::Report& report, double scale) {
+  const auto samples = static_cast<double>(report.clean.samples);
+  const int64_t answered = report.clean.correct - report.certification.value().abstentions;
+  Line line{"certified", {{0, 100 * static_cast<double>(answered) / samples}}};
+  const auto& all = report.samples.certified_radii;
+  if (report.of.settings.smoothing.value().stops_early == true || !all.defined()) {
+    for (const auto& figure : report.robust)
+      line.points.emplace_back(scale * figure.eps, 100 * figure.certified.value().accuracy());
+    return line;
+  }
+  line.is_staircase = true;
+  const auto radii = all.masked_select(all > 0).msort() * scale;
+  for (const double radius : std::span(radii.const_data_ptr<double>(), radii.numel()))
+    line.points.emplace_back(radius, line.points.back().second - 100 / samples);
+  return line;
+}
+
 std::string svg_file(std::vector<Panel> panels, bool over_seeds) {
   if (over_seeds) std::ranges::for_each(panels, average_namesakes);
   return "<?xml version='1.0' encoding='UTF-8'?>\n" + chart(panels);
@@ -68,6 +86,10 @@ Panel accuracy_panel(const eval::Report& report) {
     for (const auto& figure : report.robust)
       points.emplace_back(scale * figure.eps, 100 * figure.accuracy());
     panel.right = points.back().first;
+    if (!report.certification) return panel;
+    panel.lines.front().name = "under attack";
+    panel.lines.push_back(certified_line(report, scale));
+    panel.right = std::max(panel.right, panel.lines.back().points.back().first);
     return panel;
   }
   const auto& distances = report.samples.distances;

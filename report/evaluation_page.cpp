@@ -53,17 +53,22 @@ std::string page(const eval::Report& report) {
   if (report.corruptions)
     return html::page(percent(report.robust_accuracy()) + " under common corruptions", body);
 
-  for (const auto& line : median_lines(report)) body += "<p>" + html::escape(line) + "</p>\n";
+  for (const auto& line : remarks_on(report)) body += "<p>" + html::escape(line) + "</p>\n";
   body += "<h2>Accuracy by epsilon</h2>" + chart({accuracy_panel(report)});
   std::vector<html::Bars> bars;
   bars.reserve(report.classes.size());
   for (const auto& each : report.classes)
     bars.push_back({each.name, {each.clean.accuracy(), each.robust.accuracy()}});
   const auto& threat = report.robust.back().threat;
-  body += "<h2>By class</h2>" + html::bar_chart({"clean", "robust at " + threat}, bars) +
-          gallery(report);
+  body +=
+      "<h2>By class</h2>" +
+      html::bar_chart(
+          {"clean", (report.certification ? "under attack at " : "robust at ") + threat}, bars) +
+      gallery(report);
   body += "<details><summary>report.json</summary><pre>" + html::escape(to_text(as_json(report))) +
           "</pre></details>\n";
+  if (report.certification)
+    return html::page(percent(report.certified_accuracy()) + " certified at " + threat, body);
   return html::page(fmt::format("{} robust at {}", percent(report.robust_accuracy()), threat),
                     body);
 }

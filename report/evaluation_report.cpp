@@ -22,7 +22,15 @@ Rows figure_rows(const eval::Report& report) {
                     interval_text(figure.interval())});
   };
   add("clean", report.clean);
+  if (report.certification)
+    add("clean, without abstaining",
+        {report.clean.correct - report.certification->abstentions, report.clean.samples});
   for (const auto& figure : report.robust) {
+    if (figure.certified) {
+      add("certified at " + figure.threat, *figure.certified);
+      add("  under attack", figure);
+      continue;
+    }
     for (const auto& attack : figure.attacks) {
       if (figure.attacks.size() > 1 && attack.left) add("  after " + attack.name, *attack.left);
     }
@@ -53,7 +61,8 @@ Rows corruption_rows(const eval::CorruptionFigures& figures) {
 }
 
 Rows class_rows(const eval::Report& report) {
-  Rows rows{{"class", "samples", "clean", "robust", "95% interval"}};
+  Rows rows{{"class", "samples", "clean", report.certification ? "under attack" : "robust",
+             "95% interval"}};
   for (const auto& [label, name, clean, robust] : report.classes)
     rows.push_back({name, std::to_string(clean.samples), percent(clean.accuracy()),
                     percent(robust.accuracy()), interval_text(robust.interval())});
@@ -91,6 +100,11 @@ Rows heading_rows(const eval::Report& report) {
   std::ranges::transform(report.of.settings.radii, std::back_inserter(radii), number_text);
   rows.push_back({"threat", report.robust.front().norm() + " " + join(radii)});
   rows.push_back({"attack", report.attack});
+  if (const auto& smoothing = report.of.settings.smoothing) {
+    rows.push_back({"noise", fmt::format("sigma {}, {}{} draws, alpha {}", smoothing->sigma,
+                                         smoothing->stops_early == true ? "up to " : "",
+                                         smoothing->draws, smoothing->alpha)});
+  }
   rows.push_back({"search", fmt::format("in {}, with each adversarial example confirmed in {}",
                                         report.search_precision, report.confirmation_precision)});
   if (report.of.surrogate) rows.push_back({"from", model_text(*report.of.surrogate)});
@@ -105,7 +119,11 @@ Table figures_table(const eval::Report& report) {
   return {report.corruptions ? corruption_rows(*report.corruptions) : figure_rows(report)};
 }
 
-std::vector<std::string> median_lines(const eval::Report& report) {
+std::vector<std::string> remarks_on(const eval::Report& report) {
+  if (const auto& certification = report.certification) {
+    return {what_is_certified(report.of.settings.smoothing.value()),
+            fmt::format("A sample took {:.0f} draws on average.", certification->mean_draws)};
+  }
   if (!report.distances) return {};
   return {fmt::format("median {} distance: {}, of {}", report.robust.front().norm(),
                       distance_text(report.distances->median),
@@ -121,7 +139,7 @@ std::string results_text(const eval::Report& report) {
   auto text = figures_table(report).as(Format::text);
   if (!report.parts.empty()) return text;
   text.insert(0, report.attack + "\n");
-  for (const auto& line : median_lines(report)) text += line + "\n";
+  for (const auto& line : remarks_on(report)) text += line + "\n";
   constexpr size_t kMostClasses = 100;
   if (report.corruptions) {
     text += "95% interval of the mean: " + interval_text(report.corruptions->interval) + "\n";
@@ -141,7 +159,9 @@ std::string samples_csv(const Evaluation& evaluation,
   const auto labels = dataset.labels.accessor<int64_t, 1>();
   std::string text =
       "index,file,label,class,clean_prediction,robust,broken_by,eps,prediction,distance,stalled,"
-      "png_prediction,distance_kind\n";
+      "png_prediction,distance_kind";
+  const auto& votes = evaluation.votes();
+  text += votes ? ",votes,draws,certified_radius\n" : "\n";
   for (int64_t i = 0; i < dataset.size(); ++i) {
     const SampleResult& entry = evaluation.results().entries()[i];
     const auto verdict = evaluation.verdict(i);
@@ -156,11 +176,16 @@ std::string samples_csv(const Evaluation& evaluation,
     }
     const auto file = dataset.images->file(i);
     const char* kind = plan.minimises ? "least found" : "found (not the least)";
-    text += fmt::format("{},{},{},{},{},{:d},{},{},{},{}\n", i, file.empty() ? "" : csv_text(file),
+    text += fmt::format("{},{},{},{},{},{:d},{},{},{},{}", i, file.empty() ? "" : csv_text(file),
                         labels[i], csv_text(dataset.class_names.at(labels[i])),
                         entry.clean_prediction, verdict.robust, its_example, entry.bad_gradient,
                         png_predictions.contains(i) ? std::to_string(png_predictions.at(i)) : "",
                         verdict.has_example() ? kind : "");
+    if (votes) {
+      text += fmt::format(",{},{},{}", votes->for_label[i].item<int64_t>(),
+                          votes->draws[i].item<int64_t>(), votes->radii[i].item<double>());
+    }
+    text += "\n";
   }
   return text;
 }

@@ -14,8 +14,8 @@ Rows heading_rows(const eval::Report& report);
 
 /// Clean and robust accuracy, or that on each corruption, or else a table of the report's parts.
 Table figures_table(const eval::Report& report);
-/// Empty unless the attacks have minimised the distance.
-std::vector<std::string> median_lines(const eval::Report& report);
+/// The median distances, or what has been certified. It is empty for any other evaluation.
+std::vector<std::string> remarks_on(const eval::Report& report);
 std::string distance_text(double distance);
 
 /// What eval-robust prints.

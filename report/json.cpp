@@ -1,6 +1,7 @@
 #include <temper/report/json.h>
 
 #include <c10/util/overloaded.h>
+#include <fmt/format.h>
 
 namespace temper::report {
 namespace {
@@ -66,6 +67,7 @@ Json subject_of(const eval::Identity& identity) {
                            {"options", options.empty() ? Json() : Json(texts_of(options))},
                            {"precision", name_of(settings.precision)},
                            {"transfer", identity.surrogate.has_value()}});
+  if (settings.smoothing) json["settings"]["smoothing"] = json_of(settings.smoothing->values());
   if (identity.surrogate) json["transfer_from"] = json_of(*identity.surrogate);
   return json;
 }
@@ -73,6 +75,7 @@ Json subject_of(const eval::Identity& identity) {
 Json json_of(const eval::RobustFigure& figure) {
   Json point{{"eps", figure.eps}, {"threat", figure.threat}};
   point.update(json_of(static_cast<const eval::Figure&>(figure)));
+  if (figure.certified) point["certified"] = json_of(*figure.certified);
   for (const auto& attack : figure.attacks) {
     Json entry{{"name", attack.name}, {"options", json_of(attack.options)}};
     entry.update(attack.left ? json_of(*attack.left) : Json{{"nearest", attack.nearest}});
@@ -96,6 +99,12 @@ Json attack_figures(const eval::Report& report) {
                                {"samples", clean.samples},
                                {"clean", json_of(clean)},
                                {"robust", json_of(robust)}});
+  if (const auto& certification = report.certification) {
+    json["certified_accuracy"] = report.certified_accuracy();
+    json["certification"] = {{"statement", what_is_certified(report.of.settings.smoothing.value())},
+                             {"abstentions", certification->abstentions},
+                             {"mean_draws", certification->mean_draws}};
+  }
   // JSON writes null for infinity.
   if (const auto& distances = report.distances) {
     json["distances"] = {
@@ -202,6 +211,15 @@ Json as_json(const eval::RankRecord& rank) {
 
 std::string to_text(const Json& json) {
   return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+std::string what_is_certified(const eval::Smoothing& smoothing) {
+  return fmt::format(
+      "These figures are not the base model's, but the smoothed classifier's, which gives the "
+      "class that the model most often gives under Gaussian noise of sigma {}. Each certificate is "
+      "wrong with a chance of {} at most, assuming real arithmetic. The true robust accuracy lies "
+      "between the certified one and that under attack.",
+      smoothing.sigma, smoothing.alpha);
 }
 
 std::string what_the_median_counts(const eval::Distances& distances, int64_t samples) {

@@ -21,4 +21,6 @@ std::string to_text(const Json& json);
 /// In words.
 std::string what_the_median_counts(const eval::Distances& distances, int64_t samples);
 
+std::string what_is_certified(const eval::Smoothing& smoothing);
+
 }  // namespace temper::report

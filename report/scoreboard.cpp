@@ -25,9 +25,13 @@ Scores scores_of(const eval::Report& report) {
            " lacks the results of its samples; the same command with --resume writes them again");
   Scores scores{{"clean", score_of(report.samples.correct())}};
   const auto attack = attack_label(report.of);
-  for (const auto& figure : report.robust)
+  for (const auto& figure : report.robust) {
+    if (figure.certified)
+      scores.emplace_back("certified at " + figure.threat,
+                          score_of(report.samples.certified_radii > figure.eps));
     scores.emplace_back(attack + " at " + figure.threat,
                         score_of(report.samples.robust_at(figure.eps)));
+  }
   if (report.distances)
     scores.emplace_back(attack + " median " + report.robust.front().norm(),
                         Scoreboard::Score{report.distances->median});
@@ -96,6 +100,9 @@ Conditions conditions_of(const eval::Report& report) {
                  {"model's options", or_none(join(options))},
                  {"resize", model.resize ? shape_text(*model.resize) : "none"},
                  {"draws", std::to_string(report.of.draws)}};
+  const auto& smoothing = report.of.settings.smoothing;
+  for (const auto& [name, value] : smoothing ? smoothing->values() : Options{{"sigma", "none"}})
+    all["smoothing's " + name] = value.text();
   const auto images = data.sha256.substr(0, kShownDigits);
   if (report.corruptions) {
     all["corrupted images"] = c10::str(report.corruptions->samples_in_cell, " in a cell, ", images);

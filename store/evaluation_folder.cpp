@@ -163,18 +163,19 @@ void EvaluationFolder::write_results(const eval::Evaluation& evaluation, const e
   for (const auto& file : progress_files(root_)) {
     if (file.stem() != "progress-0") remove(file);
   }
-  const auto& [labels, clean_predictions, fails_at, distances] = report.samples;
+  const auto& [labels, clean_predictions, fails_at, distances, certified_radii] = report.samples;
   if (report.adversarial.defined()) {
     io::write_safetensors(
         root_ / "adversarial.safetensors",
         {{{"images", report.adversarial}, {"labels", labels}, {"broken", distances.isfinite()}}});
   }
+  io::Tensors columns{{"labels", labels},
+                      {"clean_predictions", clean_predictions},
+                      {"fails_at", fails_at},
+                      {"distances", distances}};
+  if (certified_radii.defined()) columns["certified_radii"] = certified_radii;
   io::write_safetensors(root_ / "samples.safetensors",
-                        {{{"labels", labels},
-                          {"clean_predictions", clean_predictions},
-                          {"fails_at", fails_at},
-                          {"distances", distances}},
-                         {{io::kFormatKey, std::to_string(report::kReportFormat)}}});
+                        {columns, {{io::kFormatKey, std::to_string(report::kReportFormat)}}});
   io::write_atomically(root_ / "samples.csv", report::samples_csv(evaluation, png_predictions));
   write_report(report);
 }

@@ -44,6 +44,8 @@ eval::Identity::Model model_in(const Json& json) {
 
 eval::RobustFigure robust_in(const Json& point, int64_t samples) {
   eval::RobustFigure figure{{point.at("correct"), samples}, point.at("eps"), point.at("threat")};
+  if (point.contains("certified"))
+    figure.certified = eval::Figure{point["certified"].at("correct"), samples};
   for (const auto& attack : point.at("attacks")) {
     figure.attacks.push_back({{attack.at("name"), options_in(attack.at("options"))},
                               {},
@@ -67,6 +69,10 @@ void read_attack_figures(const Json& json, eval::Report& report) {
                               each.at("name"),
                               {each.at("clean").at("correct"), each.at("samples")},
                               {each.at("robust").at("correct"), each.at("samples")}});
+  }
+  if (report.of.settings.smoothing) {
+    const auto& certification = json.at("certification");
+    report.certification = {certification.at("abstentions"), certification.at("mean_draws")};
   }
   if (!json.contains("distances")) return;
   const auto& distances = json["distances"];
@@ -137,7 +143,10 @@ std::optional<eval::SampleFigures> samples_in(const io::Path& folder) {
     return stored.tensors.at(name).to(type).flatten();
   };
   return eval::SampleFigures{column("labels", at::kLong), column("clean_predictions", at::kLong),
-                             column("fails_at", at::kDouble), column("distances", at::kDouble)};
+                             column("fails_at", at::kDouble), column("distances", at::kDouble),
+                             stored.tensors.contains("certified_radii")
+                                 ? column("certified_radii", at::kDouble)
+                                 : at::Tensor()};
 }
 
 /// A file may have been replaced, or saved again by a spreadsheet.
@@ -147,8 +156,12 @@ void check_samples(const eval::Report& report) {
       std::array{samples.labels, samples.clean_predictions, samples.fails_at, samples.distances},
       [&](const at::Tensor& column) { return column.numel() == report.of.data.samples; });
   agrees = agrees && (report.corruptions || eval::Figure::of(samples.correct()) == report.clean);
-  for (const auto& figure : report.robust)
-    agrees = agrees && eval::Figure::of(samples.robust_at(figure.eps)) == figure;
+  const auto& radii = samples.certified_radii;
+  for (const auto& figure : report.robust) {
+    agrees = agrees && eval::Figure::of(samples.robust_at(figure.eps)) == figure &&
+             (!figure.certified ||
+              (radii.defined() && eval::Figure::of(radii > figure.eps) == figure.certified));
+  }
   if (!agrees)
     refuse("the samples in ", report.folder.string(),
            " do not give the figures of report.json; the same command with --resume writes them "
@@ -189,6 +202,11 @@ eval::Identity identity_in(const Json& json) {
   Fields precision;
   precision("precision", identity.settings.precision, eval::kPrecisionNames, "")
       .assign(value_in(settings.at("precision")), "precision");
+  if (settings.contains("smoothing")) {
+    Fields fields;
+    identity.settings.smoothing.emplace().visit(fields);
+    fields.assign(options_in(settings["smoothing"]), "smoothing");
+  }
   for (const auto& stage : json.value("stages", Json::array()))
     identity.stages.push_back({stage.at("name"), options_in(stage.at("options"))});
   return identity;

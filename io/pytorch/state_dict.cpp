@@ -8,8 +8,13 @@
 namespace temper::io {
 namespace {
 
-constexpr std::array kStems{"conv1.weight", "init_conv.weight", "conv_2d.weight",
-                            "features.0.weight", "features.conv0.weight"};
+constexpr std::array kStems{"conv1.weight",      "init_conv.weight",      "conv_2d.weight",
+                            "features.0.weight", "features.conv0.weight", "0.weight"};
+
+/// Many layers are named "0", but only wong-cnn begins with one, of 16 kernels of 4×4.
+bool can_be_stem(const std::string& stem, const at::Tensor& weight) {
+  return stem != "0.weight" || (weight.dim() == 4 && weight.size(0) == 16 && weight.size(2) == 4);
+}
 
 /// The key without the marks that torch.compile and DataParallel leave inside it, and in
 /// torchvision's present spelling.
@@ -29,6 +34,7 @@ std::vector<std::string> prefixes_of(const Tensors& stored) {
   for (const auto& item : stored) {
     for (const std::string stem : kStems) {
       if (item.first != stem && !item.first.ends_with("." + stem)) continue;
+      if (!can_be_stem(stem, item.second)) continue;
       const auto prefix = item.first.substr(0, item.first.size() - stem.size());
       if (!std::regex_search(prefix, inside_a_network)) prefixes.push_back(prefix);
     }
@@ -180,6 +186,9 @@ std::vector<std::string> StateDict::architectures() const {
                    std::lround(std::sqrt(static_cast<double>(keys.size("classifier.0", 1)) / 512)));
     return {name};
   }
+  if (keys.outputs("0") == 16 && keys.outputs("5") == 100) return {"wong-cnn"};
+  if (keys.outputs("conv1") == 20 && keys.outputs("fc1") == 500 && !keys.has("bn1"))
+    return {"lenet"};
   if (keys.has("conv1") && keys.has("fc2") && !keys.has("conv3"))
     return {c10::str("small-cnn-", keys.outputs("conv1"))};
   if (!keys.has("layer1.0.conv1")) return {};
@@ -198,11 +207,12 @@ std::vector<std::string> StateDict::architectures() const {
 }
 
 void StateDict::read_sizes(nn::ModelSpec& spec) const {
-  for (const char* head : {"fc", "linear", "logits", "fc2", "classifier", "classifier.6"}) {
+  for (const char* head : {"fc", "linear", "logits", "fc2", "classifier", "classifier.6", "7"}) {
     if (const int64_t classes = Keys(weights).outputs(head); classes > 0) spec.classes = classes;
   }
   for (const char* stem : kStems) {
-    if (weights.contains(stem) && weights.at(stem).dim() == 4)
+    if (weights.contains(stem) && weights.at(stem).dim() == 4 &&
+        can_be_stem(stem, weights.at(stem)))
       spec.channels = weights.at(stem).size(1);
   }
 }

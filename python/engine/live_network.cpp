@@ -41,10 +41,12 @@ class LiveNetwork final : public nn::Network {
       const auto module = shared(layer.attr("module"));
       const auto is_training = [module] {
         const py::gil_scoped_acquire again;
+        const py::error_scope pending;  // a guard may ask while an error of autograd's unwinds
         return module->attr("training").cast<bool>();
       };
       const auto set_training = [own = shared(layer.cast<py::object>())](bool on) {
         const py::gil_scoped_acquire again;
+        const py::error_scope pending;
         own->attr("set_training")(on);
       };
       layers.push_back({layer.attr("name").cast<std::string>(), is_training, set_training,

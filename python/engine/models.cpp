@@ -114,6 +114,7 @@ void bind_models(py::module_& module) {
 
   module.def("name_feature", nn::name_feature);
   module.def("fallback", fallback, WithoutGil());
+  module.def("notice", notice, WithoutGil());
   module.def("open_model", open_file);
 
   module.def("zoo_preprocessing",

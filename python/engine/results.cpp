@@ -37,6 +37,7 @@ void bind_results(py::module_& module) {
   py::class_<Report>(module, "Report")
       .def_property_readonly("clean_accuracy", &Report::clean_accuracy)
       .def_property_readonly("robust_accuracy", &Report::robust_accuracy)
+      .def_property_readonly("certified_accuracy", &Report::certified_accuracy)
       .def_readonly("missed_thresholds", &Report::missed_thresholds)
       .def_property_readonly("folder",
                              [](const Report& report) { return py::bytes(report.folder.string()); })
@@ -44,6 +45,7 @@ void bind_results(py::module_& module) {
       .def_property_readonly("clean_predictions", column(&eval::SampleFigures::clean_predictions))
       .def_property_readonly("fails_at", column(&eval::SampleFigures::fails_at))
       .def_property_readonly("distances", column(&eval::SampleFigures::distances))
+      .def_property_readonly("certified_radii", column(&eval::SampleFigures::certified_radii))
       .def("json", [](const Report& report) { return report::to_text(report::as_json(report)); })
       .def("text", [](const Report& report) { return readable(report::results_text(report)); })
       .def("page", [](const Report& report) { return readable(report::page(report)); });

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from difflib import get_close_matches
 from fractions import Fraction
-from typing import Any
+from typing import Any, cast
 
 from temper import _engine
 from temper._calls import plain
@@ -76,7 +76,7 @@ def with_keys(
     defaults = {
         name: each.default for name, each in named.items() if each.default is not each.empty
     }
-    usual = arguments_of(defense) if isinstance(defense, Defense) else defaults
+    usual = defaults if isinstance(defense, type) else arguments_of(cast(Defense, defense))
     for name in keys:
         if name not in named and not takes_any:
             choices = ", ".join(get_close_matches(name, named) or named) or "none"

@@ -1,6 +1,6 @@
 """What the engine calls for a defense that is written in Python."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import count
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from temper import _engine, _objective, _stored
+from temper import _attributes, _engine, _objective, _stored
 from temper._components import imported
 from temper._defense_keys import with_keys
 from temper._engine_module import EngineModule, Normalisation, module_for
@@ -61,6 +61,9 @@ class Method:
         }
         self.buffers = dict(self.state.named_buffers())
         self.module: nn.Module | None = None
+        self.unstored = {
+            place: value for place, value in self._plain_attributes() if isinstance(value, int)
+        }
 
     def loss(
         self, classifier: Any, own: nn.Module | None, batch: Any, attack: Any, step: int
@@ -122,25 +125,41 @@ class Method:
                     "in the constructor"
                 )
 
+    def _plain_attributes(self) -> Iterator[tuple[tuple[str, str], Any]]:
+        """Each with its layer and name, and encoded, or else as a fingerprint."""
+        for name, layer in self.state.named_modules() if self.state is self.defense else ():
+            for key, value in vars(layer).items():
+                if key in _INTERNAL:
+                    continue
+                try:
+                    yield (name, key), _attributes.encoded(value)
+                except TypeError:
+                    yield (name, key), _attributes.fingerprint(value)
+
     def save(self) -> bytes:
-        """Its plain attributes, such as a counter."""
+        """Its plain attributes, such as a counter. None stands for one that is lost."""
         if self.state is not self.defense:
             return b""
         return _stored.to_bytes(
             {
-                name: {
-                    key: value
-                    for key, value in vars(layer).items()
-                    if key not in _INTERNAL and _stored.is_storable(value)
-                }
-                for name, layer in self.state.named_modules()
+                place: None if isinstance(value, int) else value
+                for place, value in self._plain_attributes()
+                if not isinstance(value, int) or value != self.unstored.get(place, value)
             }
         )
 
     def load(self, saved: bytes) -> None:
         self.chosen.trained = self.defense
-        for name, attributes in (_stored.from_bytes(saved, self.device) if saved else {}).items():
-            vars(self.state.get_submodule(name)).update(attributes)
+        stored = _stored.from_bytes(saved, self.device) if saved else {}
+        for (name, key), value in stored.items():
+            attributes = vars(self.state.get_submodule(name))
+            try:
+                attributes[key] = _attributes.decoded(value, attributes.get(key))
+            except TypeError:
+                _engine.notice(
+                    f"the defense's attribute '{key}' had changed, but a checkpoint cannot hold "
+                    "it, so it starts anew; keep state in buffers, numbers, arrays, lists or dicts"
+                )
 
 
 def _attack_in_step(
@@ -168,7 +187,7 @@ def _attack_in_step(
         if isinstance(objective, str):
             if labels is None and objective != "kl":
                 raise _engine.InputError(f"the attack needs labels for the objective '{objective}'")
-            _objective.add_labels(own, labels)
+            _objective.add_labels(own, labels, objective)
             found = attack.perturb(classifier, own, objective)
         else:
             model, live = (classifier, None) if module is None else packed_classifier_of(module)

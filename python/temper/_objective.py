@@ -34,12 +34,22 @@ def add_radii_and_start(batch: Any, eps: Any, start: Tensor | None) -> None:
         batch.start = start.detach().to(images)
 
 
-def add_labels(batch: Any, labels: Tensor | None) -> None:
+def add_labels(batch: Any, labels: Tensor | None, objective: Any = "ce") -> None:
     """Classes, or each class's share. Without any, all are 0."""
     device = batch.images.device
     if labels is None:
         labels = torch.zeros(len(batch.images), dtype=torch.long)
     if labels.is_floating_point() and labels.dim() == 2:
+        if objective in ("kl", "margin"):
+            raise _engine.InputError(
+                f"the objective '{objective}' would ignore soft labels; 'ce' leads away from them, "
+                "as their KL divergence does"
+            )
+        if not labels.ge(0).all():
+            raise _engine.InputError(
+                "soft labels must be each class's share, but these are negative or NaN; take the "
+                "softmax of logits"
+            )
         batch.mixture = labels.detach().to(batch.images)
         labels = labels.argmax(1)
     batch.labels = labels.to(device)

@@ -11,8 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from temper import _engine
+from temper import _engine, _generators
+from temper._changes import differ, plain_output
 from temper._engine_module import EngineModule
+from temper._layers import isolated
+from temper._live import first_weight, owner, unwrapped
 from temper._objective import described
 from temper._stored import is_setting
 from temper.fast_path import fast
@@ -28,6 +31,12 @@ def named_attacks(attacks: list[Any]) -> tuple[list[str], list[Any], list[str]]:
         if not callable(attack):
             names.append(attack)
             continue
+        if isinstance(getattr(attack, "model", None), nn.Module) and hasattr(attack, "get_logits"):
+            kind = type(attack).__name__
+            raise _engine.InputError(
+                f"this {kind} has a model and an epsilon of its own; give a function, as in "
+                f"attack=lambda model, images, labels, eps: {kind}(model, eps=eps)(images, labels)"
+            )
         inner = attack.func if isinstance(attack, partial) else attack
         word = getattr(inner, "__name__", type(inner).__name__).replace("<lambda>", "attack")
         name = "own-" + re.sub(r"[^a-z0-9]+", "-", word.lower()).strip("-")
@@ -41,11 +50,28 @@ def _run(
     attack: OwnAttack, classifier: Any, model: Any, images: Tensor, labels: Tensor, eps: float
 ) -> Tensor:
     model = EngineModule(classifier) if model is None else model
+    clean = images.clone()
+
+    def behaviour() -> Tensor:
+        with _generators.kept(), isolated(owner(model)):
+            _generators.seed_all(0)
+            return plain_output(unwrapped(model), clean[:16].to(weight_type))
+
+    weight = first_weight(model)
+    weight_type = images.dtype if weight is None else weight.dtype
+    before = behaviour()
+    repeats = not differ(behaviour(), before, 1e-4)
     with (
         torch.enable_grad(),
+        isolated(owner(model)),
         fast(model) if isinstance(model, nn.Module) else nullcontext(model) as own,
     ):
         found = attack(own, images, labels, eps)
+    if repeats and differ(behaviour(), before, 1e-3):
+        raise _engine.InputError(
+            f"the attack {described(attack)} has left the model changed, so its images would be "
+            "judged on another; undo its edits and remove its hooks before it returns"
+        )
     if not isinstance(found, Tensor) or found.shape != images.shape:
         given = tuple(found.shape) if isinstance(found, Tensor) else f"a {type(found).__name__}"
         raise _engine.InputError(
@@ -54,7 +80,19 @@ def _run(
         )
     if found.isnan().any():
         raise _engine.InputError(f"the attack {described(attack)} gives NaN")
-    return found.detach().to(images)
+    found = found.detach().to(images)
+    # A projection would turn either mistake into a weak attack.
+    low, high = found.min().item(), found.max().item()
+    if low < -1 - 2 * eps or high > 2 + 2 * eps:
+        raise _engine.InputError(
+            f"the attack {described(attack)} gives values from {low:.3g} to {high:.3g}, but must "
+            "give images in [0, 1]"
+        )
+    if low < 0 and 2 * found.norm() < min((found - clean).norm(), clean.norm()):
+        raise _engine.InputError(
+            f"the attack {described(attack)} seems to give the changes, but must give the images"
+        )
+    return found
 
 
 def _essence(value: Any, seen: set[int], home: Any = None) -> Any:

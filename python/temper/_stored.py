@@ -15,13 +15,6 @@ def is_setting(value: Any) -> bool:
     return isinstance(value, (bool, int, float, str))
 
 
-def is_storable(value: Any) -> bool:
-    kinds = (type(None), bool, int, float, str, Tensor)
-    if type(value) is dict:
-        return all(map(is_storable, (*value, *value.values())))
-    return all(map(is_storable, value)) if type(value) in (list, tuple) else type(value) in kinds
-
-
 def to_bytes(state: Any) -> bytes:
     file = io.BytesIO()
     torch.save(_pytree.tree_map_only(Tensor, Tensor.detach, state), file)

@@ -279,6 +279,23 @@ def _small_cnn(shapes: Shapes, _family: str) -> Layers:
     return layers | _named(shapes, "fc2")
 
 
+def _lenet(shapes: Shapes, _family: str) -> Layers:
+    layers: Layers = {}
+    for number in "12":
+        outputs, inputs, size, _ = shapes.weights[f"conv{number}.weight"].shape
+        layers[f"conv{number}"] = nn.Conv2d(inputs, outputs, size)
+        layers |= {f"relu{number}": nn.ReLU(), f"pool{number}": nn.MaxPool2d(2)}
+    layers |= {"flatten": nn.Flatten(), "fc1": shapes.layer("fc1"), "relu3": nn.ReLU()}
+    return layers | _named(shapes, "fc2")
+
+
+def _wong_cnn(shapes: Shapes, _family: str) -> Layers:
+    channels = shapes.weights["0.weight"].size(1)
+    layers = [nn.Conv2d(channels, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()]
+    layers += [nn.Flatten(), shapes.layer(5), nn.ReLU(), shapes.layer(7)]
+    return {str(place): layer for place, layer in enumerate(layers)}
+
+
 _BUILDERS = {
     _resnet: "resnet torchvision-resnet torchvision-wide-resnet cifar-resnet "
     "cifar-resnet-pool padded-resnet",
@@ -287,6 +304,8 @@ _BUILDERS = {
     _densenet: "densenet torchvision-densenet",
     _vgg: "vgg vgg-nobn",
     _small_cnn: "small-cnn",
+    _lenet: "lenet",
+    _wong_cnn: "wong-cnn",
 }
 FAMILIES = {name: builder for builder, names in _BUILDERS.items() for name in names.split()}
 

@@ -41,6 +41,9 @@ class Report:
     `indices` has each one's place in the dataset. A distance is that
     of the adversarial example found, or NaN. After a minimum-norm attack it is the least found, or
     infinity. An evaluation on corruptions has NaN as its `clean_accuracy`.
+
+    After a certification, `certified_accuracy` is the proven lower bound, `certified_radii` has
+    each sample's radius, and `robust_accuracy` is the upper bound that the attack leaves.
     """
 
     def __init__(self, folder: File | _engine.Report) -> None:
@@ -50,6 +53,9 @@ class Report:
         self._json, self._text, self._page = json.loads(own.json()), own.text(), own.page()
         self.clean_accuracy, self.robust_accuracy = own.clean_accuracy, own.robust_accuracy
         self.warnings: list[str] = self["warnings"]
+        if own.certified_radii is not None:
+            self.certified_accuracy = own.certified_accuracy
+            self.certified_radii = own.certified_radii.numpy().copy()
         if own.labels is not None:  # a transfer matrix has samples only in its parts
             self.robust = own.fails_at.isinf().numpy()
             self.labels = own.labels.numpy().copy()
@@ -92,6 +98,10 @@ def evaluate(
     step_size: Number | None = None,
     restarts: int | None = None,
     draws: int | None = None,
+    certify: str | None = None,
+    sigma: Number | None = None,
+    alpha: Number | None = None,
+    all_draws: bool = False,
     seed: int | None = None,
     data: File | None = None,
     split: str | None = None,

@@ -5,13 +5,14 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules import module as module_hooks
 
-from temper import _engine
+from temper import _engine, _generators
+from temper._changes import ModuleState, differ, plain_output
 from temper._layers import hidden_settings, keeping_modes
 from temper._live import (
     classifier_of,
@@ -25,6 +26,8 @@ from temper.guard import BnStateGuard
 
 # Each size or type of images has a recording of its own. Further ones take plain autograd.
 MOST_RECORDINGS = 4
+# Recording a model anew takes longer than a plain pass.
+MOST_HIDDEN_CHANGES = 8
 
 
 @contextmanager
@@ -95,58 +98,13 @@ class _Recording:
     largest_batch: int
     # Computes the same matrix with the plain module.
     plain: Callable[[Tensor], Tensor]
+    # The module's own output for a first image, given the grad mode and whether that is tracked.
+    probe: Callable[[bool, bool], Tensor]
+    expected: dict[tuple[bool, ...], Tensor]
 
-
-class _State:
-    """All of a module that a recording depends on."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self.layers = list(module.modules())
-        tensors = [*module.parameters(), *module.buffers()]
-        tensors += [
-            value
-            for layer in self.layers
-            for value in vars(layer).values()
-            if isinstance(value, Tensor)
-        ]
-        self.weights = [tensor for tensor in tensors if tensor.requires_grad and tensor.is_leaf]
-        self.tensors = tensors  # held, so that no other comes to lie in their place
-        self.has_hooks = bool(module_hooks._global_forward_hooks) or any(
-            layer._forward_hooks
-            or layer._forward_pre_hooks
-            or layer._backward_hooks
-            or layer._backward_pre_hooks
-            for layer in self.layers[1:]
-        )
-        self.marks = (
-            hidden_settings(module),
-            self.has_hooks,
-            [(id(layer), id(vars(layer).get("forward"))) for layer in self.layers[1:]],
-            [(each.data_ptr(), 0 if each.is_inference() else each._version) for each in tensors],
-        )
-        self.checksum = _checksum(tensors)
-
-    def is_like(self, other: "_State | None") -> bool:
-        return bool(other and self.marks == other.marks and self.checksum.equal(other.checksum))
-
-
-def _checksum(tensors: list[Tensor]) -> Tensor:
-    """Sums the bits, as a write through `.data` leaves no mark. A few values show their order."""
-    integers = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-    bits = [
-        # In the order of memory, so that channels-last weights are not copied.
-        each.detach()
-        .permute(sorted(range(each.dim()), key=each.stride, reverse=True))
-        .reshape(-1)
-        .view(integers.get(each.element_size(), torch.int8))
-        for each in tensors
-        if each.device == tensors[0].device and each.layout == torch.strided
-    ]
-    if not bits:
-        return torch.zeros(0)
-    samples = [each[:: len(each) // 8 + 1] for each in bits]
-    parts = bits if bits[0].is_cpu else [torch.cat(bits)]  # a GPU pays for each launch
-    return torch.cat([*samples, *(each.sum(0, keepdim=True, dtype=each.dtype) for each in parts)])
+    def is_current(self, images: Tensor) -> bool:
+        modes = torch.is_grad_enabled(), images.requires_grad
+        return not differ(self.probe(*modes), self.expected[modes], 1e-7)
 
 
 class _FastForward(_Forward):
@@ -155,8 +113,9 @@ class _FastForward(_Forward):
         self.batch_statistics = batch_statistics
         self.modes = [(layer, layer.training) for layer in module.modules()]
         self.recordings: dict[Hashable, _Recording | None] = {}
-        self.state: _State | None = None
+        self.state: ModuleState | None = None
         self.wants_weight_gradients = False
+        self.changes = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         images = next(iter((*args, *kwargs.values())), None)
@@ -179,12 +138,15 @@ class _FastForward(_Forward):
             or images.dim() < 2
             or len(images) == 0
             or torch._C._are_functorch_transforms_active()
+            or torch._C._get_tracing_state() is not None
+            # A checkpoint needs the same operations each time.
+            or torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
             or torch.autograd.forward_ad.unpack_dual(images).tangent is not None
             or any(layer.training != training for layer, training in self.modes)
             or (self.wants_weight_gradients and torch.is_grad_enabled())
         ):
             return None
-        state = _State(self.module)
+        state = ModuleState(self.module)
         if not state.is_like(self.state):
             self.recordings.clear()
         self.state = state
@@ -193,17 +155,28 @@ class _FastForward(_Forward):
         key = (images.shape[1:], images.dtype, images.device, autocast, keyword)
         known = self.recordings.get(key)
         is_new = key not in self.recordings and len(self.recordings) < MOST_RECORDINGS
+        if known and not known.is_current(images):
+            self.changes += 1
+            self.recordings.clear()
+            is_new = True
+        if self.changes > MOST_HIDDEN_CHANGES:
+            _refuse("the model keeps changing, although its weights and attributes do not")
+            return None
         if is_new or (known and known.largest_batch < len(images)):
             self.recordings[key] = None  # frees the engine for the next
             del known
-            self.recordings[key] = self._record(images, keyword, state)
+            with _generators.kept(), _undoing_counters(state.layers):
+                self.recordings[key] = self._record(images, keyword, state)
+            self.state = ModuleState(self.module)
         return self.recordings.get(key)
 
-    def _record(self, images: Tensor, keyword: str | None, before: _State) -> _Recording | None:
+    def _record(
+        self, images: Tensor, keyword: str | None, before: ModuleState
+    ) -> _Recording | None:
         if before.has_hooks:
             _refuse("a layer has a hook, which would not be called")
             return None
-        with plain_passes(), torch.no_grad(), _undoing_counters(before.layers):
+        with plain_passes(), torch.no_grad():
             model, live = packed_classifier_of(
                 self.module, ("forward", keyword), partial(_call_forward, keyword)
             )
@@ -219,8 +192,17 @@ class _FastForward(_Forward):
         if not live.last.layout.is_whole:
             _refuse("the model returns more than tensors with a row for each image")
             return None
-        self.state = _State(self.module)
-        return _Recording(path, live.last.layout, len(images), partial(live.forward, guarded=False))
+        first = images[: 2 if self.batch_statistics else 1].detach().clone()
+        probe = partial(plain_output, partial(_call_forward, keyword, self.module), first)
+        expected = {modes: probe(*modes) for modes in product((False, True), repeat=2)}
+        # Attention takes other kernels without gradients, which round otherwise.
+        has_attention = any(isinstance(each, nn.MultiheadAttention) for each in before.layers)
+        rounding = 2e-2 if has_attention else 1e-4
+        if any(differ(each, expected[True, True], rounding) for each in expected.values()):
+            _refuse("the model computes something else when gradients are taken")
+            return None
+        plain = partial(live.forward, guarded=False)
+        return _Recording(path, live.last.layout, len(images), plain, probe, expected)
 
 
 def _call_forward(keyword: str | None, module: nn.Module, images: Tensor) -> Any:
@@ -265,7 +247,9 @@ class _FastPass(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         leaf, matrix, images, *weights = ctx.saved_tensors
         wanted = [_will_be_used(node) for node, _ in ctx.next_functions[1:]]
-        if not torch.is_grad_enabled() and not any(wanted):
+        is_batched = torch._C._functorch.is_legacy_batchedtensor(gradient)
+        is_batched = is_batched or torch._C._are_functorch_transforms_active()
+        if not torch.is_grad_enabled() and not any(wanted) and not is_batched:
             (found,) = torch.autograd.grad(matrix, leaf, gradient, retain_graph=True)
             return None, None, found, *(None for _ in weights)
         if any(wanted) and not ctx.owner.wants_weight_gradients:
@@ -282,7 +266,10 @@ class _FastPass(torch.autograd.Function):
             with guard, torch.autocast(*ctx.autocast):
                 again = ctx.recording.plain(own)
                 if (again - matrix).norm() > 0.1 * matrix.norm():
-                    raise RuntimeError("the model has changed between its pass and this gradient")
+                    raise RuntimeError(
+                        "the model has changed between its pass and this gradient, which "
+                        "temper.fast has to compute anew; take the gradient before the change"
+                    )
                 inputs = [each for each in (own, *weights) if each.requires_grad]
                 found_all = iter(
                     torch.autograd.grad(

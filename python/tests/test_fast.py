@@ -11,6 +11,7 @@ import torchattacks
 from networks import Net, Transformer, state_of
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 
 class Counted(Net):
@@ -19,7 +20,8 @@ class Counted(Net):
     passes = []
 
     def forward(self, x):
-        self.passes.append(len(x))
+        if len(x) > 2:  # temper.fast watches the first images for changes
+            self.passes.append(len(x))
         return super().forward(x)
 
 
@@ -117,6 +119,7 @@ def test_backward_is_fast_where_no_weight_wants_a_gradient(counted, batch):
     "change",
     [
         lambda model: model.stem[0].weight.data.mul_(-1),
+        lambda model: model.stem[0].weight.data[0, 0, 0, 1].add_(3),
         lambda model: model.stem[1].running_var.mul_(4),
         lambda model: setattr(model, "scale", 3.0),
         lambda model: setattr(model, "head", nn.Linear(8, 5).eval()),
@@ -248,3 +251,48 @@ def test_temper_attacks_inside_and_a_subclass_gets_it_unasked(counted, batch):
     Counted.passes.clear()
     assert not Mine(counted)(*batch).equal(batch[0])
     assert Counted.passes.count(12) <= 1
+
+
+def test_a_change_that_no_attribute_shows_takes_effect(batch):
+    class Configured(Counted):
+        def forward(self, x):
+            return super().forward(x) / settings["temperature"]
+
+    settings, model = {"temperature": 1.0}, Configured().eval()
+    expected = gradient(model, batch[0])
+    with temper.fast(model):
+        gradient(model, batch[0])
+        settings["temperature"] = 2.0
+        assert_near(gradient(model, batch[0]), expected / 4)
+        assert takes_fast_path(model, batch[0])
+
+
+@pytest.mark.parametrize(
+    "is_tracked", [lambda x: x.requires_grad, lambda _: torch.is_grad_enabled()]
+)
+def test_a_model_may_round_only_without_gradients(batch, is_tracked):
+    class Rounding(Net):
+        def forward(self, x):
+            return super().forward(x if is_tracked(x) else (3 * x).round() / 3)
+
+    model, images = Rounding().eval(), batch[0]
+    expected = torch.no_grad()(model)(images), gradient(model, images)
+    with temper.fast(model):
+        assert_near(gradient(model, images), expected[1])
+        assert_near(torch.no_grad()(model)(images), expected[0])
+
+
+def test_checkpoints_batched_gradients_and_traces_are_plain_autograds(model, batch):
+    def results():
+        images = batch[0].clone().requires_grad_()
+        rows = torch.eye(5)[:, None].expand(5, 12, 5)
+        found = [gradient(lambda x: checkpoint(model, x, use_reentrant=False), images)]
+        found += torch.autograd.grad(model(images), images, rows, is_grads_batched=True)
+        if hasattr(torch.jit, "trace"):
+            found.append(torch.jit.trace(model, images, check_trace=False)(images))
+        return torch.cat([each.flatten() for each in found])
+
+    model.eval()
+    expected = results()
+    with temper.fast(model):
+        assert_near(results(), expected)

@@ -204,3 +204,13 @@ def test_the_usual_calls_of_the_drop_ins(model, batch):
     )
     each = suite.run_standard_evaluation_individual(*batch)
     assert list(each) == suite.attacks_to_run and each["apgd-ce"].equal(suite.apgd.perturb(*batch))
+
+
+def test_soft_labels_are_heeded_or_refused(model, batch):
+    logits = torch.randn(12, 5)
+    with pytest.raises(temper.InputError, match="would ignore soft labels"):
+        temper.PGD(model, objective="kl")(batch[0], logits.softmax(1))
+    with pytest.raises(temper.InputError, match="softmax of logits"):
+        temper.PGD(model)(batch[0], logits)
+    with pytest.raises(temper.InputError, match="eps=radii"):
+        temper.PGD(model, torch.rand(12) / 10)(*batch)

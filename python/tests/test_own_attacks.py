@@ -137,3 +137,26 @@ def test_ranks_share_the_same_call_and_make_other_calls_alone():
     subprocess.run([*launch, "ranks.py"], env=environment(), check=True)
     for rank in (0, 1):
         assert json.loads(Path(f"{rank}.json").read_text()) == [[20, True], [40, True], [20, True]]
+
+
+def leaves_a_hook(model, images, labels, eps):
+    model.head.register_forward_hook(lambda _layer, _input, output: -output)
+    return images
+
+
+@pytest.mark.parametrize(
+    "attack, cause",
+    [
+        (leaves_a_hook, "left the model changed"),
+        (
+            lambda model, images, *_: images + 0 * model.head.weight.data.neg_().sum(),
+            "left the model",
+        ),
+        (lambda model, images, labels, eps: 255 * images, "values from"),
+        (lambda model, images, labels, eps: eps * torch.randn_like(images).sign(), "the changes"),
+        (temper.FGSM(torch.nn.Identity()), "attack=lambda model"),
+    ],
+)
+def test_an_attack_whose_figure_would_mislead_is_refused(model, batch, attack, cause):
+    with pytest.raises(temper.InputError, match=cause):
+        temper.evaluate(model, torch.utils.data.TensorDataset(*batch), attack=attack)

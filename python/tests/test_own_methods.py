@@ -2,12 +2,16 @@
 
 import copy
 import os
+import random
 import runpy
 import subprocess
 import sys
 import traceback
+from collections import deque
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import temper
 import torch
@@ -373,3 +377,32 @@ def test_the_examples_distil_a_teacher_and_harden_an_encoder_without_labels(reci
     assert drift(run.load_model("last")) < drift(encoder) / 2
     for name in ("rslad.py", "fare.py"):
         assert len((EXAMPLES / name).read_text().splitlines()) < 60
+
+
+class WithState(temper.Defense):
+    def __init__(self):
+        super().__init__()
+        self.mean, self.counts, self.recent = np.float64(1), np.ones(3), deque([1.0], 3)
+        self.draws = torch.Generator().manual_seed(0)
+        self.own, self.other = random.Random(0), np.random.default_rng(0)
+        self.meter, self.options = SimpleNamespace(calls=0), SimpleNamespace(scale=1)
+
+    def loss(self, model, batch, attack):
+        drawn = (
+            torch.rand((), generator=self.draws).item() + self.own.random() + self.other.random()
+        )
+        self.recent.append(drawn)
+        self.counts[batch.step % 3] += 0.1
+        self.mean = np.mean([self.mean, *self.recent, *self.counts])
+        self.meter.calls += 1
+        return self.mean * functional.cross_entropy(model(batch.images), batch.labels)
+
+
+def test_a_resume_keeps_arrays_and_generators_and_names_what_it_loses(recipe, capfd):
+    train(recipe, "whole", 2, defense=WithState())
+    with pytest.raises(OSError):
+        train(recipe, "cut", 2, defense=WithState(), callbacks=[fail_at(7)])
+    train(recipe, "cut", 2, defense=WithState(), resume=True)
+    assert tensors_of("cut").equal(tensors_of("whole"))
+    notices = capfd.readouterr().err
+    assert "'meter' had changed" in notices and "'options'" not in notices

@@ -99,7 +99,9 @@ TEST_CASE("replayed steps give the weights of steps that are launched one by one
                Words{"defense.name=mart", "optimizer.accumulate=2", "precision=fp32"},
                Words{"defense.name=fast-fgsm", "precision=fp16"},
                Words{"defense.name=n-fgsm", "threat.norm=l2", "optimizer.nesterov=true"},
-               Words{"defense.name=free-at"},
+               Words{"defense.name=free-at"}, Words{"defense.name=consistency"},
+               Words{"defense.name=smooth-adv", "defense.steps=2", "defense.copies=2",
+                     "threat.norm=l2", "threat.ramp_epochs=3"},
                Words{"defense.name=nuat", "data.label_smoothing=0.1"}),
       dist::solo());
 }

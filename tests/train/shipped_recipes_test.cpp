@@ -20,11 +20,12 @@ TEST_CASE("every recipe passes a dry run with its own model, and takes real step
   for (const auto& file : files) {
     CAPTURE(file);
     const auto text = io::read_file(file);
-    CHECK_THAT(text, has("from no paper") || (has("Published") && has("reproduced")));
+    CHECK_THAT(text, has("from no paper") ||
+                         (has("Published") && (has("reproduced") || has("Reproduced"))));
     if (file.stem().string().starts_with("imagenet"))
       continue;  // streamed_run_test.cpp has their data
-    const Words command{program("train-robust"), file, "--set=data.validation=10",
-                        "--set=data.limit=26"};
+    Words command{program("train-robust"), file, "--set=data.validation=10", "--set=data.limit=26"};
+    if (file.stem().string().ends_with("mnist")) command.emplace_back("--set=data.name=cifar10");
     if (device().is_cpu()) {
       const auto dry =
           run(command + Words{"--dry-run", "--set=attack.steps=1"}, home.path(), at_home);

@@ -147,11 +147,15 @@ class Attack:
             raise _engine.InputError(
                 f"the labels are {type(labels).__name__}, but must be a tensor"
             )
+        if isinstance(radius := getattr(self, "eps", None), Tensor) and radius.numel() > 1:
+            raise _engine.InputError(
+                "an attack has one eps; give each image's as attack(images, labels, eps=radii)"
+            )
         targets = self._targets_of(images, labels) if self._targets_of else None
         if targets is not None and targets.is_floating_point() and targets.dim() == 2:
             return self._maximise(images, targets, _likelihood)
         batch = self._batch(images, targets)
-        _objective.add_labels(batch, labels)
+        _objective.add_labels(batch, labels, getattr(self, "objective", "ce"))
         if batch.mixture is not None and not self._takes_start_and_soft_labels:
             raise _engine.InputError(f"{self.attack} takes no soft labels; PGD and APGD do")
         return self._perturb(self._classifier(images), batch, targets)
