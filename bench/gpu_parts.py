@@ -85,8 +85,11 @@ PARTS = {
         [*races("defaults", 60, SMALL), *races("shipped", 120, SMALL)],
     ),
     "python": Part(
-        "temper.fast, a Python objective, batch statistics and a Defense",
-        [Step("python", 240, "gpu_speed.own_methods")],
+        "temper.fast, a Python objective, batch statistics, a Defense and a certificate's draws",
+        [
+            Step("python-methods", 240, "gpu_speed.own_methods"),
+            Step("python-smoothing", 120, "gpu_speed.smoothing_draws"),
+        ],
     ),
     "autoattack": Part(
         "standard AutoAttack on 1,000 images beside pyautoattack, in each precision",

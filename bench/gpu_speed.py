@@ -7,6 +7,7 @@ from pathlib import Path
 from contest import Contestant, machine, race, write_inputs
 from gpu_checks import Rows
 from gpu_profile import busy_share_of_epoch
+from smoothing import draw_speed
 
 OVER_SHIPPED = {"preact-resnet-18": 4, "wrn-34-10": 2.5}
 
@@ -52,3 +53,7 @@ def own_methods() -> Rows:
 
 def busy_share() -> Rows:
     yield "share of an epoch that the GPU is busy", busy_share_of_epoch(), 0.95
+
+
+def smoothing_draws() -> Rows:
+    yield "a draw's speed", draw_speed("cuda", "preact-resnet-18", 100_000, 1000, 2), 2

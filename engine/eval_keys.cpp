@@ -142,7 +142,7 @@ void EvalKeys::visit(Fields& field) {
         "Prove a lower bound for the smoothed classifier, and attack that in the model's place");
   field("sigma", sigma,
         "The noise's standard deviation, for pixels in [0, 1]; by default the run's")
-      .above(0)
+      .at_least(1e-4)
       .at_most(10);
   field("alpha", alpha, "The chance that a sample's certificate is wrong; 0.001 by default")
       .at_least(1e-30)

@@ -51,11 +51,15 @@ eval::Smoothing smoothing_for(const EvalRequest& request) {
   smoothing.alpha = keys.alpha.value_or(smoothing.alpha);
   smoothing.draws = keys.draws.value_or(smoothing.draws);
   if (keys.all_draws) smoothing.stops_early = false;
+  const auto run = request.model
+                       ? std::nullopt
+                       : recipe_of_run(io::expand_home(request.models.at(0)), false, keys.trust);
+  const auto trained = run ? run->defense.blueprint.fields.values() : Options();
   auto sigma = keys.sigma;
-  if (!sigma && !request.model) {
-    const auto run = recipe_of_run(io::expand_home(request.models.at(0)), false, keys.trust);
-    const auto trained = run ? run->defense.blueprint.fields.values() : Options();
-    if (trained.contains("sigma")) sigma = *trained.at("sigma").as<double>();
+  if (trained.contains("sigma")) {
+    const double own = *trained.at("sigma").as<double>();
+    if (sigma && sigma != own) notice(c10::str("the run was trained with sigma ", own));
+    sigma = sigma.value_or(own);
   }
   if (!sigma)
     refuse(keys.spelled("certify"), " needs ", keys.spelled("sigma"),

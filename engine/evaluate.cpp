@@ -55,6 +55,8 @@ void settle_certification(EvalOptions& options) {
         "a certification has its own attack and draws, and so takes no other, no transfer, no "
         "given examples and no PNG files");
   auto& smoothing = options.certify = checked(options.certify.value());
+  if (options.threats.empty() && options.gate.min_robust)
+    refuse("a least certified accuracy needs the epsilon that it is meant for");
   if (!smoothing->stops_early) smoothing->stops_early = !options.threats.empty();
   if (options.threats.empty()) options.threats = smoothing->usual_threats();
   for (const Threat& threat : options.threats) {
@@ -103,11 +105,18 @@ Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
     refuse(other->path, " has other classes than ", model.path);
   eval::Job job{model.classifier, images, settings_of(settled), {}, *own.device};
   auto subject = with_sizes(model, job);
+  if (const int64_t channels = subject.spec.channels;
+      options.certify && images.image_sizes()[0] == 1 && channels > 1) {
+    // A radius around the three copies of a grey image would overstate that around the image.
+    job.model = subject.classifier = subject.classifier.after(
+        [channels](const at::Tensor& grey) { return grey.repeat({1, channels, 1, 1}); });
+    subject.spec.channels = 1;
+  }
   job.dataset = images.with_channels(subject.spec.channels);
   if (model.has_unchecked_activation)
     io::check_activation(
-        model.classifier,
-        data::as_floats(job.dataset.fetch_some(), job.settings.type()).to(job.device), model.path);
+        job.model, data::as_floats(job.dataset.fetch_some(), job.settings.type()).to(job.device),
+        model.path);
   {
     const WarningCollector warnings;
     images = matched_to(subject, job, options.labels);

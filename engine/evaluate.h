@@ -51,7 +51,7 @@ struct EvalOptions {
   /// none does.
   at::Tensor adversarial = {};
   /// Certifies the smoothed classifier, and attacks that in the model's place. The threats are in
-  /// L2 or L∞, and by default the multiples of half of sigma in L2.
+  /// L2 or L∞, and by default a half to two times sigma in L2.
   std::optional<eval::Smoothing> certify = {};
 };
 

@@ -1,5 +1,6 @@
 #include <temper/attacks/smoothing.h>
 #include <temper/eval/certifier.h>
+#include <temper/nn/behaviour.h>
 #include <temper/nn/losses.h>
 
 #include <ATen/ATen.h>
@@ -13,8 +14,10 @@ enum class Use : uint8_t { attacking, choosing, counting, judging };
 /// The smoothed classifier, in the precision of verdicts.
 class Voter {
  public:
-  Voter(const Job& job, std::function<void()> on_pass)
+  Voter(const Job& job, const Diagnosis& diagnosis, std::function<void()> on_pass)
       : job_(job),
+        // A random model may draw once for a whole batch, whose votes would not be independent.
+        at_once_(diagnosis.randomised ? 1 : job.batch_size),
         on_pass_(std::move(on_pass)),
         exact_(job.device),
         model_(job.model, noisy_probe(job), {}) {}
@@ -25,10 +28,11 @@ class Voter {
     key.epoch = static_cast<int64_t>(use);
     key.samples = key.samples.to(job_.device);
     at::Tensor counts;
-    for (; first < end; first += job_.batch_size) {
-      const auto logits =
-          model_.logits(attacks::noisy_copies(sample.images, job_.settings.smoothing.value().sigma,
-                                              key, std::min(job_.batch_size, end - first), first));
+    for (; first < end; first += at_once_) {
+      const auto noisy = attacks::noisy_copies(sample.images, job_.settings.smoothing.value().sigma,
+                                               key, std::min(at_once_, end - first), first);
+      const auto logits = model_.logits(noisy);
+      if (!model_.fast_path()->obstacle().empty()) check_alone(noisy, logits);
       const auto places = nn::predict(logits) + 1;
       if (!counts.defined()) counts = places.new_zeros(logits.size(1) + 1);
       counts.index_add_(0, places, at::ones_like(places));
@@ -44,7 +48,25 @@ class Voter {
   }
 
  private:
+  /// Code that is not one fixed graph may branch on the whole batch, and only under noise.
+  void check_alone(const at::Tensor& noisy, const at::Tensor& logits) const {
+    constexpr int64_t kMostRows = 8;
+    const int64_t rows = std::min(kMostRows, noisy.size(0));
+    // A model that quantises may magnify another rounding in a few rows.
+    int64_t lead = 0;
+    for (int64_t row = 0; rows > 1 && row < rows && lead >= 0; ++row) {
+      const auto drift =
+          nn::drift(model_.logits(noisy.narrow(0, row, 1)), logits.narrow(0, row, 1));
+      lead += drift.item<double>() > 0.1 ? 1 : -1;
+    }
+    if (2 * lead >= rows)
+      refuse(
+          "under noise, the model's output for an image depends on the rest of the batch, so no "
+          "certificate for it would hold; it may look at the batch's largest or smallest value");
+  }
+
   const Job& job_;
+  int64_t at_once_;
   std::function<void()> on_pass_;
   nn::FullPrecision exact_;
   attacks::AttackedModel model_;
@@ -76,7 +98,7 @@ void Certifier::certify(const at::Tensor& samples) const {
   const double scale =
       l2_per_unit(plan.threats.front(), c10::multiply_integers(job.dataset.image_sizes()));
   int64_t done = 0;
-  const Voter voter(job, [&] { progress(static_cast<double>(done)); });
+  const Voter voter(job, diagnosis, [&] { progress(static_cast<double>(done)); });
   for (; done < samples.numel(); ++done) {
     const auto index = samples.narrow(0, done, 1);
     const auto sample = fetch(index);
@@ -103,9 +125,8 @@ void Certifier::certify(const at::Tensor& samples) const {
   }
 }
 
-void Certifier::attack(const attacks::Attack& attack, const at::Tensor& samples,
-                       bool has_gradient) const {
-  const bool can_move = has_gradient && attack.threat().eps() > 0;
+void Certifier::attack(const attacks::Attack& attack, const at::Tensor& samples) const {
+  const bool can_move = diagnosis.has_gradient && attack.threat().eps() > 0;
   const auto is_open = (votes.radii.index({samples}) <= attack.threat().eps()) &
                        at::scalar_tensor(can_move, at::kBool);
   const auto safe = samples.masked_select(~is_open);
@@ -120,7 +141,7 @@ void Certifier::attack(const attacks::Attack& attack, const at::Tensor& samples,
       progress(done);
       return true;
     });
-    const Voter voter(job, [&] { progress(done); });
+    const Voter voter(job, diagnosis, [&] { progress(done); });
     std::vector<at::Tensor> majorities;
     for (int64_t i = 0; i < few.numel(); ++i) {
       const nn::Batch moved{.images = found.adversarial.narrow(0, i, 1),

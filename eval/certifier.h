@@ -21,6 +21,7 @@ struct Votes {
 /// for a plain one.
 struct Certifier {
   const Job& job;
+  const Diagnosis& diagnosis;
   const Plan& plan;
   attacks::SampleResults& results;
   const Votes& votes;
@@ -31,7 +32,7 @@ struct Certifier {
   /// Chooses each sample's class, and bounds its radius.
   void certify(const at::Tensor& samples) const;
   /// Attacks those that have no certificate for the attack's threat.
-  void attack(const attacks::Attack& attack, const at::Tensor& samples, bool has_gradient) const;
+  void attack(const attacks::Attack& attack, const at::Tensor& samples) const;
 };
 
 /// One batch of the first sample's noisy copies.

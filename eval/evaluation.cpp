@@ -104,8 +104,8 @@ void Evaluation::run_stage(size_t stage, Monitor& monitor) {
         attack.get(), own, results_, progress);
     return;
   }
-  const Certifier certifier{job_, plan_, results_, *votes_, fetch, progress};
-  if (attack) return certifier.attack(*attack, own, diagnosis_.has_gradient);
+  const Certifier certifier{job_, diagnosis_, plan_, results_, *votes_, fetch, progress};
+  if (attack) return certifier.attack(*attack, own);
   const nn::FullPrecision exact(job_.device);
   const auto probe = noisy_probe(job_);
   compare(probe, attacks::plain_logits(job_.model, probe));

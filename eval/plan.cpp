@@ -174,7 +174,7 @@ void add_attacks(Plan& plan, const Settings& settings, const std::vector<Listed>
   }
 }
 
-Plan smoothing_plan(const Settings& settings) {
+Plan smoothing_plan(const Settings& settings, const Diagnosis& model) {
   attacks::SmoothedPgdOptions options;
   Fields fields;
   options.visit(fields);
@@ -185,6 +185,11 @@ Plan smoothing_plan(const Settings& settings) {
         {kSmoothedPgd,
          std::make_shared<attacks::SmoothedPgd>(threat, settings.smoothing.value().sigma, options),
          fields.values()});
+  }
+  if (model.randomised) {
+    plan.warnings.emplace_back(
+        "the model is randomised, so each draw takes a pass of its own, which is slow; if it "
+        "should not be random, dropout may have been left on");
   }
   return plan;
 }
@@ -209,7 +214,7 @@ std::vector<std::string> suite_names() {
 }
 
 Plan make_plan(const Settings& settings, const Diagnosis& model, bool transfer) {
-  if (settings.smoothing) return smoothing_plan(settings);
+  if (settings.smoothing) return smoothing_plan(settings, model);
   const WarningCollector collected;
   Plan plan{"no attack", false, {{"clean"}}};
   auto list = settings.threats.empty() ? std::vector<Listed>() : listed_attacks(settings);

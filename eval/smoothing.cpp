@@ -44,7 +44,7 @@ double l2_per_unit(const Threat& threat, int64_t values) {
 }
 
 void Smoothing::visit(Fields& field) {
-  field("sigma", sigma, "standard deviation of the noise").above(0).at_most(10);
+  field("sigma", sigma, "standard deviation of the noise").at_least(1e-4).at_most(10);
   field("alpha", alpha, "chance that a sample's certificate is wrong")
       .at_least(1e-30)
       .at_most(0.25);
@@ -77,7 +77,7 @@ double Smoothing::radius(int64_t votes, int64_t among) const {
 
 std::vector<Threat> Smoothing::usual_threats() const {
   std::vector threats{Threat::l2(sigma / 2)};
-  for (int halves = 2; halves * sigma / 2 < radius(draws, draws); ++halves)
+  for (int halves = 2; halves <= 4 && halves * sigma / 2 < radius(draws, draws); ++halves)
     threats.push_back(Threat::l2(halves * sigma / 2));
   return threats;
 }

@@ -28,7 +28,7 @@ struct Smoothing {
   std::vector<int64_t> looks() const;
   /// The L2 radius that so many votes prove at one look. It is not positive if they prove none.
   double radius(int64_t votes, int64_t among) const;
-  /// The multiples of half of sigma that the draws can certify, in L2.
+  /// The multiples of half of sigma up to twice sigma that the draws can certify, in L2.
   std::vector<Threat> usual_threats() const;
   /// Refuses a threat that not even a unanimous vote would certify on images of so many values.
   void check_reaches(const Threat& threat, int64_t values) const;

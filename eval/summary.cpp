@@ -119,7 +119,7 @@ std::pair<std::string, std::string> precisions_of(const Evaluation& evaluation) 
 
 Report begin_report(const Evaluation& evaluation, Identity identity) {
   const auto& [job, plan] = std::tie(evaluation.job(), evaluation.plan());
-  identity.draws = plan.draws;
+  identity.draws = job.settings.smoothing ? job.settings.smoothing->draws : plan.draws;
   for (const Stage& stage : std::span(plan.stages).subspan(1))
     identity.stages.push_back({stage.name, stage.options});
   const bool randomised = evaluation.diagnosis().randomised;

@@ -208,7 +208,8 @@ class Opener {
                            "'s: ", some_of(beside)));
     return model;
   } catch (const InputError& error) {
-    refuse(error.what(), "; torch.export brings in any other network");
+    refuse(error.what(), " on images of ", spec_.height, "×", spec_.width,
+           "; give images of the model's size, or bring any other network in with torch.export");
   }
 
   static OpenedModel as_published(OpenedModel opened, const ZooEntry& entry) {
@@ -291,9 +292,10 @@ class Opener {
     }
     check_activation(opened.classifier, images, file_);
     opened.has_unchecked_activation = images.std().item<double>() == 0;
-    notice(c10::str(file_,
-                    " does not show its activation, so it is taken to have that of the built-in ",
-                    opened.spec.arch, "; if it has another, bring it in with torch.export"));
+    notice(c10::str(
+        file_, " does not show its activation, so it is taken to have that of the built-in ",
+        opened.spec.arch,
+        ", and its pooling and padding; if it has others, bring it in with torch.export"));
     return opened;
   }
 

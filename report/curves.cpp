@@ -3,6 +3,7 @@
 #include <temper/report/scoreboard.h>
 
 #include <ranges>
+#include <set>
 
 namespace temper::report {
 namespace {
@@ -48,21 +49,20 @@ void average_namesakes(Panel& panel) {
   panel.lines = std::move(means);
 }
 
-/// After an early stop, a sample's radius says only on which side of each epsilon it lies.
-Line certified_line(const eval::Report& report, double scale) {
-  const auto samples = static_cast<double>(report.clean.samples);
-  const int64_t answered = report.clean.correct - report.certification.value().abstentions;
-  Line line{"certified", {{0, 100 * static_cast<double>(answered) / samples}}};
-  const auto& all = report.samples.certified_radii;
-  if (report.of.settings.smoothing.value().stops_early == true || !all.defined()) {
-    for (const auto& figure : report.robust)
-      line.points.emplace_back(scale * figure.eps, 100 * figure.certified.value().accuracy());
-    return line;
+/// Each step has the share that is proven up to its far end. The steps lie at the same radii for
+/// every seed.
+Line certified_line(const eval::Report& report, double scale, double end) {
+  constexpr int kSteps = 200;
+  std::set<double> radii;
+  for (int step = 0; step <= kSteps; ++step) radii.insert(end * step / kSteps);
+  for (const auto& figure : report.robust) radii.insert(figure.eps);
+  Line line{"certified", {}, /*is_staircase=*/true};
+  for (const double radius : radii) {
+    if (!line.points.empty())
+      line.points.back().second =
+          100 * eval::Figure::of(report.samples.certified_radii > radius).accuracy();
+    line.points.emplace_back(scale * radius, 0);
   }
-  line.is_staircase = true;
-  const auto radii = all.masked_select(all > 0).msort() * scale;
-  for (const double radius : std::span(radii.const_data_ptr<double>(), radii.numel()))
-    line.points.emplace_back(radius, line.points.back().second - 100 / samples);
   return line;
 }
 
@@ -88,8 +88,13 @@ Panel accuracy_panel(const eval::Report& report) {
     panel.right = points.back().first;
     if (!report.certification) return panel;
     panel.lines.front().name = "under attack";
-    panel.lines.push_back(certified_line(report, scale));
-    panel.right = std::max(panel.right, panel.lines.back().points.back().first);
+    const auto& smoothing = report.of.settings.smoothing.value();
+    const double most = smoothing.radius(smoothing.draws, smoothing.draws) /
+                        eval::l2_per_unit(Threat::named(report.of.settings.norm),
+                                          c10::multiply_integers(report.read.shape));
+    if (report.samples.certified_radii.defined())
+      panel.lines.push_back(certified_line(report, scale, most));
+    if (smoothing.stops_early != true) panel.right = scale * most;
     return panel;
   }
   const auto& distances = report.samples.distances;

@@ -122,7 +122,8 @@ Table figures_table(const eval::Report& report) {
 std::vector<std::string> remarks_on(const eval::Report& report) {
   if (const auto& certification = report.certification) {
     return {what_is_certified(report.of.settings.smoothing.value()),
-            fmt::format("A sample took {:.0f} draws on average.", certification->mean_draws)};
+            fmt::format("A sample took {:.0f} draws on average, with the {} that choose its class.",
+                        certification->mean_draws, eval::Smoothing::kChoosingDraws)};
   }
   if (!report.distances) return {};
   return {fmt::format("median {} distance: {}, of {}", report.robust.front().norm(),

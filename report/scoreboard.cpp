@@ -23,7 +23,9 @@ Scores scores_of(const eval::Report& report) {
   if (!report.samples.labels.defined())
     refuse(report.folder.string(),
            " lacks the results of its samples; the same command with --resume writes them again");
-  Scores scores{{"clean", score_of(report.samples.correct())}};
+  Scores scores{report.certification
+                    ? std::pair("smoothed, clean", score_of(report.samples.certified_radii > 0))
+                    : std::pair("clean", score_of(report.samples.correct()))};
   const auto attack = attack_label(report.of);
   for (const auto& figure : report.robust) {
     if (figure.certified)
@@ -102,7 +104,7 @@ Conditions conditions_of(const eval::Report& report) {
                  {"draws", std::to_string(report.of.draws)}};
   const auto& smoothing = report.of.settings.smoothing;
   for (const auto& [name, value] : smoothing ? smoothing->values() : Options{{"sigma", "none"}})
-    all["smoothing's " + name] = value.text();
+    if (name != "draws") all["smoothing's " + name] = value.text();
   const auto images = data.sha256.substr(0, kShownDigits);
   if (report.corruptions) {
     all["corrupted images"] = c10::str(report.corruptions->samples_in_cell, " in a cell, ", images);
@@ -141,6 +143,8 @@ Scoreboard Scoreboard::of(std::span<const eval::Report> reports) {
   for (const auto& report : reports) add_report(board, report);
   std::set<std::string> differing;
   for (const Row& row : board.rows) {
+    // A certificate means nothing without them.
+    if (row.of.settings.smoothing) differing.insert({"smoothing's alpha", "smoothing's sigma"});
     for (const Row& other : board.rows) {
       const bool is_related = row.of.model.sha256 == other.of.model.sha256 ||
                               row.of.model.name() == other.of.model.name();

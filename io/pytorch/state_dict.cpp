@@ -152,7 +152,7 @@ std::vector<std::string> StateDict::drop_keys_beside(const nn::Model& model) {
   static const std::regex normaliser(
       R"(norm|mean|std|sds|scale|whiten|preproc|(^|[._])(mu|sigma)($|[._]))", std::regex::icase);
   static const std::regex layer(
-      R"(^(conv|bn|layer|block|fc|linear|features|classifier|dense|trans|stem|\d))");
+      R"(^(conv|bn|layer|block|fc|linear|features|classifier|dense|trans|stem|p?relu|\d))");
   std::set<std::string> own;
   for (const auto& item : model.state()) own.insert(first_name_in(item.first));
   std::vector<std::string> dropped;

@@ -267,3 +267,14 @@ def test_a_defense_with_a_head_and_a_closure_resumes_and_is_evaluated(tmp_path):
     ways = ({"attack": "fgsm"}, {"attack": own_fgsm}, {"adversarial": found})
     counts = [temper.evaluate(model, stripes(30), eps=0.2, **way).robust.sum() for way in ways]
     assert max(counts) - min(counts) <= 1
+
+
+def test_a_certificate_is_the_cpus():
+    model, images = seeded(Net, 3).eval(), stripes(4).tensors[0]
+    dataset = torch.utils.data.TensorDataset(images, model(images).argmax(1))
+    options = {"certify": "smoothing", "sigma": 0.1, "draws": 200, "eps": [0.05, 0.17], "steps": 2}
+    ours, theirs = (
+        temper.evaluate(model, dataset, device=device, **options) for device in (DEVICE, "cpu")
+    )
+    assert ours.certified_radii == pytest.approx(theirs.certified_radii, abs=0.01)
+    assert ours.certified_radii.any() and not ours["run"]["devices"][0]["fallbacks"]

@@ -100,7 +100,39 @@ def test_it_is_the_smoothed_classifier_that_is_judged():
     assert plain.clean_accuracy == 0
     table = str(temper.table([temper.Report(report.folder), plain]))
     assert "certified at L2 0.25" in table and "sigma" in table
-    assert "under attack" in temper.plot([report])._repr_svg_()
+    seeds = [certify([0.3, 0.6], draws=500, seed=seed) for seed in (0, 1)]
+    assert "smoothing's sigma" in str(temper.table(seeds))
+    for drawn in (temper.plot([report]), temper.plot(seeds, over="seed")):
+        assert "under attack" in drawn._repr_svg_() and "certified" in drawn._repr_svg_()
+
+
+class Around(nn.Module):
+    def __init__(self, prepare):
+        super().__init__()
+        self.plane, self.prepare = plane(), prepare
+
+    def forward(self, images):
+        return self.plane(self.prepare(images))
+
+
+def test_a_model_that_draws_once_for_a_batch_gets_no_false_certificate():
+    shifted = Around(lambda images: images + (0.2 if torch.rand(()) < 0.5 else -0.2))
+    report = certify([0.05] * 12, shifted, draws=200, eps=0.1, steps=1)
+    assert report.certified_radii.max() < 0.05
+
+
+def test_a_branch_on_the_batch_that_only_noise_takes_is_refused():
+    guarded = Around(lambda images: images / 255 if images.max() > 1.3 else images)
+    with pytest.raises(temper.InputError, match="under noise.* rest of the batch"):
+        certify([0.3, 0.5], guarded, eps=0.1)
+
+
+def test_a_radius_is_around_the_grey_image_that_a_colour_model_gets():
+    colour = nn.Sequential(nn.Conv2d(3, 1, 1, bias=False), plane())
+    nn.init.constant_(colour[0].weight, 1 / 3)
+    torch.export.save(torch.export.export(colour, (torch.rand(4, 3, 4, 4),)), "colour.pt2")
+    report = certify([0.3, 0.3], "colour.pt2", no_normalize=True, draws=4000)
+    assert (report.certified_radii > 0.25).all() and (report.certified_radii < 0.3).all()
 
 
 def test_nan_is_a_lost_vote():
@@ -175,6 +207,7 @@ def test_a_radius_beyond_the_draws_names_the_draws_that_it_needs():
     [
         ({"sigma": 0}, "sigma"),
         ({"sigma": -1}, "sigma"),
+        ({"min_robust": 0.5}, "needs the epsilon"),
         ({"sigma": None}, "needs sigma"),
         ({"certify": None}, "requires certify"),
         ({"attack": "pgd"}, "excludes attack"),
