@@ -25,7 +25,7 @@ quietly log user/bin/pip install --no-deps torchattacks==3.5.1
 # The tools see that PyTorch, and leave nothing in the user's environment.
 python3 -m venv builder
 realpath user/lib/python3*/site-packages >"$(realpath builder/lib/python3*/site-packages)/user.pth"
-quietly log builder/bin/pip install scikit-build-core onednn-devel-cpu-gomp auditwheel patchelf ninja
+quietly log builder/bin/pip install auditwheel patchelf
 PATH=$work/builder/bin:$PATH quietly log "$root/python/make-wheel" "git+file://$root" dist \
   -C cmake.define.TEMPER_WITH_CUDA=OFF -C cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON
 rm -r builder

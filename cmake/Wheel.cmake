@@ -7,31 +7,48 @@ set(CMAKE_UNITY_BUILD ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
-execute_process(COMMAND ${Python_EXECUTABLE} -c [[
+# An isolated build hides the user's packages. pip does that through the environment, which -E
+# ignores, and uv with a Python of its own.
+foreach(python "${Python_EXECUTABLE}" "${Python_EXECUTABLE};-E" "$ENV{VIRTUAL_ENV}/bin/python;-E"
+               "$ENV{CONDA_PREFIX}/bin/python;-E")
+  execute_process(COMMAND ${python} -c [[
 import sys, torch
+assert "%d.%d" % sys.version_info[:2] == sys.argv[1]
 cards = {"%d.%d" % torch.cuda.get_device_capability(i) for i in range(torch.cuda.device_count())}
 cuda = (torch.version.cuda or "0").split(".")[0]
 print(sys.prefix, torch.__path__[0], *torch.__version__.split(".")[:2], cuda, *cards, sep=";", end="")
-]] OUTPUT_VARIABLE cards RESULT_VARIABLE failed)
+]] ${Python_VERSION_MAJOR}.${Python_VERSION_MINOR} OUTPUT_VARIABLE cards RESULT_VARIABLE failed ERROR_QUIET)
+  if(NOT failed)
+    break()
+  endif()
+endforeach()
 if(failed)
-  message(FATAL_ERROR "Temper is compiled for your own PyTorch. Install that first, and give pip --no-build-isolation.")
+  message(FATAL_ERROR "Temper is compiled for your own PyTorch, so run `pip install torch` first. "
+                      "With uv, activate the environment too.")
 endif()
+execute_process(COMMAND ${Python_EXECUTABLE} -c [[
+from importlib import metadata
+print(metadata.distribution("onednn-devel-cpu-gomp").locate_file(""), end="")
+]] OUTPUT_VARIABLE build_packages COMMAND_ERROR_IS_FATAL ANY)
+cmake_path(SET build_prefix NORMALIZE ${build_packages}/../../..)
 list(POP_FRONT cards prefix torch_folder torch_major torch_minor torch_cuda)
 if("${torch_major}.${torch_minor}" VERSION_LESS 2.10)
   message(FATAL_ERROR "Temper needs PyTorch 2.10 or later, but this is ${torch_major}.${torch_minor}.")
 endif()
-list(PREPEND CMAKE_PREFIX_PATH ${torch_folder} ${prefix})
+list(PREPEND CMAKE_PREFIX_PATH ${torch_folder} ${build_prefix} ${prefix})
 
 find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME PATH_SUFFIXES bin)
-if(torch_cuda AND (cards OR CMAKE_CUDA_COMPILER))
+if(CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc)
+endif()
+if(torch_cuda AND nvcc MATCHES "release ${torch_cuda}[.]")
   set(TEMPER_WITH_CUDA ON CACHE BOOL "")
+elseif(TEMPER_WITH_CUDA)
+  message(FATAL_ERROR "TEMPER_WITH_CUDA needs a PyTorch for CUDA and its nvcc, on PATH or in CUDA_HOME.")
+elseif(cards)
+  message(WARNING "There is no nvcc of CUDA ${torch_cuda}, so the GPU will work at the level plain.")
 endif()
 if(TEMPER_WITH_CUDA)
-  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc)
-  if(NOT nvcc MATCHES "release ${torch_cuda}[.]")
-    message(FATAL_ERROR "This PyTorch needs the nvcc of CUDA ${torch_cuda}, on PATH or in CUDA_HOME. "
-                        "To build for the CPU alone, give pip -C cmake.define.TEMPER_WITH_CUDA=OFF.")
-  endif()
   if(cards AND NOT DEFINED ENV{TORCH_CUDA_ARCH_LIST})
     set(TORCH_CUDA_ARCH_LIST ${cards})
   endif()
@@ -67,16 +84,18 @@ if(TEMPER_OPENCV_HEADERS AND TEMPER_opencv_imgcodecs)
   set(OpenCV_FOUND ON)
 endif()
 
+function(temper_stop_for_lack_of needed)
+  file(STRINGS ${PROJECT_SOURCE_DIR}/docs/python.md command REGEX "^sudo apt install")
+  message(FATAL_ERROR "Temper needs ${needed}, with headers. On Debian and Ubuntu, this supplies all "
+                      "that it needs:\n ${command}")
+endfunction()
+
 function(temper_require_all_parts)
   set(parts ONEDNN JPEG OPENCV LIBARCHIVE CURL)
-  set(needs "onednn-devel-cpu-gomp from pip, and Highway" libjpeg-turbo "OpenCV's imgcodecs" libarchive libcurl)
-  if(TEMPER_WITH_CUDA)
-    list(APPEND parts CUDNN_FRONTEND)
-    list(APPEND needs "nvidia-cudnn-frontend from pip")
-  endif()
+  set(needs Highway libjpeg-turbo "OpenCV's imgcodecs" libarchive libcurl)
   foreach(part needed IN ZIP_LISTS parts needs)
     if(NOT TEMPER_WITH_${part})
-      message(SEND_ERROR "Temper needs ${needed}, with headers. docs/python.md lists the packages.")
+      temper_stop_for_lack_of("${needed}")
     endif()
   endforeach()
 endfunction()
