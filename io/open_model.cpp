@@ -292,10 +292,10 @@ class Opener {
     }
     check_activation(opened.classifier, images, file_);
     opened.has_unchecked_activation = images.std().item<double>() == 0;
-    notice(c10::str(
-        file_, " does not show its activation, so it is taken to have that of the built-in ",
-        opened.spec.arch,
-        ", and its pooling and padding; if it has others, bring it in with torch.export"));
+    notice(c10::str(file_,
+                    " does not show its activation, pooling or padding, so it is taken to have "
+                    "those of the built-in ",
+                    opened.spec.arch, "; if it has others, bring it in with torch.export"));
     return opened;
   }
 

@@ -32,6 +32,8 @@ NUMBERS = {
     "vgg": "-11",
     "vgg-nobn": "-11-8-2",
     "small-cnn": "-2",
+    "lenet": "",
+    "wong-cnn": "",
     "torchvision-wide-resnet": "-50-4",
     "preact-resnet": "-50-2",
 }

@@ -90,7 +90,7 @@ def test_own_model_dataset_and_loss_train_and_resume_exactly(recipe):
     assert trained(images).argmax(1).equal(labels)
     assert trained[1].block[1].running_mean.equal(model.block[1].running_mean)
     assert trained[1].stem[0].weight.equal(model.stem[0].weight)
-    with pytest.raises(temper.InputError, match="pass it as model="):
+    with pytest.raises(temper.InputError, match="model=YourModule"):
         temper.load_model("resumed")
 
 
