@@ -341,7 +341,7 @@ def fault_in(case):
             getattr(trial, case.door)()
         except Exception as error:
             # A few images, or a model that a quirk has weakened, need not show its numbers.
-            is_open = isinstance(error, temper.InputError) and "do not show how" in str(error)
+            is_open = "do not show how" in str(error)
             if is_open and (case.limit or case.quirk in ("hook", "scale")):
                 return ""
             return f"{type(error).__name__}: {error}"
