@@ -25,6 +25,7 @@ def from_bytes(saved: bytes, device: torch.device) -> Any:
     """What was on a GPU goes to `device`. No code in the bytes can run."""
 
     def placed(storage: Any, location: str) -> Any:
-        return storage if location == "cpu" else storage.to(device=device)
+        as_bytes = torch.empty(0, dtype=torch.uint8).set_(storage)
+        return storage if location == "cpu" else as_bytes.to(device).untyped_storage()
 
     return torch.load(io.BytesIO(saved), placed, weights_only=True)
