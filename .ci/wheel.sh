@@ -37,5 +37,5 @@ if ldd user/lib/python3*/site-packages/temper/_engine*.so | grep -E '(dnnl|hwy|o
 train-robust user/share/temper/recipes/quickstart.toml --nproc 2 --set optimizer.epochs=1
 eval-robust runs/quickstart --attack pgd --eps 0.3 --limit 20 --save-png --min-clean 40% --output judged
 ls judged/adversarial/*.png >/dev/null
-cp -r "$root/python/tests" .
+cp -r "$root"/python/{tests,examples} .
 pytest -q tests --junit-xml "$root/build/wheel.xml"

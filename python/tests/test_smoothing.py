@@ -4,6 +4,7 @@ import csv
 import math
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,6 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.data import TensorDataset
 
-PROGRAMS = Path(os.environ.get("TEMPER_PROGRAMS", Path(__file__).parents[2] / "build/bin"))
 SIGMA = 0.25
 
 
@@ -153,7 +153,8 @@ def test_batch_size_ranks_and_a_resume_change_nothing(recipe):
     whole = temper.evaluate(run.folder, **options)
     assert whole["settings"]["smoothing"]["sigma"] == 0.3 and whole.certified_radii.any()
     flags = "--certify=smoothing --draws=500 --eps=0.2,0.5 --steps=2 --limit=8 --device=cpu"
-    command = [PROGRAMS / "eval-robust", "run", *flags.split(), "--output=two", "--resume"]
+    command = [sys.executable, "-m", "temper", "eval-robust", "run", *flags.split()]
+    command += ["--output=two", "--resume"]
     subprocess.run([*command, "--nproc=2", "--batch-size=37"], check=True)
     Path("two/report.json").unlink()
     subprocess.run(command, check=True)
