@@ -84,8 +84,9 @@ Table Scoreboard::table_over_seeds() const {
       const bool is_distance = column.find(" median ") != std::string::npos;
       const auto [mean, deviation] = mean_and_deviation(values, is_distance ? 4 : 2);
       const bool is_partial = !values.empty() && values.size() < groups[i].size();
-      table.rows[i].push_back(mean + (deviation.empty() ? "" : " ± " + deviation) +
-                              (is_partial ? c10::str(" (", values.size(), " of them)") : ""));
+      table.rows[i].push_back(
+          c10::str(mean, deviation.empty() ? "" : " ± ", deviation,
+                   is_partial ? c10::str(" (", values.size(), " of them)") : ""));
       table.for_csv[i].insert(table.for_csv[i].end(), {mean, deviation});
     }
   }
