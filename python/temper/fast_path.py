@@ -136,7 +136,7 @@ class _FastForward(_Forward):
             or type(images) not in (Tensor, nn.Parameter)
             or not images.is_floating_point()
             or images.dim() < 2
-            or len(images) == 0
+            or len(images) <= 2  # watching for changes would cost more than it saves
             or torch._C._are_functorch_transforms_active()
             or torch._C._get_tracing_state() is not None
             # A checkpoint needs the same operations each time.
