@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 HEADERS = {
     "engine": "evaluate train context open_model open_dataset recipe_reader",
-    "eval": "report",
+    "eval": "report smoothing",
     "train": "run",
     "report": "table",
     "attacks": "attack threat pgd",

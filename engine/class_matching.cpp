@@ -82,7 +82,8 @@ Reading by_names(const data::Dataset& dataset, const Names& known) {
 std::pair<at::Tensor, at::Tensor> some_predictions(const eval::Job& job, const at::Tensor& rows) {
   constexpr int64_t kMostAsked = 256;
   constexpr int64_t kAtOnce = 16;
-  const auto places = at::linspace(0, rows.numel() - 1, std::min(rows.numel(), kMostAsked), at::kDouble);
+  const auto places =
+      at::linspace(0, rows.numel() - 1, std::min(rows.numel(), kMostAsked), at::kDouble);
   const auto asked = rows.index({places.round().to(at::kLong)});
   const GeneratorLease generators;
   seed_generators(0);
@@ -100,7 +101,8 @@ void check_places(const eval::Job& job, const std::string& place) {
   const auto labels = dataset.labels.index({rows});
   const auto [found, places] = at::_unique(labels, /*sorted=*/true, /*return_inverse=*/true);
   const auto counts = (places * classes + predictions.clamp(0, classes - 1))
-                          .bincount({}, found.numel() * classes).view({-1, classes});
+                          .bincount({}, found.numel() * classes)
+                          .view({-1, classes});
   const auto [most, usual] = counts.max(1);
   const auto moved = (usual != found) & (most >= 3) & (2 * most > counts.sum(1));
   // A weak model sends several classes to one, and that one's own images too.
@@ -127,7 +129,7 @@ std::optional<bool> prefers_first(const eval::Job& job, const Reading& first, co
   const auto hits = [&](const Reading& reading) {
     return predictions.eq(reading.labels.index({rows})).sum().item<double>();
   };
-const auto [ours, theirs] = std::pair(hits(first), hits(second));
+  const auto [ours, theirs] = std::pair(hits(first), hits(second));
   const auto asked = static_cast<double>(rows.numel());
   if (usual && theirs - ours < std::max(2.0, asked / 4)) return true;
   const double most = std::max(ours, theirs);

@@ -113,15 +113,17 @@ at::Tensor allowed_classes(const data::Dataset& given, const data::Dataset& matc
   auto is_allowed = matched.labels.bincount({}, matched.classes()).gt(0);
   // A limit may have left a class without images.
   if (const auto& names = given.class_names; given.provenance.is_limited || !protocol.empty()) {
-    const bool tells_nothing = given.classes() >= matched.classes() || (names.front() == "0" && given.images->file(0).empty());
+    const bool tells_nothing = given.classes() >= matched.classes() ||
+                               (names.front() == "0" && given.images->file(0).empty());
     if (protocol.empty() && tells_nothing && !is_allowed.all().item<bool>())
-      refuse("among is \"present\", but the limit hides which classes the data has; leave out the "
-             "limit, or give the data as a folder for each class that it has");
+      refuse(
+          "among is \"present\", but the limit hides which classes the data has; leave out the "
+          "limit, or give the data as a folder for each class that it has");
     for (int64_t label = 0; label < matched.classes(); ++label) {
       if (std::ranges::count(names, matched.class_names[label]) > 0) is_allowed[label] = true;
     }
   }
-if (is_allowed.all().item<bool>()) return {};
+  if (is_allowed.all().item<bool>()) return {};
   add_warning(c10::str(
       "the model chooses only among the data's ", is_allowed.sum().item<int64_t>(), " classes",
       protocol.empty()

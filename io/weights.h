@@ -9,7 +9,9 @@ namespace temper::io {
 void save_model(const Path& path, const nn::Model& model,
                 const std::vector<std::string>& class_names = {});
 /// `logits` are the model's on made-up images, for weights whose architecture the file cannot name.
-void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state, const std::vector<std::string>& class_names, const std::vector<double>& logits = {});
+void save_model(const Path& path, const nn::ModelSpec& spec, const Tensors& state,
+                const std::vector<std::string>& class_names,
+                const std::vector<double>& logits = {});
 
 struct LoadedModel {
   std::shared_ptr<nn::Model> model;

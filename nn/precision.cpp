@@ -1,8 +1,8 @@
-#include <c10/core/AutogradState.h>
 #include <temper/nn/precision.h>
 
 #include <ATen/ATen.h>
 #include <ATen/autocast_mode.h>
+#include <c10/core/AutogradState.h>
 
 namespace temper::nn {
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <cstdlib>
 #include <c10/macros/Macros.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <stdexcept>
 #include <type_traits>
 
