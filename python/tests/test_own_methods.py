@@ -343,6 +343,7 @@ def test_random_transforms_draw_anew_in_each_epoch_and_only_in_training(recipe):
 
 
 def test_the_examples_distil_a_teacher_and_harden_an_encoder_without_labels(recipe):
+    pytest.importorskip("timm")
     rslad, fare = (runpy.run_path(str(EXAMPLES / name)) for name in ("rslad.py", "fare.py"))
     teacher = train(recipe, "teacher", 8, model=None).load_model()
     student = train(recipe, "student", 8, defense=rslad["Rslad"](teacher))
