@@ -48,9 +48,7 @@ def clean_and_pgd(step: str, clean: float, robust: float, more: str = "") -> lis
 
 def certified(first: float, whole: float) -> list[Figure]:
     return [
-        Figure(
-            "certified at 1, first 1,000", f"{CERTIFY} --limit=1000", "certified_accuracy", first
-        ),
+        Figure("certified at 1", f"{CERTIFY} --limit=1000", "certified_accuracy", first),
         Figure("certified at 1", CERTIFY, "certified_accuracy", whole),
     ]
 
