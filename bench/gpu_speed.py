@@ -7,7 +7,6 @@ from pathlib import Path
 from contest import Contestant, machine, race, write_inputs
 from gpu_checks import Rows
 from gpu_profile import busy_share_of_epoch
-from smoothing import draw_speed
 
 OVER_SHIPPED = {"preact-resnet-18": 4, "wrn-34-10": 2.5}
 
@@ -56,4 +55,5 @@ def busy_share() -> Rows:
 
 
 def smoothing_draws() -> Rows:
+    draw_speed = importlib.import_module("smoothing").draw_speed
     yield "a draw's speed", draw_speed("cuda", "preact-resnet-18", 100_000, 1000, 2), 2

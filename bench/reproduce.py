@@ -5,15 +5,14 @@ After a kill, the same command goes on where it was.
 
 import argparse
 import json
-import os
 import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
-PROGRAMS = Path(os.environ.get("TEMPER_PROGRAMS", ROOT / "build/bin"))
+from contest import BENCH, PROGRAMS
+
 PGD = "--attack=pgd --steps=50 --restarts=10"
 CERTIFY = "--certify=smoothing --eps=1"
 
@@ -76,7 +75,11 @@ RESULTS = {
 def train(result: Result, seed: int, data: Path | None, folder: Path) -> Path:
     settings = [*result.settings.split(), f"seed={seed}", f"output={folder}", "evaluation.final="]
     settings += ["evaluation.limit=0", *([f"data.path={data}"] if data else [])]
-    program = [f"{PROGRAMS}/train-robust", f"{ROOT}/recipes/{result.recipe}.toml", "--resume"]
+    program = [
+        f"{PROGRAMS}/train-robust",
+        f"{BENCH.parent}/recipes/{result.recipe}.toml",
+        "--resume",
+    ]
     subprocess.run([*program, *(f"--set={each}" for each in settings)], check=True, stdout=2)
     return folder / "last.safetensors"
 

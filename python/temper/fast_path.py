@@ -133,6 +133,7 @@ class _FastForward(_Forward):
     def _recording(self, images: Any, keyword: str | None) -> _Recording | None:
         if (
             not self.applies()
+            or self.changes > MOST_HIDDEN_CHANGES
             or type(images) not in (Tensor, nn.Parameter)
             or not images.is_floating_point()
             or images.dim() < 2
@@ -265,7 +266,7 @@ class _FastPass(torch.autograd.Function):
             own = images.view_as(images) if keeps_graph else images.detach().requires_grad_()
             with guard, torch.autocast(*ctx.autocast):
                 again = ctx.recording.plain(own)
-                if (again - matrix).norm() > 0.1 * matrix.norm():
+                if differ(again, matrix, 0.1):
                     raise RuntimeError(
                         "the model has changed between its pass and this gradient, which "
                         "temper.fast has to compute anew; take the gradient before the change"
