@@ -14,6 +14,12 @@ bool has_fallen(const eval::Accuracy& from, const eval::Accuracy& to, double lea
   return from.robust_share() - to.robust_share() >= std::max(least, errors * error);
 }
 
+/// The accuracy that the model would have if validation's attack were no stronger than training's.
+/// exp(-loss) is a mean of the label's probability, and the clean accuracy caps what is learnt by rote.
+double promised_accuracy(const EpochRecord& record) {
+  return std::min(std::exp(-record.train_loss), record.validation.front().clean_share());
+}
+
 }  // namespace
 
 std::vector<Alarm> alarms_in(const History& history, const Recipe& recipe) {
@@ -27,8 +33,8 @@ std::vector<Alarm> alarms_in(const History& history, const Recipe& recipe) {
     so_far.add(record, /*by_robustness=*/true);
     const EpochRecord& best = so_far.epochs[so_far.best_epoch - 1];
     const auto& [peak, now] = std::tie(best.validation.front(), record.validation.front());
+    const auto epoch = std::ssize(so_far.epochs);
     const auto raise = [&](Alarm::Kind kind, const char* name, const std::string& course) {
-      const auto epoch = std::ssize(so_far.epochs);
       alarms.push_back(
           {kind, epoch,
            fmt::format("{} in epoch {}: robust accuracy {}, from {:.2f}% to {:.2f}%; the best "
@@ -37,13 +43,24 @@ std::vector<Alarm> alarms_in(const History& history, const Recipe& recipe) {
                        so_far.best_epoch)});
     };
 
-    const bool was_collapsed =
-        std::exchange(collapsed, 2 * now.robust < peak.robust && has_fallen(peak, now, 0.1, 4));
-    if (collapsed && !was_collapsed) {
+    const bool fell = 2 * now.robust < peak.robust && has_fallen(peak, now, 0.1, 4);
+    // A Python defense's loss may mean anything, and a ramp trains at a smaller radius.
+    const double promised = promised_accuracy(record);
+    const bool never_rose = !recipe.defense.is_open && static_cast<double>(epoch) > recipe.ramp_epochs &&
+                            promised >= 0.4 && now.samples >= 100 &&
+                            10 * peak.robust_share() < promised;
+    const bool was_collapsed = std::exchange(collapsed, fell || never_rose);
+    if (fell && !was_collapsed) {
       const bool clean_too = 2 * now.correct < peak.correct;
       raise(Alarm::Kind::catastrophic_overfitting,
             clean_too ? "a collapse" : "catastrophic overfitting",
             clean_too ? "fell along with clean accuracy" : "fell");
+    } else if (never_rose && !was_collapsed) {
+      alarms.push_back(
+          {Alarm::Kind::catastrophic_overfitting, epoch,
+           fmt::format("catastrophic overfitting in epoch {}: robust accuracy has never passed "
+                       "{:.2f}%, although a loss of {:.2f} shows that training's own attack fails",
+                       epoch, 100 * peak.robust_share(), record.train_loss)});
     }
     const bool below =
         !collapsed && has_fallen(peak, now, 0.03, 2) && record.train_loss < best.train_loss;

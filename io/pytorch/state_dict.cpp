@@ -189,6 +189,9 @@ std::vector<std::string> StateDict::architectures() const {
   if (keys.outputs("0") == 16 && keys.outputs("5") == 100) return {"wong-cnn"};
   if (keys.outputs("conv1") == 20 && keys.outputs("fc1") == 500 && !keys.has("bn1"))
     return {"lenet"};
+  if (keys.outputs("conv1") == 32 && keys.size("conv1", 2) == 5 && keys.outputs("fc1") == 1024)
+    return {"madry-cnn"};
+  if (keys.has("feature_extractor.conv4") && keys.has("classifier.fc3")) return {"trades-cnn"};
   if (keys.has("conv1") && keys.has("fc2") && !keys.has("conv3"))
     return {c10::str("small-cnn-", keys.outputs("conv1"))};
   if (!keys.has("layer1.0.conv1")) return {};

@@ -279,14 +279,26 @@ def _small_cnn(shapes: Shapes, _family: str) -> Layers:
     return layers | _named(shapes, "fc2")
 
 
-def _lenet(shapes: Shapes, _family: str) -> Layers:
+def _lenet(shapes: Shapes, family: str) -> Layers:
     layers: Layers = {}
     for number in "12":
         outputs, inputs, size, _ = shapes.weights[f"conv{number}.weight"].shape
-        layers[f"conv{number}"] = nn.Conv2d(inputs, outputs, size)
+        layers[f"conv{number}"] = nn.Conv2d(inputs, outputs, size, 1, 2 * (family == "madry-cnn"))
         layers |= {f"relu{number}": nn.ReLU(), f"pool{number}": nn.MaxPool2d(2)}
     layers |= {"flatten": nn.Flatten(), "fc1": shapes.layer("fc1"), "relu3": nn.ReLU()}
     return layers | _named(shapes, "fc2")
+
+
+def _trades_cnn(shapes: Shapes, _family: str) -> Layers:
+    layers: Layers = {}
+    for number in range(1, 5):
+        outputs, inputs, size, _ = shapes.weights[f"feature_extractor.conv{number}.weight"].shape
+        layers |= {f"conv{number}": nn.Conv2d(inputs, outputs, size), f"relu{number}": nn.ReLU()}
+        if number % 2 == 0:
+            layers[f"maxpool{number // 2}"] = nn.MaxPool2d(2)
+    fc1, fc2, fc3 = (shapes.layer(f"classifier.fc{number}") for number in "123")
+    head = chain(fc1=fc1, relu1=nn.ReLU(), drop=nn.Dropout(), fc2=fc2, relu2=nn.ReLU(), fc3=fc3)
+    return {"feature_extractor": chain(**layers), "flatten": nn.Flatten(), "classifier": head}
 
 
 def _wong_cnn(shapes: Shapes, _family: str) -> Layers:
@@ -304,7 +316,8 @@ _BUILDERS = {
     _densenet: "densenet torchvision-densenet",
     _vgg: "vgg vgg-nobn",
     _small_cnn: "small-cnn",
-    _lenet: "lenet",
+    _lenet: "lenet madry-cnn",
+    _trades_cnn: "trades-cnn",
     _wong_cnn: "wong-cnn",
 }
 FAMILIES = {name: builder for builder, names in _BUILDERS.items() for name in names.split()}

@@ -1,5 +1,7 @@
 """The MNIST networks, and the way that Wong et al. train theirs."""
 
+from itertools import pairwise
+
 import pytest
 import temper
 import torch
@@ -14,10 +16,11 @@ def wong():
 
 
 class LeNet(nn.Module):
-    def __init__(self):
+    def __init__(self, first=20, second=50, features=800, hidden=500, padding=0):
         super().__init__()
-        self.conv1, self.conv2 = nn.Conv2d(1, 20, 5), nn.Conv2d(20, 50, 5)
-        self.fc1, self.fc2 = nn.Linear(800, 500), nn.Linear(500, 7)
+        self.conv1 = nn.Conv2d(1, first, 5, padding=padding)
+        self.conv2 = nn.Conv2d(first, second, 5, padding=padding)
+        self.fc1, self.fc2 = nn.Linear(features, hidden), nn.Linear(hidden, 7)
 
     def forward(self, maps):
         for convolution in (self.conv1, self.conv2):
@@ -25,7 +28,29 @@ class LeNet(nn.Module):
         return self.fc2(self.fc1(maps.flatten(1)).relu())
 
 
-@pytest.mark.parametrize("make, arch", [(wong, "wong-cnn"), (LeNet, "lenet")])
+def madry():
+    return LeNet(32, 64, 3136, 1024, padding=2)
+
+
+class Trades(nn.Module):
+    def __init__(self):
+        super().__init__()
+        widths = enumerate(pairwise([1, 32, 32, 64, 64]), 1)
+        self.feature_extractor = nn.ModuleDict({f"conv{i}": nn.Conv2d(*n, 3) for i, n in widths})
+        widths = enumerate(pairwise([1024, 200, 200, 7]), 1)
+        self.classifier = nn.ModuleDict({f"fc{i}": nn.Linear(*n) for i, n in widths})
+
+    def forward(self, maps):
+        for place, convolution in enumerate(self.feature_extractor.values()):
+            maps = functional.max_pool2d(convolution(maps).relu(), 1 + place % 2)
+        fc1, fc2, fc3 = self.classifier.values()
+        return fc3(fc2(fc1(maps.flatten(1)).relu()).relu())
+
+
+@pytest.mark.parametrize(
+    "make, arch",
+    [(wong, "wong-cnn"), (LeNet, "lenet"), (madry, "madry-cnn"), (Trades, "trades-cnn")],
+)
 @pytest.mark.parametrize("wrap", [lambda model: model, nn.DataParallel])
 def test_published_weights_open_directly(make, arch, wrap):
     model, images = make(), torch.rand(20, 1, 28, 28)

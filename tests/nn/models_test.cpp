@@ -26,6 +26,21 @@ TEST_CASE("the usual networks have their published numbers of weights") {
   CHECK(weights("WRN_28_10") == 36'479'194);
 }
 
+TEST_CASE("the MNIST networks begin as their papers' do") {
+  const auto madry = nn::make_model({"madry-cnn", 10, 1, 28, 28})->state();
+  CHECK(madry.at("fc1.weight").abs().max().item<float>() < 0.2001);
+  CHECK(std::abs(madry.at("fc1.weight").std().item<float>() - 0.08796) < 1e-3);
+  CHECK(madry.at("conv2.bias").eq(0.1F).all().item<bool>());
+
+  const auto trades = nn::make_model({"trades-cnn", 10, 1, 28, 28});
+  const auto images = at::rand({2, 1, 28, 28});
+  CHECK_FALSE(trades->forward(images).any().item<bool>());
+  trades->state().at("classifier.fc3.weight").detach().fill_(1);
+  CHECK_FALSE(trades->forward(images).equal(trades->forward(images)));
+  trades->eval();
+  CHECK(trades->forward(images).equal(trades->forward(images)));
+}
+
 TEST_CASE("normalisation is part of the model") {
   const auto plain = keyed_model({"small-cnn-2", 4, 2, 5, 7});
   const auto normalising = keyed_model({"small-cnn-2", 4, 2, 5, 7, {{0.5, 0.25}, {0.5}}});

@@ -39,6 +39,17 @@ TEST_CASE("robust accuracy of 40, 42 and 1 is catastrophic overfitting in epoch 
   CHECK(train::alarms_in(history, long_recipe({"defense.name=standard"})).empty());
 }
 
+TEST_CASE("a low loss without any robustness is catastrophic overfitting, though nothing fell") {
+  // The loss of epoch 2 promises 61%.
+  const auto history = history_of({3, 1, 1, 5});
+  const auto alarms = train::alarms_in(history, long_recipe());
+  REQUIRE(alarms.size() == 1);
+  CHECK_THAT(alarms[0].text, has("catastrophic overfitting in epoch 2") && has("passed 3.00%"));
+
+  CHECK(train::alarms_in(history_of({3, 7, 8, 9}), long_recipe()).empty());
+  CHECK(train::alarms_in(history, long_recipe({"threat.ramp_epochs=4"})).empty());
+}
+
 TEST_CASE("a lasting decline is robust overfitting, and a dip is not") {
   const auto declining = history_of({45, 53, 49, 48, 47, 46, 46});
   const auto alarms = train::alarms_in(declining, long_recipe());
