@@ -15,7 +15,10 @@ dependencies:
   - cuda-nvtx-dev
   - gxx_linux-64=14.*
   - sysroot_linux-64=2.28
-  - libopencv
+  - libjpeg-turbo
+  - libpng
+  - libtiff
+  - leptonica
   - tomlplusplus
   - cli11
   - fmt

@@ -7,7 +7,10 @@ dependencies:
   - libtorch=2.13.*=cpu_mkl*
   - onednn=3.*=omp*
   - libhwy
-  - libopencv
+  - libjpeg-turbo
+  - libpng
+  - libtiff
+  - leptonica
   - tomlplusplus
   - cli11
   - fmt

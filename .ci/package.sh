@@ -13,7 +13,7 @@ package="$work/moved here"
 mkdir "$package" "$work/any folder"
 tar -xf "$work"/packed/temper-*.tar.gz --strip-components 1 -C "$package"
 if grep -rF "$root" "$package/lib/cmake"; then exit 1; fi
-ensure_environment environment.yml "$work/env"
+with_opencv "$work/env"
 ensure_environment .ci/environment.yml "$work/lint"
 mv build build.away
 export PATH=$work/env/bin:$PATH
@@ -26,7 +26,8 @@ installed "$package/bin/train-robust" "$share/recipes/quickstart.toml"
 installed "$package/bin/eval-robust" runs/quickstart --attack pgd --eps 0.3 --limit 20 --save-png \
   --min-clean 60% --output judged >/dev/null
 
-for example in "$share"/examples/*; do
+cp -r "$root/tests/opencv" .
+for example in "$share"/examples/* opencv; do
   for file in "$example"/*; do [[ $(wc -l <"$file") -lt 80 ]]; done
   quietly log cmake -S "$example" -B "$example/build" -G Ninja -D CMAKE_CXX_COMPILER=clang++ \
     -D CMAKE_C_COMPILER=clang -D "CMAKE_PREFIX_PATH=$package;$work/env" \
@@ -34,6 +35,7 @@ for example in "$share"/examples/*; do
   quietly log cmake --build "$example/build"
 done
 
+installed opencv/build/mats
 images=(judged/adversarial/*.png)
 installed "$share/examples/attack_image/build/attack_image" runs/quickstart/best.safetensors \
   "${images[0]}" 0.25 result.png | tee out

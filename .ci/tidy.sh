@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # clang-tidy on one unity file for each target, since libtorch's headers take most of its time.
 set -euo pipefail
+# shellcheck source=cmake/environment.sh
+source cmake/environment.sh
 tidy=$PWD/build/lint/bin/clang-tidy
 export PATH=$PWD/build/env/bin:$PATH
 
@@ -10,8 +12,9 @@ grep -oP '"file": "\K[^"]+' build/tidy/compile_commands.json |
   xargs -d '\n' -P "$(nproc)" -n 1 "$tidy" --quiet --config-file .clang-tidy -p build/tidy
 
 # The examples are projects of their own, and borrow the flags of a file in this one.
-opencv=(build/env/include/opencv*)
-printf '%s\n' examples/*/*.cpp |
+with_opencv "$PWD/build/opencv"
+opencv=(build/opencv/include/opencv*)
+printf '%s\n' examples/*/*.cpp tests/opencv/*.cpp |
   xargs -P "$(nproc)" -n 1 "$tidy" --quiet -p build/tidy --extra-arg="-isystem$PWD/${opencv[0]}"
 
 # What only a CUDA build compiles.

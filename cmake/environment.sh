@@ -11,6 +11,12 @@ quietly() {
   }
 }
 
+# with_opencv PREFIX: ./run's environment and OpenCV, which an example and its header's test need.
+with_opencv() {
+  { cat environment.yml && echo "  - libopencv"; } >"$1.yml"
+  ensure_environment "$1.yml" "$1"
+}
+
 # ensure_environment FILE PREFIX: makes PREFIX hold what FILE lists.
 ensure_environment() {
   local file=$1 prefix=$2 manager

@@ -27,7 +27,7 @@ std::string version() {
   };
   return c10::str("Temper " TEMPER_VERSION " (libtorch " TORCH_VERSION ")",
                   part(kernels::tuned_cpu_layers() != nullptr, "oneDNN"),
-                  part(io::reads_images(), "OpenCV"), part(io::reads_archives(), "libarchive"),
+                  part(io::reads_images(), "codecs"), part(io::reads_archives(), "libarchive"),
                   part(data::can_download(), "libcurl"), part(kernels::built_with_cuda(), "CUDA"));
 }
 

@@ -53,7 +53,7 @@ void settle(eval::Settings& settings, const Context& context) {
 }
 
 void check_png_possible(const data::Dataset& dataset, const Context& context) {
-  if (!io::reads_images()) refuse("saving PNG files needs a build with OpenCV");
+  if (!io::reads_images()) refuse("saving PNG files needs a build with image codecs");
   if (!context.folder) refuse("saving PNG files needs a folder");
   if (dataset.has_floats())
     refuse(

@@ -1,7 +1,8 @@
 temper_library(io
   SOURCES digest.cpp file.cpp folder_lock.cpp map_file.cpp model_kind.cpp normalisation.cpp
           open_model.cpp weights.cpp
-          formats/event_file.cpp formats/image.cpp formats/mat.cpp formats/npy.cpp formats/safetensors.cpp
+          formats/event_file.cpp formats/image.cpp formats/mat.cpp formats/netpbm.cpp
+          formats/npy.cpp formats/safetensors.cpp
           pytorch/archive.cpp pytorch/checkpoint.cpp pytorch/exported.cpp pytorch/exported_graph.cpp
           pytorch/exported_modes.cpp pytorch/operations.cpp pytorch/pickle.cpp
           pytorch/program_checks.cpp pytorch/program_model.cpp
@@ -19,11 +20,13 @@ if(TEMPER_WITH_JPEG)
 else()
   target_sources(temper_io PRIVATE formats/jpeg_absent.cpp)
 endif()
-if(TEMPER_WITH_OPENCV)
-  target_sources(temper_io PRIVATE formats/opencv.cpp)
-  target_link_libraries(temper_io PRIVATE opencv_core opencv_imgcodecs)
+if(TEMPER_WITH_CODECS)
+  target_sources(temper_io PRIVATE formats/leptonica.cpp formats/png.cpp formats/tiff.cpp)
+  target_link_libraries(temper_io PRIVATE PNG::PNG TIFF::TIFF ${TEMPER_LEPTONICA})
+  target_include_directories(temper_io SYSTEM PRIVATE ${TEMPER_LEPTONICA_HEADERS})
+  set_source_files_properties(formats/leptonica.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 else()
-  target_sources(temper_io PRIVATE formats/opencv_absent.cpp)
+  target_sources(temper_io PRIVATE formats/codecs_absent.cpp)
 endif()
 if(TEMPER_WITH_LIBARCHIVE)
   target_sources(temper_io PRIVATE formats/members.cpp)

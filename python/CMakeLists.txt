@@ -36,18 +36,19 @@ CUDA = "${cuda}"
 ]])
 
 if(SKBUILD)
-  # Python has loaded libtorch by then.
+  # Python has loaded libtorch by then. The second place is the environment's lib.
   get_property(libraries GLOBAL PROPERTY TEMPER_BUILT_LAYERS)
   list(TRANSFORM libraries PREPEND temper_)
-  set_target_properties(${libraries} PROPERTIES INSTALL_RPATH $ORIGIN)
+  set_target_properties(${libraries} PROPERTIES INSTALL_RPATH "$ORIGIN;$ORIGIN/../../../..")
   set_target_properties(temper_python PROPERTIES INSTALL_RPATH $ORIGIN/lib)
   # libtorch has inline functions of the same names from another oneDNN.
   target_link_options(temper_kernels PRIVATE LINKER:-Bsymbolic-functions)
-  get_target_property(onednn DNNL::dnnl LOCATION)
-  file(REAL_PATH ${onednn} onednn)
-  install(FILES ${onednn} DESTINATION temper/lib RENAME libdnnl.so.3)
   install(TARGETS ${libraries} DESTINATION temper/lib)
   install(TARGETS temper_python DESTINATION temper)
+  if(EXISTS ${TEMPER_FETCHED})
+    install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY COMMAND \"${Python_EXECUTABLE}\"
+      \"${CMAKE_CURRENT_SOURCE_DIR}/wheel/bundle.py\" \"${TEMPER_FETCHED}\" \"\${CMAKE_INSTALL_PREFIX}/temper/lib\")")
+  endif()
   install(FILES ${built} DESTINATION temper)
   install(DIRECTORY ../recipes DESTINATION ${SKBUILD_DATA_DIR}/share/temper PATTERN *.py EXCLUDE)
 endif()

@@ -27,11 +27,8 @@ test_plugin(clashing tools/clashing_plugin.cpp)
 test_plugin(downloading tools/downloading_plugin.cpp)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp support/*.cpp)
-if(NOT TEMPER_WITH_OPENCV)
-  list(FILTER sources EXCLUDE REGEX /opencv_test[.]cpp$)
-endif()
 temper_program(tests SOURCES main.cpp ${sources}
-  USES Temper::apps Catch2::Catch2 ZLIB::ZLIB ${CMAKE_DL_LIBS} $<$<BOOL:${TEMPER_WITH_OPENCV}>:opencv_core>)
+  USES Temper::apps Catch2::Catch2 ZLIB::ZLIB ${CMAKE_DL_LIBS} )
 add_dependencies(tests train-robust eval-robust logits readme-snippet own example clashing
                  downloading)
 set_property(SOURCE support/files.cpp PROPERTY COMPILE_OPTIONS -DTEMPER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -39,6 +39,11 @@ FetchFault fetch(const std::string& url, const io::Path& file, const DownloadPro
   curl_easy_setopt(handle, CURLOPT_NOPROGRESS, progress ? 0L : 1L);
   curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, call);
   curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &report);
+  // A wheel's or a package's libcurl was built for another machine's folders.
+  for (const char* bundle : {"/etc/ssl/ca-bundle.pem", "/etc/pki/tls/certs/ca-bundle.crt",
+                             "/etc/ssl/certs/ca-certificates.crt"}) {
+    if (access(bundle, R_OK) == 0) curl_easy_setopt(handle, CURLOPT_CAINFO, bundle);
+  }
   // libcurl leaves these variables to the program.
   for (const auto& [option, name] : {std::pair{CURLOPT_CAINFO, "SSL_CERT_FILE"},
                                      {CURLOPT_CAINFO, "CURL_CA_BUNDLE"},

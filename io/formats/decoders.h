@@ -1,14 +1,24 @@
 #pragma once
 
-#include <temper/io/formats/image.h>
+#include <temper/io/formats/picture.h>
+
+#include <ATen/core/Tensor.h>
 
 /// The libraries behind image.h. Each refuses if this build lacks it.
 namespace temper::io {
 
-Picture decode_jpeg(std::string_view bytes, const std::string& where, const NeededPart& needed);
+Picture decode_jpeg(std::string_view bytes, const std::string& where, const NeededPart& needed,
+                    bool as_pillow = true);
 
-at::Tensor image_by_opencv(std::string bytes, const std::string& where, int64_t bits);
-Picture picture_by_opencv(std::string bytes, const std::string& where, const NeededPart& needed,
-                          int64_t bits);
+/// These give H×W×C, with one channel or with red, green and blue. The values are bytes, unless
+/// the image has 16 bits and they are to be `kept`, as int32.
+at::Tensor decode_png(std::string_view bytes, const std::string& where, bool kept);
+at::Tensor decode_tiff(std::string bytes, const std::string& where, bool kept);
+/// PGM and PPM, whose 16 bits Leptonica misreads.
+at::Tensor decode_netpbm(std::string bytes, const std::string& where, bool kept);
+/// BMP, WebP, GIF and a few more, which are always bytes.
+at::Tensor decode_other(std::string bytes, const std::string& where);
+
+void check_pixel_count(int64_t height, int64_t width, const std::string& where);
 
 }  // namespace temper::io

@@ -34,24 +34,24 @@ struct Decompressor : jpeg_decompress_struct {
 };
 
 /// The inks are stored inverted, as Adobe's programs write them.
-void inks_to_colours(const Picture& picture) {
+void inks_to_colours(const Picture& picture, bool as_pillow) {
   uint8_t* pixel = picture.pixel(picture.box.top, picture.box.left);
   for (int64_t i = 0; i < picture.box.height * picture.box.width;
        ++i, pixel += Picture::kPixelBytes) {
     for (int channel = 0; channel < 3; ++channel)
-      pixel[channel] = (pixel[channel] * pixel[3] + 127) / 255;
+      pixel[channel] = as_pillow ? (pixel[channel] * pixel[3] + 127) / 255
+                                 : pixel[3] - (255 - pixel[channel]) * pixel[3] / 256;
   }
 }
 
 }  // namespace
 
-Picture decode_jpeg(std::string_view bytes, const std::string& where, const NeededPart& needed) {
+Picture decode_jpeg(std::string_view bytes, const std::string& where, const NeededPart& needed,
+                    bool as_pillow) {
   Decompressor jpeg(where);
   jpeg_mem_src(&jpeg, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
   jpeg_read_header(&jpeg, TRUE);
-  constexpr int64_t kMostPixels = int64_t{1} << 30;
-  if (int64_t{jpeg.image_height} * jpeg.image_width > kMostPixels)
-    refuse(where, " is beyond an image's limit of a billion pixels");
+  check_pixel_count(jpeg.image_height, jpeg.image_width, where);
   const bool has_inks = jpeg.num_components == 4;
   jpeg.out_color_space = has_inks ? JCS_CMYK : JCS_EXT_RGBX;
   const auto part = needed(jpeg.image_height, jpeg.image_width);
@@ -75,7 +75,7 @@ Picture decode_jpeg(std::string_view bytes, const std::string& where, const Need
     JSAMPROW row = picture.pixel(y, left);
     if (jpeg_read_scanlines(&jpeg, &row, 1) != 1) refuse(where, ": this JPEG image is cut short");
   }
-  if (has_inks) inks_to_colours(picture);
+  if (has_inks) inks_to_colours(picture, as_pillow);
   return picture;
 }
 

@@ -5,7 +5,7 @@
 namespace temper::io {
 
 Picture decode_jpeg(std::string_view /*bytes*/, const std::string& where,
-                    const NeededPart& /*needed*/) {
+                    const NeededPart& /*needed*/, bool /*as_pillow*/) {
   refuse(where, ": this build of Temper has no libjpeg-turbo, which JPEG files need");
 }
 

@@ -8,8 +8,13 @@
 namespace temper::io {
 namespace {
 
-constexpr std::array kStems{"conv1.weight",      "init_conv.weight",      "conv_2d.weight",
-                            "features.0.weight", "features.conv0.weight", "0.weight"};
+constexpr std::array kStems{"conv1.weight",
+                            "init_conv.weight",
+                            "conv_2d.weight",
+                            "features.0.weight",
+                            "features.conv0.weight",
+                            "0.weight",
+                            "feature_extractor.conv1.weight"};
 
 /// Many layers are named "0", but only wong-cnn begins with one, of 16 kernels of 4×4.
 bool can_be_stem(const std::string& stem, const at::Tensor& weight) {
@@ -36,6 +41,10 @@ std::vector<std::string> prefixes_of(const Tensors& stored) {
       if (item.first != stem && !item.first.ends_with("." + stem)) continue;
       if (!can_be_stem(stem, item.second)) continue;
       const auto prefix = item.first.substr(0, item.first.size() - stem.size());
+      // trades-cnn keeps its convolutions in a part, whose name any wrapper may use too.
+      const bool is_trades = stored.contains(
+          item.first.substr(0, item.first.rfind("feature_extractor.")) + "classifier.fc3.weight");
+      if (is_trades != stem.starts_with("feature_extractor.")) continue;
       if (!std::regex_search(prefix, inside_a_network)) prefixes.push_back(prefix);
     }
   }
@@ -210,7 +219,8 @@ std::vector<std::string> StateDict::architectures() const {
 }
 
 void StateDict::read_sizes(nn::ModelSpec& spec) const {
-  for (const char* head : {"fc", "linear", "logits", "fc2", "classifier", "classifier.6", "7"}) {
+  for (const char* head :
+       {"fc", "linear", "logits", "fc2", "classifier", "classifier.6", "classifier.fc3", "7"}) {
     if (const int64_t classes = Keys(weights).outputs(head); classes > 0) spec.classes = classes;
   }
   for (const char* stem : kStems) {

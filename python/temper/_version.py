@@ -6,9 +6,12 @@ from temper._built import CUDA, TORCH, VERSION
 
 __all__ = ["VERSION"]
 
+_release = ".".join(torch.__version__.split(".")[:2])
 _cuda = (torch.version.cuda or "").split(".")[0]
-if torch.__version__.split(".")[:2] != TORCH.split(".") or CUDA not in ("", _cuda):
+if _release != TORCH or CUDA not in ("", _cuda):
     raise ImportError(
         f"Temper was built for PyTorch {TORCH}{CUDA and f' with CUDA {CUDA}'}, but this is "
-        f"{torch.__version__}; install that release, or build Temper again for this one."
+        f"{torch.__version__}. Install the wheel temper_robust-{VERSION}+torch{_release}"
+        f"{_cuda and f' (with .cu{_cuda} for a GPU)'}, or build Temper again with "
+        "`pip install --no-cache-dir --no-deps --force-reinstall` and its URL or folder."
     )

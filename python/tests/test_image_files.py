@@ -93,6 +93,40 @@ def test_cmyk_and_a_png_named_jpeg_decode_as_in_pillow(tmp_path, stream):
     assert images.equal(torch.stack([read_by_pillow(content, []) for content in files]))
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_every_lossless_format_decodes_as_in_pillow(tmp_path, stream):
+    noise = Image.open(io.BytesIO(encoded((21, 21), 0, "RGBA", "PNG")))
+    kinds = [(mode, "PNG", {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")]
+    kinds += [(mode, "TIFF", {"compression": "tiff_lzw"}) for mode in ("1", "L", "P", "RGBA")]
+    kinds += [("RGB", "TIFF", {"tiffinfo": {274: turn}}) for turn in range(1, 9)]
+    kinds += [(mode, kind, {}) for mode in ("1", "L", "RGB") for kind in ("BMP", "PPM")]
+    kinds += [("P", "BMP", {}), ("RGBA", "BMP", {}), ("P", "GIF", {})]
+    kinds += [(mode, "WEBP", {"lossless": True}) for mode in ("RGB", "RGBA")]
+    files = [tmp_path / f"data/{i % 2}/{i:02}.png" for i in range(len(kinds))]
+    for file, (mode, kind, options) in zip(files, kinds, strict=True):
+        write(file, b"")
+        noise.convert(mode).save(file, kind, **options)
+    _, images = read_by_temper("data", settings={"stream": stream})
+    for ours, file, kind in zip(images, files, kinds, strict=True):
+        assert ours.equal(read_by_pillow(file.read_bytes(), [])), kind
+
+
+@pytest.mark.parametrize("kind", ["PNG", "TIFF", "PPM"])
+def test_sixteen_bits_give_their_top_byte_or_the_bits_that_are_stated(tmp_path, kind):
+    values = np.random.default_rng(0).integers(4096, size=(19, 13), dtype=np.uint16)
+
+    def read(values, **settings):
+        for name in "ab":
+            write(tmp_path / f"data/{name}/0.png", b"")
+            Image.fromarray(values).save(tmp_path / f"data/{name}/0.png", kind)
+        return read_by_temper("data", settings=settings)[1][0, 0].numpy()
+
+    assert (read(values * 16) == values // 16).all()
+    assert (read(values, bits=12) == (values / 4095 * 255).round()).all()
+    with pytest.raises(temper.InputError, match="data.bits"):
+        read(values)
+
+
 def test_cmyk_keeps_the_colours_of_stored_runs_on_request(tmp_path):
     files = [encoded((19, 13), i, "CMYK") for i in range(2)]
     for i, content in enumerate(files):

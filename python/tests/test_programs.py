@@ -164,6 +164,7 @@ def test_another_pytorch_gets_one_sentence():
     script = "import torch; torch.__version__ = '1.0.0'; import temper"
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert said.splitlines()[-1].startswith("ImportError: Temper was built for PyTorch 2.")
+    assert f"temper_robust-{temper.__version__}+torch1.0" in said
 
 
 def test_ctrl_c_saves_a_run_that_then_goes_on(recipe):

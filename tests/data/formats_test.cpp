@@ -96,7 +96,7 @@ TEST_CASE("extra data stays on disk, and must fit the training set") {
 }
 
 TEST_CASE("class folders take grey, RGBA, 16-bit and palette images, and mixed sizes with resize") {
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const TempFolder folder;
   create_directories(folder / "b/.ipynb_checkpoints");
   copy(saved("images"), folder / "a");

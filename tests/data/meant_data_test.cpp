@@ -64,7 +64,7 @@ TEST_CASE("tensors that PyTorch saved are a dataset") {
 }
 
 TEST_CASE("folders that could be read in two ways are read the usual way, and the rest is named") {
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const TempFolder folder;
   const auto add = [&](const std::string& file, int level) {
     folder.write(file, io::encode_png(flat_images(level)[0]));
@@ -83,7 +83,7 @@ TEST_CASE("folders that could be read in two ways are read the usual way, and th
 }
 
 TEST_CASE("numbered folders are sorted as data.class_order says") {
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const TempFolder folder;
   for (const char* name : {"1", "2", "10"})
     folder.write(io::Path(name) / "0.png", io::encode_png(flat_images(0)[0]));

@@ -72,8 +72,8 @@ TEST_CASE("class folders are read in turn, as RGB, with the training set's label
   folder.write("train/ant/._1.ppm", "x");
   const auto reading = [&] { return refusal([&] { read_split(folder.path(), Split::train); }); };
   if (!io::reads_images()) {
-    CHECK_THAT(reading(), has("no OpenCV"));
-    SKIP("no OpenCV");
+    CHECK_THAT(reading(), has("no codecs"));
+    SKIP("no codecs");
   }
   const auto train = read_split(folder.path(), Split::train);
   CHECK(values(train.labels) == std::vector<double>{0, 1, 0});

@@ -20,7 +20,7 @@ data::Dataset pictures_in(const TempFolder& folder, Options options) {
 }  // namespace
 
 TEST_CASE("streamed batches depend on the seed and the epoch, and not on ranks or threads") {
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const TempFolder folder;
   write_pictures(folder, "", 20);
   CHECK(pictures_in(folder, {})
@@ -71,7 +71,7 @@ TEST_CASE("JPEG files reach the device as they reach the CPU, and a GPU through 
 }
 
 TEST_CASE("a streamed dataset's fingerprint covers names, labels, preprocessing and some pixels") {
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const TempFolder folder;
   write_pictures(folder, "", 6);
   std::set fingerprints{pictures_in(folder, {}).fingerprint(),

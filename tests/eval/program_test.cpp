@@ -185,8 +185,8 @@ TEST_CASE(
   const Words flags{"named.safetensors", "--data=pictures", "--attack=pgd", "--eps=0.4",
                     "--save-png"};
   if (!io::reads_images()) {
-    CHECK_THAT(refused({"run", "--attack=pgd", "--save-png"}), has("OpenCV"));
-    SKIP("no OpenCV");
+    CHECK_THAT(refused({"run", "--attack=pgd", "--save-png"}), has("codecs"));
+    SKIP("no codecs");
   }
   const auto dataset = test_images();
   for (const int64_t i : {0, 2, 3, 5}) {
@@ -237,7 +237,7 @@ TEST_CASE("a doubt about the attack is in the report and its page") {
 }
 
 TEST_CASE("a report on large images stays small") {
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const auto& project = trained();
   const auto noise = at::randint(256, {12, 1, 700, 700}, at::kByte);
   project.write("large/images.npy", npy_header("|u1", noise.sizes()) + bytes_of(noise));

@@ -34,7 +34,7 @@ TEST_CASE("a start prints what it has read, and the reports store it") {
 }
 
 TEST_CASE("numbered folders come with a warning that names data.class_order") {
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const Project project;
   for (int i = 0; i < 22; ++i)
     project.write(c10::str("numbered/", i % 11, "/", i, ".png"),

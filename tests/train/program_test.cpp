@@ -98,7 +98,7 @@ TEST_CASE("a run starts from other weights with their normalisation, and resumes
 
 TEST_CASE("paths may have a tilde, spaces and accents, and class names stay text") {
   const Project project;
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   for (const char* split : {"train", "test"}) {
     for (const std::string name : {"=1+1", "<script>é"}) {
       for (const char* file : {"@a,\"b.pgm", "c.pgm"})

@@ -10,7 +10,7 @@ namespace temper::test {
 
 TEST_CASE(
     "a streamed run with phases that is killed and resumed ends with the unbroken run's weights") {
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const Project project;
   write_pictures(project, "pictures/train", 60);
   write_pictures(project, "pictures/val", 10);
@@ -43,7 +43,7 @@ TEST_CASE("a stored run on class folders keeps its images in memory, and its res
   const auto options = stored.source.fields.values();
   CHECK(options.at("stream") == false);
   CHECK(options.at("pillow_cmyk") == false);
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const TempFolder folder;
   write_pictures(folder, "", 6);
   // The fingerprint that such runs have stored.
@@ -72,7 +72,7 @@ TEST_CASE("the ImageNet recipes take steps, and the Fast one has its authors' ra
   CHECK_THAT(said({"data.batch_size=8"}), has("takes the place"));
   CHECK_THAT(said({"optimizer.shares=[1]"}), has("one more of"));
 
-  if (!io::reads_images()) SKIP("no OpenCV");
+  if (!io::reads_images()) SKIP("no codecs");
   const Project home;
   write_pictures(home, "datasets/imagenet/train", 6);
   write_pictures(home, "datasets/imagenet/val", 2);
