@@ -33,6 +33,8 @@ NUMBERS = {
     "vgg-nobn": "-11-8-2",
     "small-cnn": "-2",
     "lenet": "",
+    "madry-cnn": "",
+    "trades-cnn": "",
     "wong-cnn": "",
     "torchvision-wide-resnet": "-50-4",
     "preact-resnet": "-50-2",

@@ -88,6 +88,8 @@ def prepared(hook: Callable[..., str]) -> Callable[..., str]:
                 defines["CMAKE_CUDA_COMPILER"] = nvcc
                 defines["CMAKE_CUDA_HOST_COMPILER"] = COMPILER
                 defines["CMAKE_CUDA_FLAGS"] = toolkit.targets(torch)
+                # cuDNN's front end is among the build's own packages.
+                defines["CMAKE_INCLUDE_PATH"] = ";".join(f"{place}/include" for place in sys.path)
             own = {f"cmake.define.{key}": value for key, value in defines.items()}
             return hook(folder, own | (config_settings or {}), metadata_directory)
 
