@@ -1,8 +1,8 @@
 temper_library(io
   SOURCES digest.cpp file.cpp folder_lock.cpp map_file.cpp model_kind.cpp normalisation.cpp
           open_model.cpp weights.cpp
-          formats/event_file.cpp formats/image.cpp formats/mat.cpp formats/netpbm.cpp
-          formats/npy.cpp formats/safetensors.cpp
+          formats/bmp.cpp formats/event_file.cpp formats/image.cpp formats/mat.cpp
+          formats/netpbm.cpp formats/npy.cpp formats/safetensors.cpp
           pytorch/archive.cpp pytorch/checkpoint.cpp pytorch/exported.cpp pytorch/exported_graph.cpp
           pytorch/exported_modes.cpp pytorch/operations.cpp pytorch/pickle.cpp
           pytorch/program_checks.cpp pytorch/program_model.cpp

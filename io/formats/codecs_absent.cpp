@@ -10,15 +10,14 @@ constexpr auto kNoCodecs =
 
 bool reads_images() { return false; }
 
-// NOLINTBEGIN(performance-unnecessary-value-param): the real ones edit their bytes
-at::Tensor decode_other(std::string /*bytes*/, const std::string& where) {
+at::Tensor decode_other(std::string_view /*bytes*/, const std::string& where) {
   refuse(where, ": ", kNoCodecs);
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one edits its bytes
 at::Tensor decode_tiff(std::string /*bytes*/, const std::string& where, bool /*kept*/) {
   refuse(where, ": ", kNoCodecs);
 }
-// NOLINTEND(performance-unnecessary-value-param)
 
 at::Tensor decode_png(std::string_view /*bytes*/, const std::string& where, bool /*kept*/) {
   refuse(where, ": ", kNoCodecs);

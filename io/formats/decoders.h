@@ -16,8 +16,10 @@ at::Tensor decode_png(std::string_view bytes, const std::string& where, bool kep
 at::Tensor decode_tiff(std::string bytes, const std::string& where, bool kept);
 /// PGM and PPM, whose 16 bits Leptonica misreads.
 at::Tensor decode_netpbm(std::string bytes, const std::string& where, bool kept);
-/// BMP, WebP, GIF and a few more, which are always bytes.
-at::Tensor decode_other(std::string bytes, const std::string& where);
+/// A BMP whose colours are bit fields, which Leptonica misreads too; nothing for any other file.
+std::optional<at::Tensor> decode_masked_bmp(std::string_view bytes, const std::string& where);
+/// Any other BMP, WebP, GIF and a few more, which are always bytes.
+at::Tensor decode_other(std::string_view bytes, const std::string& where);
 
 void check_pixel_count(int64_t height, int64_t width, const std::string& where);
 

@@ -34,7 +34,8 @@ at::Tensor decoded(std::string bytes, const std::string& where, bool kept) {
     return decode_tiff(std::move(bytes), where, kept);
   if (bytes.starts_with('P') && bytes.find_first_of("2356") == 1)
     return decode_netpbm(std::move(bytes), where, kept);
-  return decode_other(std::move(bytes), where);
+  if (auto image = decode_masked_bmp(bytes, where)) return *image;
+  return decode_other(bytes, where);
 }
 
 /// An image of 16 bits is taken to use the lowest `bits` of them.

@@ -9,22 +9,15 @@ namespace {
 
 using Bitmap = std::unique_ptr<PIX, decltype([](PIX* bitmap) { pixDestroy(&bitmap); })>;
 
-/// Leptonica refuses a BMP with bit masks, even those that say what is usual for 32 bits.
-void drop_usual_masks(std::string& bmp) {
-  using namespace std::string_view_literals;
-  constexpr auto kMasks = "\0\0\xFF\0\0\xFF\0\0\xFF\0\0\0"sv;
-  if (bmp.starts_with("BM") && bmp.size() > 66 && bmp.substr(28, 3) == "\x20\0\3"sv &&
-      bmp.substr(54, 12) == kMasks)
-    bmp[30] = 0;
-}
-
 }  // namespace
 
-at::Tensor decode_other(std::string bytes, const std::string& where) {
-  drop_usual_masks(bytes);
+at::Tensor decode_other(std::string_view bytes, const std::string& where) {
   [[maybe_unused]] static const int talkative = setMsgSeverity(L_SEVERITY_NONE);
   Bitmap bitmap(pixReadMem(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()));
-  if (!bitmap) refuse(where, ": not an image that can be read; it may be cut short");
+  if (!bitmap)
+    refuse(where,
+           ": not an image that can be read; it may be cut short, or of a kind that has to be "
+           "saved as PNG");
   if (pixGetColormap(bitmap.get()))
     bitmap.reset(pixRemoveColormap(bitmap.get(), REMOVE_CMAP_BASED_ON_SRC));
   const bool is_grey = pixGetDepth(bitmap.get()) < 32;

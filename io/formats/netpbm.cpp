@@ -37,7 +37,8 @@ at::Tensor decode_netpbm(std::string bytes, const std::string& where, bool kept)
     if (most > 255) image = 256 * image + stored.select(3, 1);
   }
   check(true);
-  if (most > 255) return kept ? image : image.div(256, "floor").to(at::kByte);
+  // The full range is also what writers state that do not know how many bits are in use.
+  if (most == UINT16_MAX) return kept ? image : image.div(256, "floor").to(at::kByte);
   return (image * (255.0 / most)).round_().clamp_(0, 255).to(at::kByte);
 }
 

@@ -12,6 +12,6 @@ if _release != TORCH or CUDA not in ("", _cuda):
     raise ImportError(
         f"Temper was built for PyTorch {TORCH}{CUDA and f' with CUDA {CUDA}'}, but this is "
         f"{torch.__version__}. Install the wheel temper_robust-{VERSION}+torch{_release}"
-        f"{_cuda and f' (with .cu{_cuda} for a GPU)'}, or build Temper again with "
-        "`pip install --no-cache-dir --no-deps --force-reinstall` and its URL or folder."
+        f"{_cuda and f' (with .cu{_cuda} for a GPU)'}, which python/make-wheel makes, or build "
+        "Temper again with `pip install --no-cache-dir --force-reinstall --no-deps` and its URL."
     )

@@ -1,6 +1,7 @@
 """Image files on demand, against Pillow and torchvision."""
 
 import io
+import struct
 import tarfile
 
 import numpy as np
@@ -125,6 +126,28 @@ def test_sixteen_bits_give_their_top_byte_or_the_bits_that_are_stated(tmp_path, 
     assert (read(values, bits=12) == (values / 4095 * 255).round()).all()
     with pytest.raises(temper.InputError, match="data.bits"):
         read(values)
+
+
+def bitmap(bits, masks, height):
+    fields = struct.pack(f"<{len(masks)}I", *masks)
+    header = struct.pack("<IiiHHI20x", 40, 5, height, 1, bits, 3 * bool(masks))
+    start = b"BM" + struct.pack("<8xI", 54 + len(fields))
+    return start + header + fields + np.random.default_rng(0).bytes(60)
+
+
+def test_a_header_that_gives_the_scale_is_heeded(tmp_path):
+    files = [bitmap(16, [], 3), bitmap(16, [0xF800, 0x7E0, 0x1F], -3)]
+    files += [
+        bitmap(32, [0xFF << shift for shift in shifts], 3) for shifts in [(16, 8, 0), (24, 16, 8)]
+    ]
+    for most in (200, 1023, 32767):
+        values = np.random.default_rng(0).integers(most, size=45)
+        stored = values.astype(">u2" if most > 255 else "u1").tobytes()
+        files += [b"P6 5 3 # a comment\n%d\n" % most + stored]
+    for i, content in enumerate(files):
+        write(tmp_path / f"data/{i % 2}/{i}.png", content)
+    _, images = read_by_temper("data")
+    assert images.equal(torch.stack([read_by_pillow(content, []) for content in files]))
 
 
 def test_cmyk_keeps_the_colours_of_stored_runs_on_request(tmp_path):

@@ -21,7 +21,7 @@ from scikit_build_core import build
 from target import users_pytorch
 
 Settings = dict[str, Any] | None
-COMPILER = os.environ.get("CXX", "g++")
+COMPILER = os.environ.get("CXX") or "g++"
 CUDA = os.environ.get("TEMPER_CUDA", "")
 ON_DEBIAN = "On Debian and Ubuntu, this supplies it:\n  sudo apt install"
 
@@ -31,8 +31,11 @@ prepare_metadata_for_build_wheel = build.prepare_metadata_for_build_wheel
 
 def check_tools() -> None:
     header = Path(sysconfig.get_path("include"), "Python.h")
-    if CUDA not in ("", "0", "1"):
-        sys.exit(f"TEMPER_CUDA is '{CUDA}', but must be 0 or 1.")
+    for name in "TEMPER_CUDA", "TEMPER_FETCH_ALL":
+        if os.environ.get(name, "") not in ("", "0", "1"):
+            sys.exit(f"{name} is '{os.environ[name]}', but must be 0 or 1.")
+    if not shutil.which(COMPILER) and COMPILER != "g++":
+        sys.exit(f"CXX is '{COMPILER}', but must name one program, a C++ compiler.")
     if not shutil.which(COMPILER) or not header.exists():
         sys.exit(f"Temper needs a C++ compiler and Python's headers. {ON_DEBIAN} g++ python3-dev")
     trial = "#if __GNUC__ < 12 && !__clang__\n#error\n#endif"

@@ -59,6 +59,6 @@ def users_pytorch() -> PyTorch:
                 sys.exit(f"Temper needs PyTorch 2.10 or later, but this is {found.release}.")
             return found
     sys.exit(
-        "Temper is compiled for your own PyTorch, so run `pip install torch` first. "
-        "With uv, activate the environment too."
+        "Temper is compiled for your own PyTorch, but finds none. Run `pip install torch` first, "
+        "or with uv, activate the environment that has it."
     )

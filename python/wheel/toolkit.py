@@ -1,6 +1,7 @@
 """Chooses the nvcc for Temper's kernels, if there is one that fits the user's PyTorch."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,8 @@ def targets(torch: PyTorch) -> str:
     listed = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
     flags = []
     for card in listed or torch.cards or ["8.0", "9.0+PTX"]:
+        if not re.fullmatch(r"\d+\.\d[af]?(\+PTX)?", card):
+            sys.exit(f"TORCH_CUDA_ARCH_LIST has '{card}', but Temper needs numbers, as in 9.0+PTX.")
         number = card.removesuffix("+PTX").replace(".", "")
         kinds = ["sm", "compute"] if card.endswith("+PTX") else ["sm"]
         flags += [f"-gencode arch=compute_{number},code={kind}_{number}" for kind in kinds]
@@ -51,7 +54,7 @@ def headers(torch: PyTorch) -> list[str]:
 def fault_of(nvcc: str, torch: PyTorch, compiler: str, work: Path) -> str:
     (work / "trial.cu").write_text(TRIAL)
     command = [nvcc, "-ccbin", compiler, "-std=c++20", *targets(torch).split(), "trial.cu", "-c"]
-    command += [f"-Xcompiler=-idirafter{folder}" for folder in headers(torch)]
+    command += [f"-isystem={folder}" for folder in headers(torch)]
     trial = subprocess.run(command, cwd=work, capture_output=True, text=True)
     return f"{nvcc} fails: {trial.stderr}" if trial.returncode else ""
 
