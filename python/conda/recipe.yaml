@@ -8,7 +8,7 @@ source:
   path: ../..
 
 build:
-  script: $PYTHON -m pip install . --no-build-isolation --no-deps --verbose
+  script: CMAKE_GENERATOR=Ninja $PYTHON -m pip install . --no-build-isolation --no-deps --verbose
   python:
     entry_points:
       - train-robust = temper.__main__:train_robust
