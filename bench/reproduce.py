@@ -96,9 +96,11 @@ def reproduce(
         collapsed = page.exists() and bool(
             re.search("catastrophic overf|a collapse", page.read_text())
         )
-        for figure in result.figures:
+        # A figure that was published for a part of the test set stands in for the whole one.
+        parts = [figure for figure in result.figures if limit and "--limit" in figure.flags]
+        for figure in parts or result.figures:
             flags = figure.flags.split()
-            flags += [f"--limit={limit}"] if limit and "--limit" not in figure.flags else []
+            flags += [f"--limit={limit}"] if limit and not parts else []
             place = "".join(letter for letter in "".join(flags) if letter.isalnum()) or "autoattack"
             flags += [f"--data={data or 'mnist'}"] if data or not result.recipe else []
             flags += ["--json", "--resume", f"--output={output / f'{folder.name}-{place}'}"]
