@@ -15,7 +15,8 @@ bool has_fallen(const eval::Accuracy& from, const eval::Accuracy& to, double lea
 }
 
 /// The accuracy that the model would have if validation's attack were no stronger than training's.
-/// exp(-loss) is a mean of the label's probability, and the clean accuracy caps what is learnt by rote.
+/// exp(-loss) is a mean of the label's probability, and the clean accuracy caps what is learnt by
+/// rote.
 double promised_accuracy(const EpochRecord& record) {
   return std::min(std::exp(-record.train_loss), record.validation.front().clean_share());
 }
@@ -46,9 +47,9 @@ std::vector<Alarm> alarms_in(const History& history, const Recipe& recipe) {
     const bool fell = 2 * now.robust < peak.robust && has_fallen(peak, now, 0.1, 4);
     // A Python defense's loss may mean anything, and a ramp trains at a smaller radius.
     const double promised = promised_accuracy(record);
-    const bool never_rose = !recipe.defense.is_open && static_cast<double>(epoch) > recipe.ramp_epochs &&
-                            promised >= 0.4 && now.samples >= 100 &&
-                            10 * peak.robust_share() < promised;
+    const bool never_rose = !recipe.defense.is_open &&
+                            static_cast<double>(epoch) > recipe.ramp_epochs && promised >= 0.4 &&
+                            now.samples >= 100 && 10 * peak.robust_share() < promised;
     const bool was_collapsed = std::exchange(collapsed, fell || never_rose);
     if (fell && !was_collapsed) {
       const bool clean_too = 2 * now.correct < peak.correct;
