@@ -67,10 +67,11 @@ Result Attack::transfer(const nn::Classifier& surrogate, const nn::Classifier& m
 Result Attack::search_and_judge(const nn::Classifier& searched, const nn::Classifier& judged,
                                 const nn::Batch& batch, const Objective& objective,
                                 const Progress& progress) const {
-  at::Tensor steps;
-  const auto found = perturb(searched, batch, objective, progress, &steps);
+  Result effort;
+  const auto found = perturb(searched, batch, objective, progress, &effort);
   auto result = judge(threat_, batch, found, plain_logits(judged, found.point));
-  result.steps = steps.to(found.point.device());
+  result.steps = effort.steps.to(found.point.device());
+  result.passes = effort.passes.to(found.point.device()) + judged.draws();
   if (progress) progress(1);
   return result;
 }
@@ -109,10 +110,13 @@ kernels::RngKey Attack::rng_key_for(const nn::Batch& batch) const {
 
 kernels::StepResult Attack::perturb(const nn::Classifier& model, const nn::Batch& given,
                                     const Objective& objective, const Progress& progress,
-                                    at::Tensor* steps) const {
+                                    Result* effort) const {
   const c10::InferenceMode differentiable(false);
   const auto batch = admitted(given);
-  if (steps) *steps = at::zeros_like(batch.labels);
+  if (effort) {
+    effort->steps = at::zeros_like(batch.labels);
+    effort->passes = at::zeros_like(batch.labels, at::kDouble);
+  }
   if (threat_.eps() == 0 || batch.size() == 0) {
     return {batch.images.clone(), at::zeros_like(batch.labels, at::kBool)};
   }
@@ -121,7 +125,10 @@ kernels::StepResult Attack::perturb(const nn::Classifier& model, const nn::Batch
         batch.key ? batch.key->samples : at::arange(batch.size(), batch.labels.options());
     const AttackedModel attacked(model, batch.images, access_, progress);
     auto found = search(attacked, batch, objective, rng_key_for(batch), samples);
-    if (steps) *steps = attacked.steps();
+    if (effort) {
+      effort->steps = attacked.steps();
+      effort->passes = attacked.passes();
+    }
     if (!found.point.defined() || found.point.sizes() != batch.images.sizes())
       refuse("the attack's search must return points of ", shape_text(batch.images.sizes()),
              ", like the images");

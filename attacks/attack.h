@@ -26,6 +26,9 @@ struct Result {
   /// Why the remaining accuracy is only a loose upper bound; one text covers all samples. It is
   /// empty after a gradient attack on the model itself.
   std::string upper_bound = {};
+  /// How often it went through the model, forward or backward, with the verdicts. Where a search
+  /// does not tell the samples apart, each has an equal share. NaN stands for an unknown number.
+  at::Tensor passes = {};
 };
 
 /// More samples than fit in one batch.
@@ -108,10 +111,10 @@ class Attack {
   kernels::RngKey rng_key_for(const nn::Batch& batch) const;
 
  private:
-  /// `steps`, unless null, receives each sample's count.
+  /// `effort`, unless null, receives each sample's steps and passes.
   kernels::StepResult perturb(const nn::Classifier& model, const nn::Batch& given,
                               const Objective& objective, const Progress& progress = {},
-                              at::Tensor* steps = nullptr) const;
+                              Result* effort = nullptr) const;
   Result search_and_judge(const nn::Classifier& searched, const nn::Classifier& judged,
                           const nn::Batch& batch, const Objective& objective,
                           const Progress& progress) const;

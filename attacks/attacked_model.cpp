@@ -72,6 +72,7 @@ at::Tensor AttackedModel::forward(const at::Tensor& points) const {
 
 at::Tensor AttackedModel::logits(const at::Tensor& points) const {
   ++queries_;
+  pass_count_ += points.size(0);
   return with_memory(points, [&] { return forward(points.detach()); });
 }
 
@@ -79,6 +80,7 @@ at::Tensor AttackedModel::logits_after_small_changes(const at::Tensor& points,
                                                      const at::Tensor& samples) const {
   if (!fast_ || !points.is_cpu()) return logits(points);
   ++queries_;
+  pass_count_ += points.size(0);
   advance(done_);
   return fast_->after_small_changes(points, samples);
 }
@@ -100,7 +102,17 @@ at::Tensor AttackedModel::steps() const {
                           : at::full({samples_}, gradients_ > 0 ? gradients_ : queries_, at::kLong);
 }
 
+void AttackedModel::add_passes(const at::Tensor& rows, const at::Tensor& passes) const {
+  if (!passes_.defined()) passes_ = at::zeros({samples_}, passes.options());
+  passes_.index_add_(0, rows.to(passes.device()), passes);
+}
+
+at::Tensor AttackedModel::passes() const {
+  return passes_.defined() ? passes_ : at::full({samples_}, pass_count_, at::kDouble) / samples_;
+}
+
 at::Tensor AttackedModel::plain_logits(const at::Tensor& points) const {
+  pass_count_ += model_.draws() * points.size(0);
   const nn::FullPrecision exact(points.device());
   // The plain module needs far more memory for a sample, and libtorch keeps a plan for every size.
   const bool pads = !points.is_cpu() && access_.batch_norm == nn::Statistics::eval && samples_ > 16;
@@ -202,6 +214,7 @@ AttackedModel::LossAndGrad AttackedModel::loss_and_grad(const at::Tensor& points
                                                         const nn::Batch& batch,
                                                         const at::Tensor& clean_logits) const {
   ++gradients_;
+  pass_count_ += 2 * access_.eot * points.size(0);
   const auto once = [&] { return loss_and_grad_once(points, objective, batch, clean_logits); };
   auto last = with_memory(points, once);
   if (access_.eot == 1) return last;

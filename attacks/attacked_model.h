@@ -92,6 +92,13 @@ class AttackedModel {
   /// What was added for each sample; if nothing was, the gradients taken, or else the calls of
   /// `logits`.
   at::Tensor steps() const;
+  /// Adds to the samples' passes, as `add_steps` does.
+  void add_passes(const at::Tensor& rows, const at::Tensor& passes) const;
+  /// What was added for each sample; if nothing was, an equal share of `pass_count`.
+  at::Tensor passes() const;
+  /// One for each image that has gone forward, and one for each that has gone backward. A replayed
+  /// CUDA Graph does not count by itself, so its caller corrects this.
+  int64_t& pass_count() const { return pass_count_; }
 
  private:
   /// Undoes what a randomised model draws from libtorch's global generator.
@@ -128,7 +135,9 @@ class AttackedModel {
   mutable double done_ = 0;
   mutable int64_t gradients_ = 0;
   mutable int64_t queries_ = 0;
+  mutable int64_t pass_count_ = 0;
   mutable at::Tensor steps_;
+  mutable at::Tensor passes_;
 };
 
 }  // namespace temper::attacks

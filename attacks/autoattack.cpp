@@ -47,6 +47,7 @@ kernels::StepResult AutoAttack::search(const AttackedModel& attacked, const nn::
     });
   }
   attacked.add_steps(at::arange(batch.size()), results.steps());
+  attacked.add_passes(at::arange(batch.size()), results.passes().sum(1));
   return {results.images(),
           results.column(&SampleResult::bad_gradient).to(batch.images.device(), at::kBool)};
 }

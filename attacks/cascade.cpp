@@ -23,11 +23,13 @@ struct StageQueue final : Queue {
   void finish(const at::Tensor& positions, const Result& found) override {
     if (positions.numel() == 0) return;
     const auto done = samples.index({positions});
-    results.record(done, cascade.surrogate && attack
-                             ? judge(attack->threat(), cascade.fetch(done),
-                                     {found.adversarial, found.bad_gradient},
-                                     plain_logits(cascade.model, found.adversarial))
-                             : found);
+    auto judged = found;
+    if (cascade.surrogate && attack) {
+      judged = judge(attack->threat(), cascade.fetch(done), {found.adversarial, found.bad_gradient},
+                     plain_logits(cascade.model, found.adversarial));
+      if (found.passes.defined()) judged.passes = found.passes + cascade.model.draws();
+    }
+    results.record(done, judged);
     finished += done.numel();
   }
 

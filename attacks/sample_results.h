@@ -18,8 +18,6 @@ struct SampleResult {
   double distance;
   /// Whether a gradient was all zero or not finite.
   double bad_gradient;
-
-  bool survived(size_t passed) const { return stage > static_cast<double>(passed); }
 };
 
 /// Each sample's way through a cascade, and the adversarial examples of the first few.
@@ -28,7 +26,9 @@ class SampleResults {
   /// `images` has a row for each sample whose adversarial example is to be kept there.
   /// If it `keeps_nearest`, a correct sample goes through every stage and is never `broken`. Its
   /// entry then has the nearest adversarial example of any stage.
-  explicit SampleResults(int64_t samples, at::Tensor images = {}, bool keeps_nearest = false);
+  /// Passes are counted apart for so many `stages`, of which the last stands for all later ones.
+  explicit SampleResults(int64_t samples, at::Tensor images = {}, bool keeps_nearest = false,
+                         int64_t stages = 1);
 
   std::span<SampleResult> entries() const;
   /// One member of every sample's entry.
@@ -36,15 +36,21 @@ class SampleResults {
   const at::Tensor& images() const { return images_; }
   /// The gradient steps and queries that each sample has had since this object was made.
   const at::Tensor& steps() const { return steps_; }
+  /// Each sample's passes in each stage.
+  const at::Tensor& passes() const { return passes_; }
+  /// How often `record` has been called.
+  int64_t records() const { return records_; }
 
   /// The samples that are to go through this stage next.
   at::Tensor awaiting(size_t stage) const;
   /// The stage that found a sample's adversarial example, which is 0 if it was wrong already.
   std::optional<size_t> found_by(int64_t sample) const;
-  /// How many samples were still correct after `stage`.
+  /// How many samples no stage up to this one has broken.
   int64_t survivors(size_t stage) const;
   /// Takes note of what their present stage has done to these samples.
   void record(const at::Tensor& samples, const Result& result);
+  /// Lets these unbroken samples leave out all stages before `stage`.
+  void skip_to(size_t stage, const at::Tensor& samples);
 
   /// Lets more about each sample be stored, merged and exchanged with the entries. The caller
   /// writes a sample's row before it is recorded.
@@ -58,6 +64,8 @@ class SampleResults {
   at::Tensor entries_;
   at::Tensor images_;
   at::Tensor steps_;
+  at::Tensor passes_;
+  int64_t records_ = 0;
   /// With `keeps_nearest`, the stage that found each sample's nearest example, or 0.
   at::Tensor nearest_stage_;
   std::map<std::string, at::Tensor> tables_;

@@ -20,6 +20,7 @@ struct WholeBatch final : Queue {
     found.point.index_put_({positions}, result.adversarial);
     found.bad_gradient.index_put_({positions}, result.bad_gradient);
     attacked.add_steps(positions, result.steps);
+    attacked.add_passes(positions, result.passes);
     finished += static_cast<double>(positions.numel());
   }
 
@@ -56,6 +57,7 @@ struct ActiveSlots : Slots {
   at::Tensor positions = {};
   at::Tensor run = {};
   at::Tensor bad_gradient = {};
+  at::Tensor passes = {};
   /// Whether this run has had its last iteration.
   at::Tensor over = {};
   /// Whether this run has had a promising point, and the last such point. Both are used only
@@ -75,7 +77,7 @@ struct ActiveSlots : Slots {
   std::vector<at::Tensor*> columns() {
     std::vector all{&samples,    &clean_logits, &iteration, &runner_up,  &positions,
                     &run,        &bad_gradient, &found,     &last_found, &best,
-                    &best_score, &ending,       &over};
+                    &best_score, &ending,       &over,      &passes};
     std::ranges::copy(batch.columns(), std::back_inserter(all));
     if (batch.key) all.push_back(&batch.key->samples);
     for (auto& tensor : state) all.push_back(&tensor);
@@ -169,6 +171,17 @@ class ScheduledAttack::Scheduler {
     return numbers[0] > 0;
   }
 
+  /// Returns `work()`, and gives each of the slots, or each that is `active`, its share of the
+  /// passes.
+  auto counted(ActiveSlots& some, const auto& work, const at::Tensor& active = {}) const {
+    const int64_t before = search_.model.pass_count();
+    auto result = work();
+    const double share =
+        static_cast<double>(search_.model.pass_count() - before) / static_cast<double>(some.size());
+    some.passes = active.defined() ? some.passes.add(active, share) : some.passes + share;
+    return result;
+  }
+
   void admit(const nn::Batch& batch, const at::Tensor& samples) {
     known_iterations_.reset();
     if (plan_.targets > 0 && batch.targets.defined())
@@ -185,6 +198,7 @@ class ScheduledAttack::Scheduler {
       targets_ = std::clamp<int64_t>(fresh.clean_logits.size(1) - 1, 1, plan_.targets);
     fresh.positions = at::arange(taken_, taken_ + batch.size(), batch.labels.options());
     fresh.bad_gradient = at::zeros_like(batch.labels, at::kBool);
+    fresh.passes = at::full_like(batch.labels, fresh.clean_logits.defined() ? 1 : 0, at::kDouble);
     fresh.best = batch.images;
     fresh.best_score = at::full_like(batch.labels, -HUGE_VAL, at::kDouble);
     taken_ += batch.size();
@@ -205,7 +219,8 @@ class ScheduledAttack::Scheduler {
       some.runner_up =
           std::get<1>(others.topk(targets_, 1)).select(1, number % targets_).contiguous();
     }
-    some.state = attack_.begin_packed(some, {number, number / targets_}, search_);
+    some.state = counted(
+        some, [&] { return attack_.begin_packed(some, {number, number / targets_}, search_); });
     slots_.append(std::move(some));
   }
 
@@ -215,7 +230,8 @@ class ScheduledAttack::Scheduler {
   }
 
   void iterate() {
-    const auto trial = attack_.iterate_packed(slots_.state, slots_, search_);
+    const auto trial =
+        counted(slots_, [&] { return attack_.iterate_packed(slots_.state, slots_, search_); });
     if (trial.bad_gradient.defined())
       slots_.bad_gradient = slots_.bad_gradient | trial.bad_gradient;
     const auto steps = slots_.iteration + (plan_.tries_before_stepping ? 0 : 1);
@@ -244,7 +260,8 @@ class ScheduledAttack::Scheduler {
     auto [first, last, steps] = std::tuple(some.batch.images, some.batch.images, some.iteration);
     for (int64_t i = 0; i < burst_; ++i) {
       const auto active = ~some.over;
-      const auto trial = attack_.iterate_packed(some.state, some, search_);
+      const auto trial =
+          counted(some, [&] { return attack_.iterate_packed(some.state, some, search_); }, active);
       const auto promising = trial.promising & active;
       if (trial.bad_gradient.defined())
         some.bad_gradient = some.bad_gradient | (trial.bad_gradient & active & ~any);
@@ -293,7 +310,7 @@ class ScheduledAttack::Scheduler {
     auto [points, promising, unused, score, ends_run] =
         burst_ > 1 && !plan_.concludes_on_host
             ? Trial{ended.ending}
-            : attack_.conclude_packed(ended.state, ended, search_);
+            : counted(ended, [&] { return attack_.conclude_packed(ended.state, ended, search_); });
     const auto last = ended.run == runs() - 1;
     if (!promising.defined()) promising = at::zeros_like(last);
     ended.best =
@@ -327,11 +344,14 @@ class ScheduledAttack::Scheduler {
                      {result.adversarial, result.bad_gradient},
                      search_.model.plain_logits(result.adversarial));
       leaving |= result.success;
+      from.passes.index_add_(0, rows,
+                             at::full_like(rows, search_.model.model().draws(), at::kDouble));
     }
     result.steps = rows_of(from.run * plan_.steps + steps, rows);
+    result.passes = rows_of(from.passes, rows);
     const auto kept = rows_where(leaving);
     for (auto* column : {&result.adversarial, &result.success, &result.distance,
-                         &result.bad_gradient, &result.prediction, &result.steps})
+                         &result.bad_gradient, &result.prediction, &result.steps, &result.passes})
       *column = rows_of(*column, kept);
     queue_.finish(from.positions.index({rows_of(rows, kept)}).cpu(), result);
     return exhausted.index_put({rows}, leaving);
@@ -386,9 +406,11 @@ ScheduledAttack::Trial ScheduledAttack::take_all_steps(
   if (own.batch.key) own.batch.key->samples = slots.samples;
   kernels::TensorVector inputs;
   for (const auto* tensor : tensors_of(own, points)) inputs.push_back(*tensor);
+  const int64_t passes = search.model.pass_count() + 2 * access().eot * plan_.steps * start.size(0);
   const auto end = search.objective.replayable() && threat().ball().capturable()
                        ? replayed(search, slots.batch, inputs, steps)
                        : steps(inputs);
+  search.model.pass_count() = passes;
   return {.points = end[0], .bad_gradient = end[1]};
 }
 

@@ -92,8 +92,9 @@ class ScheduledAttack : public Attack {
   /// iterations are then one CUDA Graph.
   virtual bool iterates_on_device(const Search& /*search*/) const { return false; }
 
-  /// Has `step` move the points from `start`, once for each of the plan's steps, in a run that is
-  /// one iteration. On a GPU the steps are one CUDA Graph, which later calls replay too.
+  /// Has `step` move the points from `start` by one gradient, once for each of the plan's steps, in
+  /// a run that is one iteration. On a GPU the steps are one CUDA Graph, which later calls replay
+  /// too.
   Trial take_all_steps(const at::Tensor& start, const Slots& slots, const Search& search,
                        const std::function<Trial(at::Tensor& points, const Slots&)>& step) const;
 

@@ -131,8 +131,14 @@ Report evaluate(const io::OpenedModel& model, const data::Dataset& dataset,
     std::ranges::copy(warnings.texts, std::back_inserter(images.provenance.warnings));
   }
   const auto identity = eval::Identity::Data::of(images);
+  std::optional<eval::Floor> floor;
+  // No attack decides a certified accuracy.
+  if (options.gate.min_robust && !options.certify) floor = {*options.gate.min_robust};
   const auto evaluate_part = [&](size_t part, const Context& where) {
-    return EvaluationRun{subject, images, identity, parts[part], where}.run();
+    auto report = EvaluationRun{subject, images, identity, parts[part], where, false, floor}.run();
+    if (const auto fallen = ~report.samples.robust(); floor)
+      floor->fallen = floor->fallen.defined() ? floor->fallen | fallen : fallen;
+    return report;
   };
   if (parts.size() == 1) return evaluate_part(0, own);
 

@@ -39,7 +39,8 @@ struct EvalOptions {
   bool save_tensors = false;
   /// Writes each adversarial example into the folder as an 8-bit image.
   bool save_png = false;
-  /// The thresholds that it misses are in `Report::missed_thresholds`.
+  /// The thresholds that it misses are in `Report::missed_thresholds`. The attacks end as soon as
+  /// `min_robust` is missed, and the report then `is_partial`.
   eval::Gate gate = {};
   /// Whether the dataset's labels stand as they are, or its class names are matched with the
   /// model's.

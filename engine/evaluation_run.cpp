@@ -152,7 +152,7 @@ Report EvaluationRun::run() const {
 
   const kernels::Autotune autotune(options.autotune.value_or(kernels::Autotune::is_on()));
   if (SavingMonitor monitor(monitor_of(context), folder ? &*folder : nullptr);
-      !evaluation.run(monitor)) {
+      !evaluation.run(monitor, floor)) {
     if (folder && group.leads()) folder->save_progress();
     throw Stopped(folder ? "Stopped, and saved; the same command with --resume goes on."
                          : "Stopped.");

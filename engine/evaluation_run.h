@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/engine/evaluate.h>
+#include <temper/eval/evaluation.h>
 
 namespace temper::engine {
 
@@ -15,6 +16,7 @@ struct EvaluationRun {
   const Context& context;
   /// Whether another evaluation in the folder is moved away, and not refused.
   bool sets_others_aside = false;
+  std::optional<eval::Floor> floor = {};
 
   /// Takes it from its start, or from what the folder holds, to the report.
   Report run() const;

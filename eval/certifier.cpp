@@ -148,9 +148,10 @@ void Certifier::attack(const attacks::Attack& attack, const at::Tensor& samples)
                             .key = nn::DrawKey{job.settings.seed, 0, few.narrow(0, i, 1)}};
       majorities.push_back(voter.majority(moved, Use::judging, Smoothing::kJudgingDraws));
     }
-    results.record(few,
-                   attacks::judge(attack.threat(), batch, {found.adversarial, found.bad_gradient},
-                                  at::cat(majorities)));
+    auto judged = attacks::judge(attack.threat(), batch, {found.adversarial, found.bad_gradient},
+                                 at::cat(majorities));
+    judged.passes = found.passes + Smoothing::kJudgingDraws;
+    results.record(few, judged);
     done += static_cast<double>(few.numel());
   }
 }

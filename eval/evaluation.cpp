@@ -2,6 +2,7 @@
 #include <temper/core/generators.h>
 #include <temper/eval/accuracy.h>
 #include <temper/eval/evaluation.h>
+#include <temper/eval/gate.h>
 #include <temper/nn/behaviour.h>
 
 #include <ATen/ATen.h>
@@ -9,6 +10,8 @@
 
 namespace temper::eval {
 namespace {
+
+struct BelowFloor {};
 
 at::Tensor blank_images(const Job& job, int64_t count) {
   auto sizes = job.dataset.image_sizes();
@@ -23,7 +26,9 @@ Evaluation::Evaluation(Job job, std::shared_ptr<dist::Group> group, int64_t kept
       group_(std::move(group)),
       diagnosis_(diagnose(job_)),
       plan_(make_plan(job_.settings, diagnosis_, job_.surrogate.has_value())),
-      results_(job_.dataset.size(), blank_images(job_, kept_images), plan_.minimises) {
+      results_(job_.dataset.size(), blank_images(job_, kept_images), plan_.minimises,
+               std::ssize(plan_.stages)) {
+  for (Triage& triage : plan_.triages) triage.keep_in(results_);
   job_.model = job_.model.voting(plan_.draws);
   if (job_.settings.smoothing) votes_ = Votes::beside(results_);
   const int64_t values = c10::multiply_integers(job_.dataset.image_sizes());
@@ -45,22 +50,24 @@ Verdict Evaluation::verdict(int64_t sample) const {
   return {stage, withstood, withstood == plan_.threats.size()};
 }
 
-bool Evaluation::run(Monitor& monitor) {
+bool Evaluation::is_partial() const {
+  return std::ranges::any_of(results_.entries(), [&](const SampleResult& entry) {
+    return entry.broken == 0 && entry.stage < static_cast<double>(plan_.stages.size());
+  });
+}
+
+bool Evaluation::is_below_floor() const {
+  if (!floor_ || !is_partial()) return false;
+  const bool* fallen = floor_->fallen.defined() ? floor_->fallen.const_data_ptr<bool>() : nullptr;
+  double left = 0;
+  for (int64_t i = 0; i < job_.dataset.size(); ++i)
+    left += verdict(i).robust && !(fallen && fallen[i]) ? 1 : 0;
+  return is_below(left / static_cast<double>(job_.dataset.size()), floor_->accuracy);
+}
+
+bool Evaluation::run(Monitor& monitor, std::optional<Floor> floor) try {
   std::optional<kernels::ExactFloats> without_tf32;
   if (job_.settings.precision != Precision::tf32) without_tf32.emplace();
-  const auto run_stages = [&](size_t first, size_t end) {
-    auto interrupted = at::zeros({1});
-    try {
-      for (size_t stage = first; stage < end; ++stage) run_stage(stage, monitor);
-    } catch (const attacks::Cancelled&) {
-      interrupted.fill_(1);
-    }
-    monitor.end();
-    group_->wait_for_all();
-    group_->sum(interrupted);
-    exchange_results();
-    return !interrupted.item<bool>();
-  };
   auto tell_warnings = [&, told = size_t{0}]() mutable {
     while (told < warnings_.size()) monitor.warn(warnings_[told++]);
   };
@@ -69,19 +76,63 @@ bool Evaluation::run(Monitor& monitor) {
     for (const auto& text : texts) warn(text);
   }
   tell_warnings();
-  if (!run_stages(0, 1)) return false;
+  floor_.reset();  // the clean figure is always whole
+  run_stages(0, 1, monitor);
   warn_of_clean_results();
   tell_warnings();
-  if (!run_stages(1, plan_.stages.size())) return false;
+  floor_ = std::move(floor);
+  run_attacks(monitor);
   warn_of_attack_results();
   tell_warnings();
   return true;
+} catch (const attacks::Cancelled&) {
+  return false;
 }
 
-void Evaluation::run_stage(size_t stage, Monitor& monitor) {
+void Evaluation::run_attacks(Monitor& monitor) try {
+  const auto run_some = [&](size_t first, size_t end, const at::Tensor& chosen) {
+    // Only together do the ranks know how many samples have fallen.
+    for (size_t stage = first, count = floor_ ? 1 : end - first; stage < end; stage += count)
+      run_stages(stage, stage + count, monitor, chosen);
+  };
+  triage_records_.clear();
+  if (is_below_floor()) return;
+  size_t next = 1;
+  for (const Triage& triage : plan_.triages) {
+    run_some(next, triage.first(), {});
+    triage_records_.push_back(triage.run(results_, job_.settings.seed, run_some));
+    next = triage.end();
+  }
+  run_some(next, plan_.stages.size(), {});
+} catch (
+    const BelowFloor&) {  // NOLINT(bugprone-empty-catch): the results show that they are partial
+}
+
+void Evaluation::run_stages(size_t first, size_t end, Monitor& monitor, const at::Tensor& chosen) {
+  auto interrupted = at::zeros({1});
+  try {
+    for (size_t stage = first; stage < end; ++stage) run_stage(stage, monitor, chosen);
+  } catch (const attacks::Cancelled&) {
+    interrupted.fill_(1);
+  } catch (const BelowFloor&) {  // NOLINT(bugprone-empty-catch): all ranks will see it below
+  }
+  monitor.end();
+  group_->wait_for_all();
+  group_->sum(interrupted);
+  exchange_results();
+  if (interrupted.item<bool>()) throw attacks::Cancelled();
+  if (is_below_floor()) throw BelowFloor();
+}
+
+void Evaluation::run_stage(size_t stage, Monitor& monitor, const at::Tensor& chosen) {
   const auto& [name, attack, options] = plan_.stages[stage];
-  const auto waiting = results_.awaiting(stage);
-  const auto own = waiting.index({waiting % group_->size() == group_->rank()});
+  auto own = results_.awaiting(stage);
+  own = own.index({own % group_->size() == group_->rank()});
+  if (chosen.defined()) own = own.index({at::isin(own, chosen)});
+  if (const auto* round = dynamic_cast<const attacks::TriageRound*>(attack.get())) {
+    results_.skip_to(stage + 1, own.index({~round->picks(own)}));
+    own = own.index({round->picks(own)});
+  }
   const auto fetch = [&](const at::Tensor& samples) {
     if (diagnosis_.randomised) {  // such a model draws from the global generator
       seed_generators((kernels::RngKey(job_.settings.seed) / kernels::Purpose::dropout / stage /
@@ -95,9 +146,12 @@ void Evaluation::run_stage(size_t stage, Monitor& monitor) {
   const auto compare = [this](const at::Tensor& images, const at::Tensor& logits) {
     compare_paths(images, logits);
   };
+  int64_t records_seen = results_.records();
   const auto progress = [&](double done) {
     monitor.advance(static_cast<int64_t>(done), {});
     if (!monitor.proceed()) throw attacks::Cancelled();
+    if (std::exchange(records_seen, results_.records()) != results_.records() && is_below_floor())
+      throw BelowFloor();
   };
   if (!votes_) {
     attacks::Cascade{job_.model, fetch, job_.batch_size, job_.surrogate, compare}.run_stage(
@@ -175,7 +229,11 @@ void Evaluation::warn_of_attack_results() {
   if (const auto count = std::ranges::count(entries, -1, &SampleResult::prediction); count > 0) {
     warn(fmt::format("the logits were NaN for {} samples, which count as misclassified", count));
   }
-  if (plan_.minimises) {
+  if (is_partial()) {
+    warn(
+        "the robust accuracy is partial: the attacks ended as soon as it was below the minimum, "
+        "so it is only an upper bound; resume without a minimum for the whole figure");
+  } else if (plan_.minimises) {
     int64_t unbroken = 0;
     for (int64_t i = 0; i < job_.dataset.size(); ++i) unbroken += verdict(i).stage ? 0 : 1;
     if (unbroken > 0) {
@@ -189,7 +247,7 @@ void Evaluation::warn_of_attack_results() {
     const auto& attack = *plan_.stages[stage].attack;
     if (attack.needs_gradient() || !plan_.stages[stage - 1].attack->needs_gradient()) continue;
     const int64_t broken = results_.survivors(stage - 1) - results_.survivors(stage);
-    if (500 * broken <= job_.dataset.size()) continue;
+    if (!betrays_masking(broken, job_.dataset.size())) continue;
     warn(fmt::format(
         "gradient masking is suspected: at {}, {} succeeded on {} of {} samples that the "
         "gradient attacks had left",

@@ -24,16 +24,28 @@ struct Verdict {
   bool has_example() const { return stage > 0U; }
 };
 
+/// The robust accuracy below which the figure no longer matters.
+struct Floor {
+  double accuracy;
+  /// Whether each sample has fallen in another norm already; undefined if none has.
+  at::Tensor fallen = {};
+};
+
 /// One job on every rank of a group. Each rank takes its share of the samples through the plan by
-/// itself, so ranks meet only after the clean images and at the end.
+/// itself. Ranks meet after the clean images, where triage or a floor has to decide, and at the
+/// end.
 class Evaluation {
  public:
   /// Keeps the adversarial images of the first `kept_images` samples.
   Evaluation(Job job, std::shared_ptr<dist::Group> group, int64_t kept_images = 0);
 
   /// Goes on from where the results stand. Returns whether all ranks have come to the end, and were
-  /// not stopped by their monitors.
-  bool run(Monitor& monitor);
+  /// not stopped by their monitors. It also ends once the broken samples put it below `floor`.
+  bool run(Monitor& monitor, std::optional<Floor> floor = {});
+  /// Whether an unbroken sample has stages left.
+  bool is_partial() const;
+  /// One for each of the plan's triages that has come to its end.
+  const std::vector<TriageRecord>& triage_records() const { return triage_records_; }
 
   const Job& job() const { return job_; }
   const Diagnosis& diagnosis() const { return diagnosis_; }
@@ -46,7 +58,12 @@ class Evaluation {
   const std::vector<std::string>& warnings() const { return warnings_; }
 
  private:
-  void run_stage(size_t stage, Monitor& monitor);
+  void run_attacks(Monitor& monitor);
+  /// Takes the `chosen` samples, or else all, through these stages, and exchanges the results. If a
+  /// rank has been stopped or the floor is missed, it throws on every rank.
+  void run_stages(size_t first, size_t end, Monitor& monitor, const at::Tensor& chosen = {});
+  void run_stage(size_t stage, Monitor& monitor, const at::Tensor& chosen);
+  bool is_below_floor() const;
   /// Keeps the attacks off the fast path unless it gives these images the plain module's `logits`.
   void compare_paths(const at::Tensor& images, const at::Tensor& logits);
   /// Sample i belongs to rank i modulo the group's size. Gives every rank the owners' results.
@@ -62,6 +79,8 @@ class Evaluation {
   SampleResults results_;
   std::optional<Votes> votes_;
   std::vector<std::string> warnings_;
+  std::optional<Floor> floor_;
+  std::vector<TriageRecord> triage_records_;
 };
 
 }  // namespace temper::eval

@@ -8,6 +8,7 @@ void Gate::check_comparable(const Identity& identity) const {
   if (!baseline) return;
   if (baseline->robust.empty())
     refuse("the baseline must be an evaluation of one model in one norm");
+  baseline->check_whole();
   if (const auto difference = first_difference(identity, baseline->of, Agreement::conditions);
       !difference.empty())
     refuse("the baseline is not comparable: ", difference, " there");
@@ -17,9 +18,10 @@ std::vector<std::string> Gate::misses(const Report& report) const {
   std::vector<std::string> lines;
   const auto demand = [&](const std::string& name, double value, double lowest,
                           const std::string& why) {
-    constexpr double kRounding = 1e-12;
-    if (value < lowest - kRounding)
-      lines.push_back(fmt::format("{} is {:.2f}%, {}", name, 100 * value, why));
+    const bool is_bound = report.is_partial && name.starts_with("robust");
+    if (is_below(value, lowest))
+      lines.push_back(
+          fmt::format("{} is {}{:.2f}%, {}", name, is_bound ? "at most " : "", 100 * value, why));
   };
   const auto at_least = [&](const char* name, double value, const std::optional<double>& lowest) {
     if (lowest)

@@ -4,6 +4,9 @@
 
 namespace temper::eval {
 
+/// Whether an accuracy misses the lowest that is allowed, by more than a rounding.
+inline bool is_below(double accuracy, double lowest) { return accuracy < lowest - 1e-12; }
+
 /// Thresholds that a report has to meet. All are fractions.
 struct Gate {
   std::optional<double> min_robust = {};

@@ -13,8 +13,10 @@ namespace {
 
 using attacks::Version;
 
-const std::map<std::string, Version> kSuites{
-    {"autoattack", Version::standard}, {"rand", Version::rand}, {"fast", Version::fast}};
+const std::map<std::string, Version> kSuites{{"autoattack", Version::standard},
+                                             {"rand", Version::rand},
+                                             {"fast", Version::fast},
+                                             {kTriage, Version::standard}};
 
 constexpr int64_t kUsualDraws = 21;
 
@@ -24,6 +26,8 @@ struct Listed {
   std::optional<Version> suite = {};
   Options options = {};
   decltype(AttackChoice::build) build = {};
+  /// Whether rounds come first, and decide which samples the suite gets.
+  bool triages = false;
 
   /// Takes its own of the `given` options, and adds their keys to `used`.
   void take_options(const Options& given, bool is_alone, std::set<std::string>& used) {
@@ -67,6 +71,7 @@ std::vector<Listed> listed_attacks(const Settings& settings) {
     if (std::ranges::count(names, name) > 1) refuse("the list of attacks has ", name, " twice");
     Listed& entry = list.emplace_back(Listed{name});
     if (kSuites.contains(name)) entry.suite = kSuites.at(name);
+    entry.triages = name == kTriage;
     entry.take_options(given, names.size() == 1, used);
   }
   for (const auto& [key, value] : given) {
@@ -111,11 +116,15 @@ std::string randomised_warning(const Plan& plan) {
 }
 
 std::string title_of(const std::vector<Listed>& list, const Plan& plan, bool has_gradient) {
+  std::vector<std::string> names;
+  if (!plan.triages.empty()) {
+    std::ranges::transform(list, std::back_inserter(names), &Listed::name);
+    return join(names, ", then ") + ", not standard AutoAttack";
+  }
   const auto version = list.size() == 1 && has_gradient ? list.front().suite : std::nullopt;
   if (version == Version::standard) return "AutoAttack, standard version";
   if (version == Version::rand) return "AutoAttack, version for randomised models";
   if (version == Version::fast) return "fast: the two APGDs alone, not standard AutoAttack";
-  std::vector<std::string> names;
   bool uses_gradient = false;
   for (const auto& stage : std::span(plan.stages).subspan(1)) {
     if (std::ranges::count(names, stage.name) == 0) names.push_back(stage.name);
@@ -126,48 +135,67 @@ std::string title_of(const std::vector<Listed>& list, const Plan& plan, bool has
          (uses_gradient ? "" : "; an upper bound, found without gradients");
 }
 
-std::vector<Stage> stages_at(const Threat& threat, const std::vector<Listed>& list,
-                             const Diagnosis& model, bool transfer) {
-  std::vector<Stage> stages;
+/// Adds triage's rounds to the plan, and returns the attacks that follow them.
+std::vector<AttackChoice> add_rounds(Plan& plan, const Threat& threat, const Listed& listed,
+                                     int64_t classes) {
+  const auto closeness = std::make_shared<attacks::Closeness>();
+  const int64_t eot = listed.options.contains("eot") ? *listed.options.at("eot").as<int64_t>() : 1;
+  for (const auto& round : attacks::TriageRound::plans(classes)) {
+    plan.stages.push_back({round.name,
+                           std::make_shared<attacks::TriageRound>(threat, round, closeness, eot),
+                           {{"least_closeness", round.least_closeness},
+                            {"runs", round.runs},
+                            {"steps", round.steps}}});
+  }
+  plan.triages.emplace_back(plan.stages.size(), closeness);
+  std::vector<AttackChoice> attacks;
+  attacks.reserve(Triage::kStages.size());
+  for (const char* name : Triage::kStages) attacks.push_back({name});
+  return attacks;
+}
+
+void add_stages(Plan& plan, const Threat& threat, const std::vector<Listed>& list,
+                const Diagnosis& model, bool transfer) {
   for (const auto& listed : list) {
     if (listed.build) {
-      stages.push_back({listed.name, listed.build(threat), listed.options});
+      plan.stages.push_back({listed.name, listed.build(threat), listed.options});
       continue;
     }
     const bool averages = model.randomised || listed.suite == Version::rand;
-    for (auto choice : listed.suite ? stages_of(*listed.suite, threat.ball())
-                                    : std::vector{AttackChoice{listed.name}}) {
+    for (auto choice : listed.triages ? add_rounds(plan, threat, listed, model.classes)
+                       : listed.suite ? stages_of(*listed.suite, threat.ball())
+                                      : std::vector{AttackChoice{listed.name}}) {
       const auto own = attacks::attacks().find(choice.name).fields;
       for (const auto& [key, value] : listed.options) {
         if (own.contains(key)) choice.options[key] = value;
       }
       auto stage = make_stage(choice, threat, averages, transfer);
-      if (model.has_gradient || !stage.attack->needs_gradient()) stages.push_back(std::move(stage));
+      if (model.has_gradient || !stage.attack->needs_gradient())
+        plan.stages.push_back(std::move(stage));
     }
   }
-  return stages;
 }
 
 void add_attacks(Plan& plan, const Settings& settings, const std::vector<Listed>& list,
                  const Diagnosis& model, bool transfer) {
-  std::vector<Stage> stages;
-  for (const Threat& threat : plan.threats = settings.threats) {
-    std::ranges::move(stages_at(threat, list, model, transfer), std::back_inserter(stages));
-  }
-  if (stages.empty()) {
+  for (const Threat& threat : plan.threats = settings.threats)
+    add_stages(plan, threat, list, model, transfer);
+  if (plan.stages.size() == 1) {
     refuse(settings.attack_names(),
            " needs a gradient, which the model does not give; use an attack that needs none, such "
            "as square, or transfer from another model");
   }
-  plan.minimises = std::ranges::all_of(
-      stages, [](const Stage& stage) { return stage.attack->minimises_distance(); });
-  if (plan.minimises)
-    stages = stages_at(plan.threats.front().without_bound(), list, model, transfer);
-  std::ranges::move(stages, std::back_inserter(plan.stages));
-
+  plan.minimises = std::ranges::all_of(std::span(plan.stages).subspan(1), [](const Stage& stage) {
+    return stage.attack->minimises_distance();
+  });
+  if (plan.minimises) {
+    plan.stages.resize(1);
+    add_stages(plan, plan.threats.front().without_bound(), list, model, transfer);
+  }
   plan.title = title_of(list, plan, model.has_gradient);
   const Listed& first = list.front();
-  plan.standard = list.size() == 1 && first.suite == Version::standard && model.has_gradient;
+  plan.standard =
+      list.size() == 1 && first.suite == Version::standard && model.has_gradient && !first.triages;
   if (first.suite && first.options.contains("eot")) {
     plan.standard = false;
     plan.title += "; with eot = " + first.options.at("eot").text();
@@ -218,11 +246,23 @@ Plan make_plan(const Settings& settings, const Diagnosis& model, bool transfer) 
   const WarningCollector collected;
   Plan plan{"no attack", false, {{"clean"}}};
   auto list = settings.threats.empty() ? std::vector<Listed>() : listed_attacks(settings);
+  std::string instead;
   for (auto& listed : list) {
     if (model.randomised && model.has_gradient && listed.suite == Version::standard)
       listed.suite = Version::rand;
+    if (listed.triages && transfer)
+      refuse(
+          "triage stops at the boundary, so its images do not transfer; use PGD, FGSM or an APGD");
+    // Closeness means nothing on such a model.
+    if (listed.triages && (model.randomised || !model.warnings.empty())) {
+      listed.triages = false;
+      instead =
+          c10::str("; in place of triage, since ",
+                   model.randomised ? "the model is randomised" : "the gradients look masked");
+    }
   }
   if (!list.empty()) add_attacks(plan, settings, list, model, transfer);
+  plan.title += instead;
   plan.warnings = collected.texts;
   if (model.randomised) {
     plan.draws = settings.draws.value_or(kUsualDraws);

@@ -2,11 +2,13 @@
 
 #include <temper/attacks/attack.h>
 #include <temper/eval/diagnosis.h>
+#include <temper/eval/triage.h>
 
 namespace temper::eval {
 
 /// The only attack of an evaluation that certifies.
 constexpr const char* kSmoothedPgd = "smoothed-pgd";
+constexpr const char* kTriage = "triage";
 
 struct Stage {
   std::string name;
@@ -32,6 +34,8 @@ struct Plan {
   /// Whether all of the plan's attacks minimise the distance. Each then runs once without a bound,
   /// on every sample, and the least distance decides at every radius.
   bool minimises = false;
+  /// One for each threat, if triage is among the attacks.
+  std::vector<Triage> triages = {};
 };
 
 /// A registered attack with the `given` options, and an evaluation's defaults for the others.

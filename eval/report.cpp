@@ -33,6 +33,12 @@ DataSummary DataSummary::of(const data::Dataset& dataset) {
   return summary;
 }
 
+void Report::check_whole() const {
+  if (!is_partial) return;
+  refuse(folder.empty() ? of.model.name() : folder.string(),
+         " has only a partial figure, since it ended below its minimum; resume it without one");
+}
+
 double Report::robust_accuracy() const {
   if (corruptions) return corruptions->mean.accuracy;
   return robust.empty() ? union_of_norms.value_or(Figure()).accuracy() : robust.back().accuracy();
@@ -40,7 +46,11 @@ double Report::robust_accuracy() const {
 
 Report combined(std::vector<Report> parts, bool with_union) {
   Report whole{.of = {}, .parts = std::move(parts)};
+  whole.passes = 0;
   for (const Report& part : whole.parts) {
+    whole.is_partial = whole.is_partial || part.is_partial;
+    whole.passes =
+        whole.passes && part.passes ? std::optional(*whole.passes + *part.passes) : std::nullopt;
     for (const auto& text : part.warnings) {
       const auto named = part.of.model.name() + ": " + text;
       if (std::ranges::count(whole.warnings, named) == 0) whole.warnings.push_back(named);

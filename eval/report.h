@@ -1,6 +1,7 @@
 #pragma once
 
 #include <temper/eval/identity.h>
+#include <temper/eval/triage.h>
 
 namespace temper::eval {
 
@@ -24,6 +25,10 @@ struct RobustFigure : Figure {
     /// The number of samples whose nearest example this attack found. It takes the place of `left`
     /// for attacks that minimise the distance.
     int64_t nearest = 0;
+    /// The images that it took forward or backward through the model, and the samples that it ran
+    /// on. They are unknown for a function in Python, and in some stored evaluations.
+    std::optional<int64_t> passes = {};
+    std::optional<int64_t> attacked = {};
   };
 
   double eps = 0;
@@ -32,6 +37,7 @@ struct RobustFigure : Figure {
   std::vector<Attack> attacks = {};
   /// The samples that are proven to withstand the threat, if the evaluation has certified.
   std::optional<Figure> certified = {};
+  std::optional<TriageRecord> triage = {};
 
   std::string norm() const { return threat.substr(0, threat.rfind(' ')); }
 };
@@ -57,6 +63,9 @@ struct SampleFigures {
   /// Below this radius the smoothed classifier is proven to give the label. It is 0 for a wrong
   /// class or an abstention, and undefined unless the evaluation has certified.
   at::Tensor certified_radii = {};
+  /// How near triage came to breaking it at the largest epsilon: 0 is no nearer than the clean
+  /// image, and 1 is broken. It is undefined without triage.
+  at::Tensor closeness = {};
 
   at::Tensor correct() const { return labels == clean_predictions; }
   /// `eps` has to be one of the evaluation's, since no other was attacked.
@@ -172,6 +181,11 @@ struct Report {
   SampleFigures samples = {};
   /// The samples for which a gradient was all zero or not finite.
   int64_t bad_gradients = 0;
+  /// All attacks' passes, if they are known.
+  std::optional<int64_t> passes = {};
+  /// Whether the attacks ended early, below the gate's minimum. The robust figures are then only
+  /// upper bounds on those of the whole evaluation.
+  bool is_partial = false;
   std::optional<Distances> distances = {};
   /// With it, all figures are the smoothed classifier's.
   std::optional<Certification> certification = {};
@@ -199,6 +213,8 @@ struct Report {
   /// The report's folder; empty if nothing has been written.
   std::filesystem::path folder = {};
 
+  /// Refuses a partial report, whose figures cannot be compared.
+  void check_whole() const;
   /// The clean accuracy, which is NaN for corruptions and for a transfer matrix.
   double clean_accuracy() const { return clean.accuracy(); }
   /// The accuracy at the largest epsilon, or under the union of the norms, or averaged over the

@@ -16,9 +16,17 @@ SampleFigures sample_figures(const Evaluation& evaluation) {
     if (!verdict.robust)
       fails_at[i] = verdict.is_correct() ? plan.threats[verdict.withstood].eps() : 0;
   }
-  return {evaluation.job().dataset.labels,
-          results.column(&SampleResult::clean_prediction).to(at::kLong),
-          at::tensor(fails_at, at::kDouble), at::tensor(distances, at::kDouble)};
+  SampleFigures samples{evaluation.job().dataset.labels,
+                        results.column(&SampleResult::clean_prediction).to(at::kLong),
+                        at::tensor(fails_at, at::kDouble), at::tensor(distances, at::kDouble)};
+  if (!plan.triages.empty())
+    samples.closeness = plan.triages.back().closeness().where(samples.robust(), 1).contiguous();
+  return samples;
+}
+
+std::optional<int64_t> total_of(const at::Tensor& passes) {
+  const auto total = passes.sum().item<double>();
+  return std::isnan(total) ? std::nullopt : std::optional(std::llround(total));
 }
 
 std::vector<ClassFigures> by_class(const SampleFigures& samples, const data::Dataset& dataset) {
@@ -50,13 +58,19 @@ std::vector<RobustFigure> curve_of(const Evaluation& evaluation, const SampleFig
     curve.push_back({Figure::of(samples.robust_at(threat.eps())), threat.eps(), threat.text()});
     for (size_t stage = 1; stage < plan.stages.size(); ++stage) {
       const auto& [name, attack, options] = plan.stages[stage];
+      if (!plan.minimises && attack->threat().eps() != threat.eps()) continue;
+      auto& entry = curve.back().attacks.emplace_back(RobustFigure::Attack{{name, options}});
       if (plan.minimises) {
-        curve.back().attacks.push_back({{name, options}, {}, found[stage]});
-      } else if (attack->threat().eps() == threat.eps()) {
-        curve.back().attacks.push_back(
-            {{name, options}, Figure{evaluation.results().survivors(stage), count}});
+        entry.nearest = found[stage];
+      } else {
+        entry.left = Figure{evaluation.results().survivors(stage), count};
       }
+      const auto passes = evaluation.results().passes().select(1, static_cast<int64_t>(stage));
+      entry.passes = total_of(passes);
+      if (entry.passes) entry.attacked = Figure::of(passes > 0).correct;
     }
+    if (const auto& records = evaluation.triage_records(); curve.size() <= records.size())
+      curve.back().triage = records[curve.size() - 1];
   }
   return curve;
 }
@@ -147,6 +161,12 @@ void add_figures(const Evaluation& evaluation, Report& report) {
   report.bad_gradients =
       std::ranges::count(evaluation.results().entries(), 1, &SampleResult::bad_gradient);
   report.examples = first_examples(evaluation);
+  report.passes = total_of(evaluation.results().passes().slice(1, 1));
+  report.is_partial = evaluation.is_partial();
+  if (report.is_partial) {
+    report.is_standard = false;
+    report.attack += "; ended early, so the figure is partial";
+  }
   if (const auto& votes = evaluation.votes()) {
     const auto& radii = report.samples.certified_radii = votes->radii.contiguous();
     for (auto& figure : report.robust) figure.certified = Figure::of(radii > figure.eps);

@@ -22,6 +22,7 @@ enum class Purpose : uint8_t {
   mixup = 12,
   transforms = 13,
   smoothing = 14,
+  audit = 15,
 };
 
 /// Names one random sequence for each sample of a dataset.

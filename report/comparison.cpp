@@ -96,7 +96,7 @@ std::string final_column(const Run& run, const eval::Report& final) {
     unusual.push_back(data.path);
   if (data.samples != run.history.best_test.front().samples)
     unusual.push_back(c10::str(data.samples, " images"));
-  std::ranges::copy(given_options(final.of), std::back_inserter(unusual));
+  std::ranges::copy(attack_qualifiers(final.of), std::back_inserter(unusual));
   if (!is_standard(settings.precision)) unusual.push_back(name_of(settings.precision));
   if (final.of.surrogate) unusual.emplace_back("transferred");
   if (final.of.model.resize) unusual.emplace_back("resized");
@@ -131,6 +131,7 @@ void check_tested(std::span<const Run> runs, bool alike) {
   for (const Run& run : runs) {
     if (run.history.best_test.empty())
       refuse(name_of(run), " has no test figures; go on with --resume if it has a test set");
+    if (run.final) run.final->check_whole();
     if (run.final && run.final->robust.empty())
       refuse(name_of(run), " ends with an evaluation that is not of one norm");
   }

@@ -69,7 +69,8 @@ std::string page(const eval::Report& report) {
           "</pre></details>\n";
   if (report.certification)
     return html::page(percent(report.certified_accuracy()) + " certified at " + threat, body);
-  return html::page(fmt::format("{} robust at {}", percent(report.robust_accuracy()), threat),
+  return html::page(fmt::format("{}{} robust at {}", report.is_partial ? "At most " : "",
+                                percent(report.robust_accuracy()), threat),
                     body);
 }
 

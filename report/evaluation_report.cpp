@@ -15,36 +15,56 @@ std::string interval_text(const std::array<double, 2>& ends) {
 }
 
 Rows figure_rows(const eval::Report& report) {
-  Rows rows{
-      {fmt::format("{} samples", report.clean.samples), "correct", "accuracy", "95% interval"}};
-  const auto add = [&](const std::string& name, const eval::Figure& figure) {
+  Rows rows{{fmt::format("{} samples", report.clean.samples), "correct", "accuracy", "95% interval",
+             "passes"}};
+  const auto add = [&](const std::string& name, const eval::Figure& figure,
+                       std::optional<int64_t> passes = {}) {
     rows.push_back({name, std::to_string(figure.correct), percent(figure.accuracy()),
-                    interval_text(figure.interval())});
+                    interval_text(figure.interval()), passes ? std::to_string(*passes) : ""});
   };
   add("clean", report.clean);
   if (report.certification)
     add("clean, without abstaining",
         {report.clean.correct - report.certification->abstentions, report.clean.samples});
   for (const auto& figure : report.robust) {
+    std::optional<int64_t> passes;
+    for (const auto& attack : figure.attacks) {
+      if (report.passes) passes = passes.value_or(0) + attack.passes.value_or(0);
+    }
     if (figure.certified) {
       add("certified at " + figure.threat, *figure.certified);
-      add("  under attack", figure);
+      add("  under attack", figure, passes);
       continue;
     }
     for (const auto& attack : figure.attacks) {
-      if (figure.attacks.size() > 1 && attack.left) add("  after " + attack.name, *attack.left);
+      if (figure.attacks.size() > 1 && attack.left)
+        add("  after " + attack.name, *attack.left, attack.passes);
     }
-    add("robust at " + figure.threat, figure);
+    add("robust at " + figure.threat + (report.is_partial ? ", at most" : ""), figure, passes);
   }
   if (const auto& published = report.published) {
     const auto samples = published->samples.empty() ? "all 10000" : published->samples;
     rows.push_back(
-        {"RobustBench, " + samples + ": clean", "", percent(published->clean_accuracy), ""});
+        {"RobustBench, " + samples + ": clean", "", percent(published->clean_accuracy), "", ""});
     if (published->robust_accuracy)
-      rows.push_back(
-          {"  AutoAttack at " + published->threat, "", percent(*published->robust_accuracy), ""});
+      rows.push_back({"  AutoAttack at " + published->threat, "",
+                      percent(*published->robust_accuracy), "", ""});
   }
   return rows;
+}
+
+std::vector<std::string> triage_remarks(const eval::Report& report) {
+  std::vector<std::string> lines;
+  for (const auto& figure : report.robust) {
+    if (!figure.triage) continue;
+    const auto& [near_misses, audited, audit_successes, fallback] = *figure.triage;
+    lines.push_back(fmt::format(
+        "At {}, {} near misses had apgd-ce and square, and the audit broke {} of {} samples.",
+        figure.threat, near_misses, audit_successes, audited));
+    if (!fallback.empty())
+      lines.push_back("Since " + fallback + ", every sample that was left had all of AutoAttack.");
+  }
+  return lines;
 }
 
 Rows corruption_rows(const eval::CorruptionFigures& figures) {
@@ -115,7 +135,7 @@ Rows heading_rows(const eval::Report& report) {
 }
 
 Table figures_table(const eval::Report& report) {
-  if (!report.parts.empty()) return Scoreboard::of({&report, 1}).table();
+  if (!report.parts.empty()) return Scoreboard::of({&report, 1}, /*allows_partial=*/true).table();
   return {report.corruptions ? corruption_rows(*report.corruptions) : figure_rows(report)};
 }
 
@@ -125,7 +145,7 @@ std::vector<std::string> remarks_on(const eval::Report& report) {
             fmt::format("A sample took {:.0f} draws on average, with the {} that choose its class.",
                         certification->mean_draws, eval::Smoothing::kChoosingDraws)};
   }
-  if (!report.distances) return {};
+  if (!report.distances) return triage_remarks(report);
   return {fmt::format("median {} distance: {}, of {}", report.robust.front().norm(),
                       distance_text(report.distances->median),
                       what_the_median_counts(*report.distances, report.clean.samples)),
@@ -153,7 +173,7 @@ std::string results_text(const eval::Report& report) {
   return text;
 }
 
-std::string samples_csv(const Evaluation& evaluation,
+std::string samples_csv(const Evaluation& evaluation, const eval::Report& report,
                         const std::map<int64_t, int64_t>& png_predictions) {
   const auto& dataset = evaluation.job().dataset;
   const auto& plan = evaluation.plan();
@@ -162,6 +182,8 @@ std::string samples_csv(const Evaluation& evaluation,
       "index,file,label,class,clean_prediction,robust,broken_by,eps,prediction,distance,stalled,"
       "png_prediction,distance_kind";
   const auto& votes = evaluation.votes();
+  const auto& closeness = report.samples.closeness;
+  if (closeness.defined()) text += ",closeness";
   text += votes ? ",votes,draws,certified_radius\n" : "\n";
   for (int64_t i = 0; i < dataset.size(); ++i) {
     const SampleResult& entry = evaluation.results().entries()[i];
@@ -177,11 +199,18 @@ std::string samples_csv(const Evaluation& evaluation,
     }
     const auto file = dataset.images->file(i);
     const char* kind = plan.minimises ? "least found" : "found (not the least)";
-    text += fmt::format("{},{},{},{},{},{:d},{},{},{},{}", i, file.empty() ? "" : csv_text(file),
-                        labels[i], csv_text(dataset.class_names.at(labels[i])),
-                        entry.clean_prediction, verdict.robust, its_example, entry.bad_gradient,
-                        png_predictions.contains(i) ? std::to_string(png_predictions.at(i)) : "",
-                        verdict.has_example() ? kind : "");
+    // A sample with stages left is not known to be robust.
+    const bool is_open = verdict.robust && entry.stage < static_cast<double>(plan.stages.size());
+    text +=
+        fmt::format("{},{},{},{},{},{},{},{},{},{}", i, file.empty() ? "" : csv_text(file),
+                    labels[i], csv_text(dataset.class_names.at(labels[i])), entry.clean_prediction,
+                    is_open          ? ""
+                    : verdict.robust ? "1"
+                                     : "0",
+                    its_example, entry.bad_gradient,
+                    png_predictions.contains(i) ? std::to_string(png_predictions.at(i)) : "",
+                    verdict.has_example() ? kind : "");
+    if (closeness.defined()) text += fmt::format(",{:.4f}", closeness[i].item<double>());
     if (votes) {
       text += fmt::format(",{},{},{}", votes->for_label[i].item<int64_t>(),
                           votes->draws[i].item<int64_t>(), votes->radii[i].item<double>());

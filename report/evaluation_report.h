@@ -24,7 +24,7 @@ std::string results_text(const eval::Report& report);
 std::string page(const eval::Report& report);
 
 /// `png_predictions` is by sample, for those that were saved as PNG files.
-std::string samples_csv(const eval::Evaluation& evaluation,
+std::string samples_csv(const eval::Evaluation& evaluation, const eval::Report& report,
                         const std::map<int64_t, int64_t>& png_predictions);
 /// Each sample's verdict in each norm, and in their union.
 std::string union_csv(const eval::Report& report);

@@ -22,6 +22,8 @@ Json json_of(const Options& options) {
   return object;
 }
 
+Json json_of(const std::optional<int64_t>& count) { return count ? Json(*count) : Json(); }
+
 Json json_of(const eval::Figure& figure) {
   return {{"correct", figure.correct},
           {"accuracy", figure.accuracy()},
@@ -72,27 +74,40 @@ Json subject_of(const eval::Identity& identity) {
   return json;
 }
 
-Json json_of(const eval::RobustFigure& figure) {
+/// `left` samples were robust before its attacks.
+Json json_of(const eval::RobustFigure& figure, int64_t left) {
   Json point{{"eps", figure.eps}, {"threat", figure.threat}};
   point.update(json_of(static_cast<const eval::Figure&>(figure)));
   if (figure.certified) point["certified"] = json_of(*figure.certified);
   for (const auto& attack : figure.attacks) {
     Json entry{{"name", attack.name}, {"options", json_of(attack.options)}};
     entry.update(attack.left ? json_of(*attack.left) : Json{{"nearest", attack.nearest}});
+    if (attack.left)
+      entry["successes"] = std::exchange(left, attack.left->correct) - attack.left->correct;
+    entry.update({{"attacked", json_of(attack.attacked)}, {"passes", json_of(attack.passes)}});
     point["attacks"].push_back(entry);
+  }
+  if (const auto& triage = figure.triage) {
+    point["triage"] = {{"near_misses", triage->near_misses},
+                       {"audited", triage->audited},
+                       {"audit_successes", triage->audit_successes},
+                       {"fallback", triage->fallback.empty() ? Json() : Json(triage->fallback)}};
   }
   return point;
 }
 
 Json attack_figures(const eval::Report& report) {
   Json json{{"standard", report.is_standard},
+            {"partial", report.is_partial},
+            {"passes", json_of(report.passes)},
             {"distance",
              report.distances
                  ? "in samples.csv, the least that was found"
                  : "in samples.csv, that of the adversarial example found, and not the least one"},
             {"stalled_samples", report.bad_gradients},
             {"clean", json_of(report.clean)}};
-  for (const auto& figure : report.robust) json["curve"].push_back(json_of(figure));
+  for (int64_t left = report.clean.correct; const auto& figure : report.robust)
+    json["curve"].push_back(json_of(figure, std::exchange(left, figure.correct)));
   for (const auto& [label, name, clean, robust] : report.classes)
     json["classes"].push_back({{"label", label},
                                {"name", name},
@@ -152,7 +167,9 @@ Json of_parts(const eval::Report& report) {
                  {"union", json_of(*report.union_of_norms)},
                  {"robust_accuracy", report.robust_accuracy()}});
   }
-  json["warnings"] = report.warnings;
+  json.update({{"partial", report.is_partial},
+               {"passes", json_of(report.passes)},
+               {"warnings", report.warnings}});
   return json;
 }
 

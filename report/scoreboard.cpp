@@ -1,3 +1,4 @@
+#include <temper/eval/plan.h>
 #include <temper/report/scoreboard.h>
 
 #include <set>
@@ -31,7 +32,7 @@ Scores scores_of(const eval::Report& report) {
     if (figure.certified)
       scores.emplace_back("certified at " + figure.threat,
                           score_of(report.samples.certified_radii > figure.eps));
-    scores.emplace_back(attack + " at " + figure.threat,
+    scores.emplace_back(attack + " at " + figure.threat + (report.is_partial ? ", at most" : ""),
                         score_of(report.samples.robust_at(figure.eps)));
   }
   if (report.distances)
@@ -81,7 +82,8 @@ void add_report(Scoreboard& board, const eval::Report& report) {
   }
   if (!report.union_of_norms) return;
   add_scores(board, report.parts.front(),
-             {{join(attacks, " and ") + " at the union of " + join(threats),
+             {{join(attacks, " and ") + " at the union of " + join(threats) +
+                   (report.is_partial ? ", at most" : ""),
                score_of(report.samples.robust())}});
 }
 
@@ -124,23 +126,28 @@ Conditions conditions_of(const eval::Report& report) {
   return all;
 }
 
-std::vector<std::string> given_options(const eval::Identity& identity) {
+std::vector<std::string> attack_qualifiers(const eval::Identity& identity) {
   std::vector<std::string> given;
+  if (std::ranges::count(split(identity.settings.names), eval::kTriage) > 0)
+    given.emplace_back("not standard AutoAttack");
   for (const auto& [name, text] : texts_of(identity.settings.options))
     given.push_back(c10::str(name, " ", text));
   return given;
 }
 
 std::string attack_label(const eval::Identity& identity) {
-  const auto given = given_options(identity);
+  const auto given = attack_qualifiers(identity);
   return identity.settings.names + (given.empty() ? "" : " (" + join(given) + ")") +
          (identity.surrogate ? " from " + identity.surrogate->name() : "");
 }
 
-Scoreboard Scoreboard::of(std::span<const eval::Report> reports) {
+Scoreboard Scoreboard::of(std::span<const eval::Report> reports, bool allows_partial) {
   if (reports.empty()) refuse("a table needs at least one evaluation");
   Scoreboard board;
-  for (const auto& report : reports) add_report(board, report);
+  for (const auto& report : reports) {
+    if (!allows_partial) report.check_whole();
+    add_report(board, report);
+  }
   std::set<std::string> differing;
   for (const Row& row : board.rows) {
     // A certificate means nothing without them.

@@ -35,7 +35,7 @@ struct Scoreboard {
   std::vector<std::string> differing;
   std::vector<std::string> warnings;
 
-  static Scoreboard of(std::span<const eval::Report> reports);
+  static Scoreboard of(std::span<const eval::Report> reports, bool allows_partial = false);
 
   /// Nothing unless both rows have that accuracy on the same samples.
   std::optional<PairedTest> against_first(const Row& row, const std::string& column) const;
@@ -53,8 +53,8 @@ struct Scoreboard {
 /// What sets an evaluation's row apart, by the names that its columns have.
 Conditions conditions_of(const eval::Report& report);
 
-/// Each option that the attack was given, as in "steps 3".
-std::vector<std::string> given_options(const eval::Identity& identity);
+/// Each option that the attack was given, as in "steps 3", and for triage that it is not standard.
+std::vector<std::string> attack_qualifiers(const eval::Identity& identity);
 
 /// The attack with those options, and the model that it was transferred from.
 std::string attack_label(const eval::Identity& identity);

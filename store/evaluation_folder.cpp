@@ -4,6 +4,7 @@
 #include <temper/nn/losses.h>
 #include <temper/report/evaluation_report.h>
 #include <temper/store/evaluation_folder.h>
+#include <temper/store/migrate.h>
 #include <temper/store/report_reader.h>
 
 #include <ATen/ATen.h>
@@ -14,7 +15,7 @@
 namespace temper::store {
 namespace {
 
-constexpr int kProgressFormat = 1;
+constexpr int kProgressFormat = 2;
 constexpr const char* kIdentityFile = "evaluation.json";
 
 constexpr std::array kResultFiles{"report.json", "report.html", "samples.csv",
@@ -119,8 +120,9 @@ EvaluationFolder::EvaluationFolder(io::Path root, Existing existing, const eval:
 
 void EvaluationFolder::read_progress() {
   for (const auto& file : progress_files(root_)) {
-    const auto stored = io::read_safetensors(file);
+    auto stored = io::read_safetensors(file);
     io::check_format(stored, kProgressFormat, file);
+    migrate_progress(stored.tensors, results_.passes());
     if (!results_.merge(stored.tensors))
       refuse(file.string(), " does not belong to this evaluation; start again with --overwrite");
   }
@@ -163,7 +165,8 @@ void EvaluationFolder::write_results(const eval::Evaluation& evaluation, const e
   for (const auto& file : progress_files(root_)) {
     if (file.stem() != "progress-0") remove(file);
   }
-  const auto& [labels, clean_predictions, fails_at, distances, certified_radii] = report.samples;
+  const auto& [labels, clean_predictions, fails_at, distances, certified_radii, closeness] =
+      report.samples;
   if (report.adversarial.defined()) {
     io::write_safetensors(
         root_ / "adversarial.safetensors",
@@ -174,9 +177,11 @@ void EvaluationFolder::write_results(const eval::Evaluation& evaluation, const e
                       {"fails_at", fails_at},
                       {"distances", distances}};
   if (certified_radii.defined()) columns["certified_radii"] = certified_radii;
+  if (closeness.defined()) columns["closeness"] = closeness;
   io::write_safetensors(root_ / "samples.safetensors",
                         {columns, {{io::kFormatKey, std::to_string(report::kReportFormat)}}});
-  io::write_atomically(root_ / "samples.csv", report::samples_csv(evaluation, png_predictions));
+  io::write_atomically(root_ / "samples.csv",
+                       report::samples_csv(evaluation, report, png_predictions));
   write_report(report);
 }
 

@@ -56,6 +56,10 @@ void migrate_evaluation(Json& stored) {
   add_if_missing(stored["run"], "devices", Json::array());
 }
 
+void migrate_progress(io::Tensors& stored, const at::Tensor& passes) {
+  stored.try_emplace("passes", at::full_like(passes, NAN));
+}
+
 std::optional<eval::SampleFigures> samples_of_format_1(const io::Path& folder) {
   const auto file = folder / "samples.csv";
   if (!exists(file)) return std::nullopt;

@@ -9,6 +9,9 @@ namespace temper::store {
 /// For report.json and evaluation.json.
 void migrate_evaluation(report::Json& stored);
 
+/// For an evaluation's progress. Its passes, in the shape of `passes`, are unknown.
+void migrate_progress(io::Tensors& stored, const at::Tensor& passes);
+
 /// The samples of an evaluation that has them only in samples.csv. Nothing if it lacks that file.
 std::optional<eval::SampleFigures> samples_of_format_1(const io::Path& folder);
 

@@ -42,14 +42,25 @@ eval::Identity::Model model_in(const Json& json) {
   return model;
 }
 
+std::optional<int64_t> count_in(const Json& object, const char* key) {
+  const auto count = object.value(key, Json());
+  return count.is_null() ? std::nullopt : std::optional(count.get<int64_t>());
+}
+
 eval::RobustFigure robust_in(const Json& point, int64_t samples) {
   eval::RobustFigure figure{{point.at("correct"), samples}, point.at("eps"), point.at("threat")};
   if (point.contains("certified"))
     figure.certified = eval::Figure{point["certified"].at("correct"), samples};
+  if (const auto triage = point.value("triage", Json()); !triage.is_null()) {
+    figure.triage = {triage.at("near_misses"), triage.at("audited"), triage.at("audit_successes"),
+                     triage.at("fallback").is_null() ? "" : triage["fallback"].get<std::string>()};
+  }
   for (const auto& attack : point.at("attacks")) {
     figure.attacks.push_back({{attack.at("name"), options_in(attack.at("options"))},
                               {},
-                              attack.value("nearest", int64_t{0})});
+                              attack.value("nearest", int64_t{0}),
+                              count_in(attack, "passes"),
+                              count_in(attack, "attacked")});
     if (attack.contains("correct"))
       figure.attacks.back().left = eval::Figure{attack["correct"], samples};
   }
@@ -59,6 +70,8 @@ eval::RobustFigure robust_in(const Json& point, int64_t samples) {
 void read_attack_figures(const Json& json, eval::Report& report) {
   const int64_t samples = json.at("samples");
   report.is_standard = json.at("standard");
+  report.is_partial = json.value("partial", false);
+  report.passes = count_in(json, "passes");
   report.bad_gradients = json.at("stalled_samples");
   report.clean = {json.at("clean").at("correct"), samples};
   for (const auto& point : json.at("curve")) report.robust.push_back(robust_in(point, samples));
@@ -142,11 +155,13 @@ std::optional<eval::SampleFigures> samples_in(const io::Path& folder) {
   const auto column = [&](const char* name, at::ScalarType type) {
     return stored.tensors.at(name).to(type).flatten();
   };
-  return eval::SampleFigures{column("labels", at::kLong), column("clean_predictions", at::kLong),
-                             column("fails_at", at::kDouble), column("distances", at::kDouble),
-                             stored.tensors.contains("certified_radii")
-                                 ? column("certified_radii", at::kDouble)
-                                 : at::Tensor()};
+  const auto if_stored = [&](const char* name) {
+    return stored.tensors.contains(name) ? column(name, at::kDouble) : at::Tensor();
+  };
+  return eval::SampleFigures{
+      column("labels", at::kLong),     column("clean_predictions", at::kLong),
+      column("fails_at", at::kDouble), column("distances", at::kDouble),
+      if_stored("certified_radii"),    if_stored("closeness")};
 }
 
 /// A file may have been replaced, or saved again by a spreadsheet.

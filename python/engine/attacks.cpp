@@ -61,6 +61,8 @@ struct PythonAttack final : Attack {
                              const at::Tensor& samples) const override {
     const engine::GeneratorLease generators;
     seed_generators((rng / samples[0].item<int64_t>()).key());
+    // The function calls the model by ways that cannot be seen from here.
+    attacked.add_passes(at::arange(batch.size()), at::full({batch.size()}, NAN, at::kDouble));
     const auto& model = attacked.model();
     const py::gil_scoped_acquire gil;
     const auto module =

@@ -94,6 +94,7 @@ class Report:
     robust_accuracy: float
     certified_accuracy: float
     certified_radii: Tensor | None
+    closeness: Tensor | None
     missed_thresholds: list[str]
     folder: bytes
     labels: Tensor | None

@@ -44,6 +44,7 @@ class Report:
 
     After a certification, `certified_accuracy` is the proven lower bound, `certified_radii` has
     each sample's radius, and `robust_accuracy` is the upper bound that the attack leaves.
+    After triage, `closeness` says how near each sample came to falling, from 0 to 1.
     """
 
     def __init__(self, folder: File | _engine.Report) -> None:
@@ -56,6 +57,8 @@ class Report:
         if own.certified_radii is not None:
             self.certified_accuracy = own.certified_accuracy
             self.certified_radii = own.certified_radii.numpy().copy()
+        if own.closeness is not None:
+            self.closeness = own.closeness.numpy().copy()
         if own.labels is not None:  # a transfer matrix has samples only in its parts
             self.robust = own.fails_at.isinf().numpy()
             self.labels = own.labels.numpy().copy()

@@ -1,0 +1,70 @@
+#include <temper/eval/triage.h>
+
+#include <ATen/ATen.h>
+
+namespace temper::eval {
+
+using attacks::SampleResult;
+
+void Triage::keep_in(attacks::SampleResults& results) {
+  constexpr int64_t kClasses = attacks::Closeness::kClasses;
+  const auto table = at::zeros({std::ssize(results.entries()), 2 * kClasses + 1}, at::kDouble);
+  results.add_table(c10::str("triage ", first_), table);
+  *closeness_ = {table.narrow(1, 0, kClasses), table.narrow(1, kClasses, kClasses)};
+  spared_ = table.select(1, -1);
+}
+
+TriageRecord Triage::run(attacks::SampleResults& results, uint64_t seed,
+                         const RunStages& run_stages) const {
+  const auto stage = results.column(&SampleResult::stage);
+  const auto fell = [&](const at::Tensor& samples, size_t first, size_t end) {
+    return ((results.column(&SampleResult::broken) != 0) & (stage >= static_cast<double>(first)) &
+            (stage < static_cast<double>(end)))
+        .index({samples});
+  };
+  const auto count = [](const at::Tensor& holds) { return holds.sum().item<int64_t>(); };
+  const auto survivors = rows_where(stage >= static_cast<double>(first_));
+  const auto ranked = survivors.index(
+      {closeness().index({survivors}).argsort(/*stable=*/true, 0, /*descending=*/true)});
+  const size_t square = first_ + 1;
+
+  TriageRecord record;
+  // A resumed evaluation may have met bad gradients in later stages, after these were over.
+  const bool was_over = count(spared_ != 0) > 0;
+  const auto near_misses = [&] { return ranked.slice(0, 0, record.near_misses); };
+  const auto looks_masked = [&] {
+    return !was_over &&
+           (count(results.column(&SampleResult::bad_gradient) != 0) > 0 ||
+            betrays_masking(count(fell(near_misses(), square, square + 1)), stage.numel()));
+  };
+
+  for (const auto& block : ranked.split(std::max<int64_t>(16, ranked.numel() / 50))) {
+    if (looks_masked()) break;
+    run_stages(first_, square + 1, block);
+    record.near_misses += block.numel();
+    if (count(fell(block, first_, square + 1)) == 0) break;
+  }
+
+  if (!looks_masked()) {
+    const auto fallen = near_misses().index({fell(near_misses(), first_, square + 1)});
+    const auto drawn =
+        keyed_permutation(kernels::RngKey(seed) / kernels::Purpose::audit, stage.numel());
+    const auto left = drawn.index({at::isin(drawn, survivors) & ~at::isin(drawn, fallen)});
+    const auto audited = left.slice(0, 0, std::max<int64_t>(8, left.numel() / 100));
+    run_stages(first_, end(), audited);
+    record.audited = audited.numel();
+    record.audit_successes = count(fell(audited, first_, end()));
+  }
+
+  if (looks_masked()) record.fallback = "the gradients look masked";
+  if (record.audit_successes > 0) record.fallback = "the audit broke a sample";
+  if (!record.fallback.empty()) run_stages(first_, end(), survivors);
+  for (size_t place = first_; place < end(); ++place) {
+    const auto waiting = results.awaiting(place);
+    spared_.index_fill_(0, waiting, 1);
+    results.skip_to(end(), waiting);
+  }
+  return record;
+}
+
+}  // namespace temper::eval
