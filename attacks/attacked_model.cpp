@@ -209,13 +209,32 @@ AttackedModel::LossAndGrad AttackedModel::loss_and_grad_once(const at::Tensor& p
   return found;
 }
 
+AttackedModel::LossAndGrad AttackedModel::loss_and_grad_in_parts(
+    const at::Tensor& points, const Objective& objective, const nn::Batch& batch,
+    const at::Tensor& clean_logits) const {
+  const int64_t count = points.size(0);
+  const bool separable = objective.separable() && batch.images.defined() && batch.size() == count;
+  const int64_t most = fast_ && separable ? fast_->samples_for_one_tape(count) : count;
+  if (most >= count) return loss_and_grad_once(points, objective, batch, clean_logits);
+  std::array<kernels::TensorVector, 3> parts;
+  for (const auto& rows : at::arange(count).split(most)) {
+    const auto some = loss_and_grad_once(
+        points.index_select(0, rows), objective, batch.select(rows),
+        clean_logits.defined() ? clean_logits.index_select(0, rows) : clean_logits);
+    parts[0].push_back(some.objective);
+    parts[1].push_back(some.gradient);
+    parts[2].push_back(some.logits);
+  }
+  return {points, at::cat(parts[0]), at::cat(parts[1]), at::cat(parts[2])};
+}
+
 AttackedModel::LossAndGrad AttackedModel::loss_and_grad(const at::Tensor& points,
                                                         const Objective& objective,
                                                         const nn::Batch& batch,
                                                         const at::Tensor& clean_logits) const {
   ++gradients_;
   pass_count_ += 2 * access_.eot * points.size(0);
-  const auto once = [&] { return loss_and_grad_once(points, objective, batch, clean_logits); };
+  const auto once = [&] { return loss_and_grad_in_parts(points, objective, batch, clean_logits); };
   auto last = with_memory(points, once);
   if (access_.eot == 1) return last;
   auto sum = last.gradient;

@@ -120,6 +120,10 @@ class AttackedModel {
   LossAndGrad loss_and_grad_once(const at::Tensor& points, const Objective& objective,
                                  const nn::Batch& batch, const at::Tensor& clean_logits) const;
 
+  /// The same, for so few samples at a time that the model keeps little for their gradient.
+  LossAndGrad loss_and_grad_in_parts(const at::Tensor& points, const Objective& objective,
+                                     const nn::Batch& batch, const at::Tensor& clean_logits) const;
+
   nn::Classifier model_;
   Access access_;
   c10::InferenceMode differentiable_{false};

@@ -22,6 +22,9 @@ class Objective {
 
   /// True if it holds no state and never waits for a GPU, so that a CUDA Graph may stand in for it.
   virtual bool replayable() const { return false; }
+  /// True promises that a sample's value depends on nothing but its own rows, so that a large batch
+  /// may be taken in parts.
+  virtual bool separable() const { return false; }
   /// False if the model's output need not be logits, nor the labels classes. No sample then
   /// succeeds early, and each keeps the run with its highest value.
   virtual bool classifies() const { return true; }
@@ -32,6 +35,7 @@ class CrossEntropy final : public Objective {
  public:
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
                         const at::Tensor& clean_logits) const override;
+  bool separable() const override { return true; }
   bool replayable() const override { return true; }
 };
 
@@ -41,6 +45,7 @@ class Margin final : public Objective {
  public:
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
                         const at::Tensor& clean_logits) const override;
+  bool separable() const override { return true; }
   bool replayable() const override { return true; }
 };
 
@@ -53,6 +58,7 @@ class Dlr final : public Objective {
 
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
                         const at::Tensor& clean_logits) const override;
+  bool separable() const override { return true; }
   bool replayable() const override { return true; }
 };
 
@@ -61,6 +67,7 @@ class TargetLead final : public Objective {
  public:
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
                         const at::Tensor& clean_logits) const override;
+  bool separable() const override { return true; }
 };
 
 /// KL(clean prediction ‖ prediction), as in TRADES. It takes no targets.
@@ -68,6 +75,7 @@ class KlFromClean final : public Objective {
  public:
   at::Tensor operator()(const at::Tensor& logits, const nn::Batch& batch,
                         const at::Tensor& clean_logits) const override;
+  bool separable() const override { return true; }
   bool replayable() const override { return true; }
   bool compares_with_clean() const override { return true; }
 };

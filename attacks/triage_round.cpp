@@ -18,6 +18,7 @@ struct ProbabilityMargin final : Objective {
     const auto others = logits.scatter(1, batch.labels.unsqueeze(1), -HUGE_VAL);
     return at::cat({others, others.amax(1, true)}, 1).logsumexp(1) - logits.logsumexp(1);
   }
+  bool separable() const override { return true; }
 };
 
 at::Tensor margins_of(const at::Tensor& logits, const at::Tensor& labels) {

@@ -148,10 +148,17 @@ class LayerBackend {
     return {centred.mean({0, 2, 3}),
             centred.mul(right.sub(right_centre.view({-1, 1, 1}))).mean({0, 2, 3})};
   }
-  /// Times `factors`, which are maps of one pixel.
-  virtual at::Tensor gated(const at::Tensor& maps, const at::Tensor& factors) {
-    return maps.mul(factors);
+  /// Times `factors`, which are maps of one pixel, plus `addend` if that is defined.
+  virtual at::Tensor gated(const at::Tensor& maps, const at::Tensor& factors,
+                           const at::Tensor& addend) {
+    return addend.defined() ? addend.addcmul(maps, factors) : maps.mul(factors);
   }
+  /// Normalises each pixel over its channels. `kept` receives what the backward pass needs.
+  virtual at::Tensor layer_norm(const at::Tensor& maps, double eps, std::vector<at::Tensor>& kept);
+  /// The gradient to those maps, plus `addend` if that is defined.
+  virtual at::Tensor layer_norm_backward(const at::Tensor& gradient,
+                                         const std::vector<at::Tensor>& kept,
+                                         const at::Tensor& addend);
   /// Scaled dot-product attention without a mask, under autograd. It is undefined where ATen's is
   /// to be used.
   virtual at::Tensor attention(const at::Tensor& /*queries*/, const at::Tensor& /*keys*/,

@@ -29,6 +29,10 @@ struct Matrix {
   Matrix transposed() const { return {data, columns, rows, column_stride, row_stride}; }
 
   void copy_to(const Matrix& to, float scale = 1) const {
+    if (column_stride == 1 && to.row_stride == 1)
+      return transpose({rows, columns}, data, row_stride, scale, to.data, to.column_stride);
+    if (row_stride == 1 && to.column_stride == 1)
+      return transpose({columns, rows}, data, column_stride, scale, to.data, to.row_stride);
     for (int64_t row = 0; row < rows; ++row) {
       const float* read = data + row * row_stride;
       float* written = to.data + row * to.row_stride;

@@ -12,6 +12,11 @@ namespace temper::kernels {
 namespace cpu {
 namespace {
 
+/// Null for an undefined tensor.
+const float* floats_from(const at::Tensor& tensor, int64_t first) {
+  return tensor.defined() ? tensor.const_data_ptr<float>() + first : nullptr;
+}
+
 /// Gives `body` each sample's pixels as rows, and where it begins in maps of one pixel and in
 /// these.
 void for_each_sample(const at::Tensor& maps, const auto& body) {
@@ -69,14 +74,44 @@ class TunedLayers final : public LayerBackend {
     return {means[0], means[1]};
   }
 
-  at::Tensor gated(const at::Tensor& maps, const at::Tensor& factors) override {
-    if (maps.size(1) % kWidestVector != 0) return LayerBackend::gated(maps, factors);
+  at::Tensor gated(const at::Tensor& maps, const at::Tensor& factors,
+                   const at::Tensor& addend) override {
+    if (maps.size(1) % kWidestVector != 0) return LayerBackend::gated(maps, factors, addend);
     const auto dense = factors.expand({maps.size(0), maps.size(1), 1, 1}).contiguous();
     auto result = workspace_.take(maps.sizes(), at::kFloat);
     for_each_sample(maps, [&](const Rows& rows, int64_t pixel, int64_t first) {
-      scale_columns(rows, maps.const_data_ptr<float>() + first,
-                    dense.const_data_ptr<float>() + pixel,
-                    result.mutable_data_ptr<float>() + first);
+      scale_columns(rows, floats_from(maps, first), floats_from(dense, pixel),
+                    {result.mutable_data_ptr<float>() + first, floats_from(addend, first)});
+    });
+    return result;
+  }
+
+  at::Tensor layer_norm(const at::Tensor& maps, double eps,
+                        std::vector<at::Tensor>& kept) override {
+    const int64_t width = maps.size(1);
+    if (width % kWidestVector != 0) return LayerBackend::layer_norm(maps, eps, kept);
+    kept = {local_grads_.take(maps.sizes(), at::kFloat),
+            at::empty({maps.numel() / width}, at::kFloat)};
+    parallel_for(kept[1].numel(), width, [&](int64_t begin, int64_t end) {
+      normalise({end - begin, width}, floats_from(maps, begin * width), static_cast<float>(eps),
+                {kept[0].mutable_data_ptr<float>() + begin * width,
+                 kept[1].mutable_data_ptr<float>() + begin});
+    });
+    return kept[0];
+  }
+
+  at::Tensor layer_norm_backward(const at::Tensor& gradient, const std::vector<at::Tensor>& kept,
+                                 const at::Tensor& addend) override {
+    const int64_t width = gradient.size(1);
+    if (width % kWidestVector != 0)
+      return LayerBackend::layer_norm_backward(gradient, kept, addend);
+    auto result = workspace_.take(gradient.sizes(), at::kFloat);
+    parallel_for(kept[1].numel(), width, [&](int64_t begin, int64_t end) {
+      normalise_backward(
+          {end - begin, width},
+          {kept[0].data_ptr<float>() + begin * width, kept[1].data_ptr<float>() + begin},
+          floats_from(gradient, begin * width),
+          {result.mutable_data_ptr<float>() + begin * width, floats_from(addend, begin * width)});
     });
     return result;
   }

@@ -28,6 +28,23 @@ struct Centred {
 /// second.
 void add_column_moments(const Rows& rows, Centred left, Centred right, float* sums);
 
-void scale_columns(const Rows& rows, const float* from, const float* factors, float* to);
+/// Where a result goes, and a matrix that is added to it, which may be null.
+struct Sum {
+  float* to;
+  const float* addend;
+};
+void scale_columns(const Rows& rows, const float* from, const float* factors, Sum result);
+
+/// Rows of mean 0 and variance 1, and the inverse of the deviation that each had.
+struct Normalised {
+  float* values;
+  float* inverses;
+};
+void normalise(const Rows& rows, const float* from, float eps, Normalised result);
+void normalise_backward(const Rows& rows, Normalised kept, const float* gradient, Sum result);
+
+/// Copies a matrix of any width, times `scale`, into its transpose. The strides are between rows.
+void transpose(const Rows& rows, const float* from, int64_t from_stride, float scale, float* to,
+               int64_t to_stride);
 
 }  // namespace temper::kernels::cpu

@@ -97,6 +97,24 @@ class PortableLayers final : public LayerBackend {
 
 }  // namespace
 
+at::Tensor LayerBackend::layer_norm(const at::Tensor& maps, double eps,
+                                    std::vector<at::Tensor>& kept) {
+  const auto pixels = maps.permute({0, 2, 3, 1});
+  const auto [output, mean, inverse] = at::native_layer_norm(pixels, maps.size(1), {}, {}, eps);
+  kept = {pixels, mean, inverse};
+  return output.permute({0, 3, 1, 2});
+}
+
+at::Tensor LayerBackend::layer_norm_backward(const at::Tensor& gradient,
+                                             const std::vector<at::Tensor>& kept,
+                                             const at::Tensor& addend) {
+  const auto found = std::get<0>(at::native_layer_norm_backward(
+                                     gradient.permute({0, 2, 3, 1}), kept[0], gradient.size(1),
+                                     kept[1], kept[2], {}, {}, {true, false, false}))
+                         .permute({0, 3, 1, 2});
+  return addend.defined() ? found.add_(addend) : found;
+}
+
 std::unique_ptr<LayerBackend> portable_layers(const at::TensorOptions& options) {
   return std::make_unique<PortableLayers>(options);
 }

@@ -8,6 +8,8 @@ namespace temper::nn::fused {
 namespace {
 
 constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
+/// In values, which fit into the last level of cache.
+constexpr int64_t kSmallTape = int64_t{1} << 22;
 
 /// The images, or their normalisation, if a dense convolution is all that reads them.
 int input_layer_of(const Graph& graph) {
@@ -39,12 +41,20 @@ Engine::Engine(const Graph& graph, const at::TensorOptions& options, Backend bac
   int64_t most_weights = 0;
   for (const Node& node : graph) {
     widest = std::max(widest, c10::multiply_integers(node.shape.output));
+    if (node.activation > kernels::Activation::relu || node.op == Op::layer_norm ||
+        node.op == Op::gate || node.op == Op::region)
+      taped_ += c10::multiply_integers(node.shape.output);
     if (!node.weight.defined()) continue;
     most_weights = std::max(most_weights, node.weight.numel());
     weight_count_ += node.weight.numel();
   }
   block_ = has_statistics_ ? INT_MAX : layers_->block_size(widest);
   thread_block_ = has_statistics_ ? 0 : layers_->thread_block_size(widest, most_weights);
+  if (!has_regions_ || has_statistics_ || !options.device().is_cpu()) return;
+  // Such models keep much of each sample, and a block of one would be padded to two.
+  const int64_t least = std::max(2, at::get_num_threads());
+  block_ = std::max(least, std::min(block_, 4 * kSmallTape / taped_));
+  if (thread_block_ == 1) thread_block_ = 2;
 }
 
 void Engine::make_layers() {
@@ -126,6 +136,13 @@ std::vector<std::vector<Engine::Block>> Engine::share_out(int64_t samples) const
 int64_t Engine::block_size(int64_t samples) const {
   const auto shares = share_out(samples);
   return std::min(samples, std::ssize(shares) * shares.back().front().count);
+}
+
+int64_t Engine::samples_for_one_tape(int64_t samples) const {
+  if (!options_.device().is_cpu() || has_statistics_ || samples * taped_ <= kSmallTape)
+    return samples;
+  const int64_t block = std::max<int64_t>(block_size(samples), 2);
+  return std::max<int64_t>(1, kSmallTape / taped_ / block) * block;
 }
 
 void Engine::for_each_block(int64_t samples, const std::function<void(const Block&)>& work) const {
@@ -321,6 +338,10 @@ void Engine::backward_node(size_t node, const at::Tensor& gradient, const Saved&
   auto& total = gradients[form.input];
   if (layer.convolution && total.defined() && layers_->fuses_sums()) {
     total = layer.convolution->backward_through(*program_[form.input].adder, gradient, {}, total);
+    return;
+  }
+  if (form.op == Op::layer_norm || form.op == Op::lengths) {
+    total = layer.backward_onto(total, gradient, saved);
     return;
   }
   if (form.op != Op::pointwise) {

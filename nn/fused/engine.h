@@ -33,6 +33,9 @@ class Engine {
 
   /// The most samples that a batch of this size takes through the layers together.
   int64_t block_size(int64_t samples) const;
+  /// Of so many samples, as many whole blocks as have a small tape. On a CPU a large one would
+  /// leave the cache, and be paged in anew for each gradient.
+  int64_t samples_for_one_tape(int64_t samples) const;
   /// Whether the graph has regions, which are not known to keep the samples apart.
   bool has_regions() const { return has_regions_; }
   /// Whether it normalises by the batch's statistics, and so takes the batch as one block.
@@ -99,6 +102,8 @@ class Engine {
   int64_t block_ = 1;
   int64_t thread_block_ = 0;
   int64_t weight_count_ = 0;
+  /// About how many values the tape holds of a sample.
+  int64_t taped_ = 1;
   bool has_regions_ = false;
   bool has_statistics_ = false;
   bool loaded_ = false;

@@ -20,7 +20,11 @@ namespace {
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-constexpr int64_t kCheckedSamples = 4;
+/// Plain autograd takes far more memory than the engine, and a large image has values enough.
+int64_t samples_to_check(const at::Tensor& images) {
+  constexpr int64_t kLargeImage = int64_t{3} * 128 * 128;
+  return c10::multiply_integers(images.sizes().slice(1)) > kLargeImage ? 2 : 4;
+}
 
 struct ForwardRecord : torch::CustomClassHolder {
   std::shared_ptr<Engine> engine;
@@ -61,9 +65,19 @@ std::vector<intptr_t> structure_of(Network& model, const at::Tensor& images) {
 }
 
 Recording recording_of(const Classifier& model, const at::Tensor& images) {
-  if (!model.has_fixed_structure()) return record(model, images);
-  auto structure = structure_of(*model.network(), images);
   Engines& kept = model.engines();
+  if (!model.has_fixed_structure()) {
+    // Such a model may wait for Python's lock, so none is held while it runs.
+    std::unique_lock lock(kept.mutex);
+    const auto earlier = kept.trace;
+    lock.unlock();
+    auto recording = record(model, images, earlier.get());
+    lock.lock();
+    kept.trace = recording.trace;
+    lock.unlock();
+    return recording;
+  }
+  auto structure = structure_of(*model.network(), images);
   const std::scoped_lock lock(kept.mutex);
   if (kept.recorded_for == structure) return {kept.trace, rewrite(partition(kept.trace))};
   auto [trace, graph] = record(model, images);
@@ -121,7 +135,7 @@ FastPath::FastPath(Classifier whole, const at::Tensor& given, Backend backend)
 
 void FastPath::prepare(const at::Tensor& given, Backend backend) {
   const auto model = model_.unprepared().plain();
-  const auto images = model_.prepared(given.slice(0, 0, kCheckedSamples));
+  const auto images = model_.prepared(given.slice(0, 0, samples_to_check(given)));
   if (const auto& ban = model_.fast_path_ban(); !ban.empty()) throw Unsupported(ban);
   const auto [trace, graph] = recording_of(model, images);
   // A CPU has no faster way for float16 than float32.

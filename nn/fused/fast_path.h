@@ -23,7 +23,7 @@ struct Engines {
 
   std::mutex mutex;
   std::vector<Checked> idle;
-  /// The last trace of a model with a fixed structure, and all that the trace depended on.
+  /// The last trace, and all that it depended on if the model has a fixed structure.
   std::shared_ptr<const Trace> trace;
   std::vector<intptr_t> recorded_for;
 
@@ -58,6 +58,11 @@ class FastPath {
   /// The cache of CUDA Graphs; null unless work through this fast path can be captured.
   kernels::CudaGraphCache* replays() const {
     return obstacle_.empty() ? held_.engine->replays() : nullptr;
+  }
+
+  /// Of so many samples, how many had best go forward and back before the next ones do.
+  int64_t samples_for_one_tape(int64_t samples) const {
+    return obstacle_.empty() ? held_.engine->samples_for_one_tape(samples) : samples;
   }
 
   at::Tensor operator()(const at::Tensor& images) const;

@@ -12,6 +12,12 @@ void require_alike(bool alike, const std::string& what) {
 
 bool is_proportional(int64_t of_two, int64_t of_three) { return 3 * of_two == 2 * of_three; }
 
+Trace::Value one_samples_share(const at::Tensor& of_two) {
+  const auto share = of_two.narrow(0, 0, of_two.size(0) / 2);
+  require_alike(at::cat({share, share}).equal(of_two), "a constant");
+  return {share, /*constant=*/true, /*per_sample=*/true};
+}
+
 void generalise_value(Trace::Value& two, const Trace::Value& three) {
   const auto [small, large] = std::tie(two.tensor, three.tensor);
   require_alike(two.constant == three.constant && small.dim() == large.dim(), "a tensor");
@@ -25,10 +31,9 @@ void generalise_value(Trace::Value& two, const Trace::Value& three) {
   }
   if (small.is_set_to(large) || small.equal(large)) return;
   require_alike(small.dim() > 0 && is_proportional(small.size(0), large.size(0)), "a constant");
-  const auto share = small.narrow(0, 0, small.size(0) / 2);
-  require_alike(at::cat({share, share}).equal(small) && at::cat({share, small}).equal(large),
-                "a constant");
-  two = {share, /*constant=*/true, /*per_sample=*/true};
+  auto share = one_samples_share(small);
+  require_alike(at::cat({share.tensor, small}).equal(large), "a constant");
+  two = std::move(share);
 }
 
 void generalise_arguments(Trace::Step& two, const Trace::Step& three) {
@@ -54,6 +59,14 @@ void generalise_arguments(Trace::Step& two, const Trace::Step& three) {
   }
 }
 
+void generalise_steps_like(std::vector<Trace::Step>& two, const std::vector<Trace::Step>& earlier) {
+  for (size_t i = 0; i < two.size(); ++i) {
+    for (const auto& size : two[i].per_sample = earlier.at(i).per_sample)
+      size.set(two[i].arguments, size.of(two[i].arguments).toInt() / 2);
+    generalise_steps_like(two[i].backward, earlier[i].backward);
+  }
+}
+
 void generalise_steps(std::vector<Trace::Step>& two, const std::vector<Trace::Step>& three) {
   require_alike(two.size() == three.size(), "what the model does");
   for (size_t i = 0; i < two.size(); ++i) {
@@ -66,6 +79,13 @@ void generalise_steps(std::vector<Trace::Step>& two, const std::vector<Trace::St
 }
 
 }  // namespace
+
+void generalise_like(Trace& two, const Trace& earlier) {
+  generalise_steps_like(two.steps, earlier.steps);
+  for (size_t i = 0; i < two.values.size(); ++i) {
+    if (earlier.values.at(i).per_sample) two.values[i] = one_samples_share(two.values[i].tensor);
+  }
+}
 
 void generalise(Trace& two, const Trace& three) {
   generalise_steps(two.steps, three.steps);

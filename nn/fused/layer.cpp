@@ -46,12 +46,8 @@ at::Tensor forward_in_any_layout(const Layer& layer, const TensorVector& operand
     }
     case Op::concatenation:
       return channel_by_channel(at::cat({pixel_by_pixel(input), pixel_by_pixel(operands[1])}, 3));
-    case Op::layer_norm: {
-      const auto [output, mean, inverse] =
-          at::native_layer_norm(pixel_by_pixel(input), input.size(1), {}, {}, layer.form.eps);
-      saved.operands = {input, mean, inverse};
-      return channel_by_channel(output);
-    }
+    case Op::layer_norm:
+      return layer.backend->layer_norm(input, layer.form.eps, saved.operands);
     case Op::statistics: {
       // Sums around a value of the maps lose less to rounding than sums around zero.
       const auto pivot = as_rows(input)[0].slice(0, 0, input.size(1));
@@ -67,7 +63,7 @@ at::Tensor forward_in_any_layout(const Layer& layer, const TensorVector& operand
       saved = {
           layer.scaled ? at::addcmul(layer.weights[1], operands[1], layer.weights[0]) : operands[1],
           {input}};
-      return layer.backend->gated(input, saved.kept);
+      return layer.backend->gated(input, saved.kept, {});
     default:
       return at::avg_pool2d(input, shape.kernel, shape.stride, shape.pad_before);
   }
@@ -100,18 +96,10 @@ TensorVector backward_in_any_layout(const Layer& layer, const at::Tensor& gradie
       return {from_rows(as_rows(gradient).mm(layer.weights[0]), shape.input)};
     case Op::concatenation:
       return gradient.split_with_sizes({shape.input[0], shape.output[0] - shape.input[0]}, 1);
-    case Op::layer_norm:
-      return {channel_by_channel(std::get<0>(at::native_layer_norm_backward(
-          pixel_by_pixel(gradient), pixel_by_pixel(saved.operands[0]), gradient.size(1),
-          saved.operands[1], saved.operands[2], {}, {}, {true, false, false})))};
-    case Op::lengths:
-      return {layer.backend->gated(
-          saved.operands[0],
-          (gradient / saved.kept).where(saved.kept > 0, 0).to(gradient.dtype()))};
     case Op::gate: {
       const auto to_gate =
           layer.backend->sum_of_products(gradient, saved.operands[0]).to(gradient.dtype());
-      return {layer.backend->gated(gradient, saved.kept),
+      return {layer.backend->gated(gradient, saved.kept, {}),
               layer.scaled ? to_gate * layer.weights[0] : to_gate};
     }
     case Op::statistics: {
@@ -177,6 +165,14 @@ at::Tensor Layer::forward(const TensorVector& operands, Saved* saved) const {
   if (form.op == Op::region) return dense(forward_region(*this, operands, saved));
   Saved unused;
   return dense(forward_in_any_layout(*this, operands, saved ? *saved : unused));
+}
+
+at::Tensor Layer::backward_onto(const at::Tensor& others, const at::Tensor& gradient,
+                                const Saved& saved) const {
+  if (form.op == Op::layer_norm)
+    return dense(backend->layer_norm_backward(gradient, saved.operands, others));
+  const auto slopes = (gradient / saved.kept).where(saved.kept > 0, 0).to(gradient.dtype());
+  return dense(backend->gated(saved.operands[0], slopes, others));
 }
 
 TensorVector Layer::backward(const at::Tensor& gradient, const Saved& saved) const {

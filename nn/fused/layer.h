@@ -41,8 +41,11 @@ struct Layer {
   /// `saved` is null if no backward pass will follow.
   at::Tensor forward(const kernels::TensorVector& operands, Saved* saved) const;
   /// The gradient to each operand; undefined where none arrives. Do not call it for a pointwise
-  /// node.
+  /// node, nor for those below.
   kernels::TensorVector backward(const at::Tensor& gradient, const Saved& saved) const;
+  /// For `layer_norm` and `lengths`: the gradient to the input, plus `others` if that is defined.
+  at::Tensor backward_onto(const at::Tensor& others, const at::Tensor& gradient,
+                           const Saved& saved) const;
 };
 
 inline std::vector<int64_t> batch_of(int64_t count, const kernels::Extent& extent) {

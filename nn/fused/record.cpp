@@ -23,7 +23,7 @@ std::optional<at::ScalarType> own_type_of(const Trace& trace) {
 
 }  // namespace
 
-Recording record(const Classifier& model, const at::Tensor& images) {
+Recording record(const Classifier& model, const at::Tensor& images, const Trace* earlier) {
   if (images.dim() != 4 && images.dim() != 2) throw Unsupported("the input is not N×C×H×W");
   // Two samples cost little, and tell the batch dimension from a broadcast one.
   const auto one = images.detach().narrow(0, 0, 1);
@@ -39,10 +39,20 @@ Recording record(const Classifier& model, const at::Tensor& images) {
     throw Unsupported((names.empty() ? "the output" : names[0]) +
                       " is not fused, nor is any layer with weights");
   }
-  // A region's arguments may hold the batch size. Other images also show up a constant that is
-  // none.
-  const auto other = 0.5 * one.flip(-1) + 0.25;
-  generalise(*trace, trace_of(model, at::cat({other, other, other}), trace->own_type));
+  graph.clear();  // it has copies of weights
+  const auto sizes = [](const Trace::Value& value) {
+    return value.constant ? at::IntArrayRef() : value.tensor.sizes();
+  };
+  if (earlier && earlier->is_generalised && earlier->signature == trace->signature &&
+      std::ranges::equal(earlier->values, trace->values, {}, sizes, sizes)) {
+    generalise_like(*trace, *earlier);
+  } else {
+    // A region's arguments may hold the batch size. Other images also show up a constant that is
+    // none.
+    const auto other = 0.5 * one.flip(-1) + 0.25;
+    generalise(*trace, trace_of(model, at::cat({other, other, other}), trace->own_type));
+  }
+  trace->is_generalised = true;
   return {trace, rewrite(partition(trace))};
 }
 

@@ -14,7 +14,8 @@ struct Recording {
 
 /// Records `model`, which is in eval mode, on images like these. Throws Unsupported if the fast
 /// path cannot repeat what the model does, or would gain nothing.
-Recording record(const Classifier& model, const at::Tensor& images);
+/// An `earlier` trace of the model may save a second pass.
+Recording record(const Classifier& model, const at::Tensor& images, const Trace* earlier = nullptr);
 
 /// The operations in a graph's regions, each once.
 std::vector<std::string> unfused_operations(const Graph& graph);

@@ -55,6 +55,7 @@ struct Trace {
   std::vector<Step> steps;
   int logits = 0;
   bool computes_constants = false;
+  bool is_generalised = false;
   /// A hash of all that the model was seen to do, apart from its weights' values.
   size_t signature = 0;
   /// The 16-bit type that the model computes in by itself, if it has been traced in float32
@@ -81,5 +82,8 @@ Trace trace_of(const Classifier& model, const at::Tensor& probe,
 
 /// Makes a trace of two samples hold for any number, given one of three other samples.
 void generalise(Trace& two, const Trace& three);
+
+/// Does the same, given a generalised trace with the same signature.
+void generalise_like(Trace& two, const Trace& earlier);
 
 }  // namespace temper::nn::fused

@@ -6,61 +6,89 @@
 #include <temper/nn/precision.h>
 
 #include <ATen/ATen.h>
+#include <ATen/TensorUtils.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 namespace temper::nn::fused {
 namespace {
 
-at::Tensor channels_last(const at::Tensor& maps) {
-  return maps.contiguous(at::MemoryFormat::ChannelsLast);
-}
-
-/// A model that is not channels-last may rely on its layout, in `view` for one.
-at::Tensor like(const at::Tensor& input, const at::Tensor& maps) {
-  return input.is_contiguous(at::MemoryFormat::ChannelsLast) ? maps : maps.contiguous();
-}
+constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
 
 struct LayerCapsule : torch::CustomClassHolder {
   std::shared_ptr<TrainingConvolutions> owner;
   kernels::ConvolutionShape shape;
+  /// A model that is not channels-last may rely on its layout, in `view` for one.
+  at::MemoryFormat layout = at::MemoryFormat::Contiguous;
+  /// The input's place in the graph, for an input that is computed again.
+  torch::autograd::Edge edge;
 };
 
 struct TunedConvolution : torch::autograd::Function<TunedConvolution> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& input,
-                            const at::Tensor& weight,
-                            const c10::intrusive_ptr<LayerCapsule>& layer) {
-    context->save_for_backward({input, weight});
+                            const at::Tensor& weight, const c10::intrusive_ptr<LayerCapsule>& layer,
+                            const std::optional<ActivationRecipe>& recipe) {
+    context->save_for_backward(
+        recipe ? std::vector{recipe->input, weight, recipe->scale, recipe->shift}
+               : std::vector{input, weight});
     context->saved_data["layer"] = c10::IValue::make_capsule(layer);
     auto& convolution = layer->owner->convolution(layer->shape);
     convolution.load(weight.detach(), {});
-    return like(input, convolution.forward(channels_last(input)));
+    auto& owner = *layer->owner;
+    return owner.in_layout(convolution.forward(owner.in_layout(input, kChannelsLast)),
+                           layer->layout);
   }
 
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
                                                  const torch::autograd::variable_list& gradients) {
     const auto saved = context->get_saved_variables();
     const auto capsule = context->saved_data["layer"].toCapsule();
-    const auto& [owner, shape] = std::tie(static_cast<LayerCapsule&>(*capsule).owner,
-                                          static_cast<LayerCapsule&>(*capsule).shape);
+    const auto& layer = static_cast<LayerCapsule&>(*capsule);
+    const auto& shape = layer.shape;
+    const auto input = [&] {
+      if (saved.size() == 2) return saved[0];
+      const auto maps = layer.owner->recompute({saved[0], saved[2], saved[3]});
+      if (at::GradMode::is_enabled()) torch::autograd::impl::set_gradient_edge(maps, layer.edge);
+      return maps;
+    };
     const std::array wanted{context->needs_input_grad(0), context->needs_input_grad(1), false};
     if (at::GradMode::is_enabled()) {  // a loss on a gradient needs a graph of this too
       const auto [to_input, to_weight, none] = at::convolution_backward(
-          gradients[0], saved[0], saved[1], std::nullopt, shape.stride, shape.pad_before,
+          gradients[0], input(), saved[1], std::nullopt, shape.stride, shape.pad_before,
           shape.dilation, false, {0, 0}, shape.groups, wanted);
-      return {to_input, to_weight, {}};
+      return {to_input, to_weight, {}, {}};
     }
-    const auto gradient = channels_last(gradients[0]);
-    auto& convolution = owner->convolution(shape);
+    auto& owner = *layer.owner;
+    const auto gradient = owner.in_layout(gradients[0], kChannelsLast);
+    auto& convolution = owner.convolution(shape);
+    const auto to_weight =
+        wanted[1] ? convolution.weight_gradient(owner.in_layout(input(), kChannelsLast), gradient)
+                  : at::Tensor();
     if (wanted[0]) convolution.load(saved[1].detach(), {});
     return {
-        wanted[0] ? like(saved[0], convolution.backward(gradient)) : at::Tensor(),
-        wanted[1] ? convolution.weight_gradient(channels_last(saved[0]), gradient) : at::Tensor(),
+        wanted[0] ? owner.in_layout(convolution.backward(gradient), layer.layout) : at::Tensor(),
+        to_weight,
+        {},
         {}};
   }
 };
 
 }  // namespace
+
+at::Tensor TrainingConvolutions::in_layout(const at::Tensor& maps, at::MemoryFormat layout) {
+  if (maps.is_contiguous(layout)) return maps;
+  return copies_->take(maps.sizes(), maps.options())
+      .as_strided_(maps.sizes(), layout == kChannelsLast
+                                     ? c10::get_channels_last_strides_2d(maps.sizes())
+                                     : at::detail::defaultStrides(maps.sizes()))
+      .copy_(maps);
+}
+
+at::Tensor TrainingConvolutions::recompute(const ActivationRecipe& recipe) {
+  const auto layer = layers_->pointwise(recipe.input.size(1), kernels::Activation::relu);
+  layer->load(recipe.scale, recipe.shift);
+  return layer->forward(in_layout(recipe.input, kChannelsLast), {}, nullptr);
+}
 
 kernels::Convolution& TrainingConvolutions::convolution(const kernels::ConvolutionShape& shape) {
   for (const auto& [known, layer] : made_) {
@@ -79,6 +107,7 @@ void TrainingConvolutions::expect(const at::Tensor& images) {
 
 void TrainingConvolutions::release_memory() {
   made_.clear();
+  copies_ = std::make_unique<kernels::Workspace>();
   layers_ = kernels::tuned_cpu_layers();
 }
 
@@ -111,10 +140,14 @@ at::Tensor TrainingConvolutions::try_on_cpu(const kernels::ConvolutionShape& sha
   const auto layer = c10::make_intrusive<LayerCapsule>();
   layer->owner = shared_from_this();
   layer->shape = shape;
-  return TunedConvolution::apply(input, weight, layer);
+  if (input.is_contiguous(kChannelsLast)) layer->layout = kChannelsLast;
+  const auto recipe = activations_.recipe_for(input);
+  if (recipe) layer->edge = torch::autograd::impl::gradient_edge(input);
+  return TunedConvolution::apply(input, weight, layer, recipe);
 }
 
 bool TrainingConvolutions::take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
+  if (layers_ && activations_.take_over(op, stack, *copies_)) return true;
   if (op.schema().name() != "aten::conv2d" || !op.schema().overload_name().empty()) return false;
   const auto arguments = stack.end() - std::ssize(op.schema().arguments());
   const auto input = arguments[0].toTensor();

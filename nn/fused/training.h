@@ -1,7 +1,9 @@
 #pragma once
 
 #include <temper/kernels/layers.h>
+#include <temper/kernels/workspace.h>
 #include <temper/nn/classifier.h>
+#include <temper/nn/fused/recomputed.h>
 #include <temper/nn/interceptor.h>
 
 #include <set>
@@ -22,6 +24,10 @@ class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolu
   /// Layers of one shape share one convolution, and load their weights into it in turn.
   kernels::Convolution& convolution(const kernels::ConvolutionShape& shape);
 
+  /// The maps, or a copy in this layout.
+  at::Tensor in_layout(const at::Tensor& maps, at::MemoryFormat layout);
+  /// The maps that `recipe` gives, channels-last.
+  at::Tensor recompute(const ActivationRecipe& recipe);
   /// Says what the next pass gets. The convolutions for more than a few sizes of images are not
   /// kept.
   void expect(const at::Tensor& images);
@@ -36,6 +42,9 @@ class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolu
 
   std::unique_ptr<kernels::LayerBackend> layers_ = kernels::tuned_cpu_layers();
   std::vector<std::pair<kernels::ConvolutionShape, std::unique_ptr<kernels::Convolution>>> made_;
+  RecomputedActivations activations_;
+  /// Short-lived maps of this size would leave holes in the heap, or be paged in anew.
+  std::unique_ptr<kernels::Workspace> copies_ = std::make_unique<kernels::Workspace>();
   std::set<std::vector<int64_t>> image_sizes_;
   /// How a GPU's layers differ from plain autograd, for each type that has been tried.
   std::map<at::ScalarType, std::string> disagreements_;

@@ -25,6 +25,7 @@ struct Interruptible final : attacks::Objective {
   }
   bool compares_with_clean() const override { return inner.compares_with_clean(); }
 
+  bool separable() const override { return inner.separable(); }
   const Objective& inner;
 };
 

@@ -17,6 +17,10 @@ TEST_CASE("the reference model scores as under torchattacks", "[.reference]") {
   CHECK(fgsm["curve"][0]["correct"].get<int>() == Approx(292).margin(1));
   CHECK(report({"--attack=pgd"})["curve"][0]["correct"].get<int>() == Approx(268).margin(5));
 
+  const auto triage = report({"--attack=triage"});
+  CHECK(triage["curve"][0]["correct"] <= 228);
+  CHECK(triage["passes"] <= 250'000);
+
   const auto accuracy = [&](const Words& way) {
     return report(way + Words{"--attack=pgd"})["robust_accuracy"].get<double>();
   };

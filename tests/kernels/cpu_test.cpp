@@ -147,9 +147,28 @@ TEST_CASE("the tuned attention and gates equal ATen's", "[instruction-sets]") {
 
   const auto maps = draw(5, {3, keys, queries, width}, at::kFloat);
   const auto factors = draw(6, {3, keys, 1, 1}, at::kFloat);
-  CHECK(tuned->gated(maps, factors).equal(maps * factors));
+  CHECK(tuned->gated(maps, factors, {}).equal(maps * factors));
+  CHECK(relative_error(tuned->gated(maps, factors, maps.cos()), maps * factors + maps.cos()) <
+        1e-6);
   CHECK(
       tuned->sum_of_products(maps, maps + 1).allclose((maps * (maps + 1)).sum({2, 3}, true), 1e-5));
+}
+
+TEST_CASE("the tuned LayerNorm equals ATen's, also far from zero", "[instruction-sets]") {
+  if (!kernels::tuned_cpu_layers()) SKIP("this build has no oneDNN");
+  const int64_t channels = GENERATE(7, 16, 48);
+  const auto results = [&](kernels::LayerBackend& backend, at::ScalarType type) {
+    const auto maps = [&](uint64_t seed) { return draw(seed, {3, channels, 5, 2}, type); };
+    std::vector<at::Tensor> kept;
+    const auto output = backend.layer_norm(maps(1) + 30, 0.01, kept);
+    return at::cat({output, backend.layer_norm_backward(maps(2), kept, {}),
+                    backend.layer_norm_backward(maps(2), kept, maps(3))});
+  };
+  const auto expected = results(*kernels::portable_layers(at::kDouble), at::kDouble);
+  kernels::cpu::with_each_instruction_set([&](const char* name) {
+    CAPTURE(name, channels);
+    CHECK(relative_error(results(*kernels::tuned_cpu_layers(), at::kFloat), expected) < 2e-5);
+  });
 }
 
 TEST_CASE("those cases pass under each older instruction set of oneDNN too") {
@@ -175,6 +194,38 @@ TEST_CASE("a training pass on Temper's convolutions has the plain module's gradi
   const double error = relative_error(gradients_by(true), gradients_by(false));
   CHECK(error < 2e-4);
   if (device().is_cpu()) CHECK((error > 0) == (kernels::tuned_cpu_layers() != nullptr));
+}
+
+TEST_CASE("activations that a training pass computes again give the plain module's gradients") {
+  if (!kernels::tuned_cpu_layers()) SKIP("this build has no oneDNN");
+  const bool penalised = GENERATE(false, true);
+  const auto layout = GENERATE(at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast);
+  const std::string way = GENERATE("plain", "in place", "changed before", "changed after");
+  CAPTURE(penalised, layout, way);
+  const auto gradients_by = [&](bool tuned) {
+    const auto leaf = [](uint64_t seed, at::IntArrayRef sizes) {
+      return (uniform(seed, sizes).cpu() - 0.4).requires_grad_();
+    };
+    const std::vector leaves{leaf(1, {16, 32, 32, 32}), leaf(2, {32}), leaf(3, {32}),
+                             leaf(4, {32, 32, 3, 3})};
+    const nn::Classifier model([&](const at::Tensor& images) {
+      auto x = at::batch_norm(images.contiguous(layout), leaves[1], leaves[2], {}, {}, true, 0,
+                              1e-5, false);
+      if (way == "changed before") x += 0.3;
+      x = way == "in place" ? x.relu_() : x.relu();
+      const bool is_recomputed = x.grad_fn()->name().find("Recomputed") != std::string::npos;
+      CHECK(is_recomputed == (tuned && way != "changed before"));
+      // Plain autograd needs the ReLU's own output.
+      if (way == "changed after") x = tuned ? x.mul_(2) : x * 2;
+      return at::conv2d(x, leaves[3], {}, 1, 1).sin().mean({2, 3});
+    });
+    auto loss = (tuned ? model.for_training() : model)(leaves[0]).square().sum();
+    if (penalised)
+      loss = torch::autograd::grad({loss}, {leaves[3]}, {}, true, true)[0].square().sum();
+    return torch::autograd::grad({loss}, leaves);
+  };
+  const auto [found, expected] = std::pair(gradients_by(true), gradients_by(false));
+  for (size_t i = 0; i < found.size(); ++i) CHECK(relative_error(found[i], expected[i]) < 2e-3);
 }
 
 }  // namespace temper::test

@@ -226,6 +226,22 @@ TEST_CASE("operations without a layer run between the fused ones, at any batch s
   }
 }
 
+TEST_CASE("a model that is recorded again follows its changed constants at any batch size") {
+  const auto weight = uniform(1, {16, 3, 3, 3});
+  double level = 1;
+  int passes_of_three = 0;
+  const nn::Classifier model([&](const at::Tensor& x) {
+    passes_of_three += x.size(0) == 3 ? 1 : 0;
+    const auto maps = at::conv2d(x, weight).view({x.size(0), 4, -1}).tanh();
+    return at::cat({maps, at::full({x.size(0), 1, maps.size(2)}, level, x.options())}, 1).mean(2);
+  });
+  check_equals_plain(model, uniform(2, {5, 3, 4, 4}), Backend::fastest, 1e-5);
+  const int before = passes_of_three;
+  level = 2;
+  check_equals_plain(model, uniform(3, {7, 3, 4, 4}), Backend::fastest, 1e-5);
+  CHECK(passes_of_three == before);
+}
+
 TEST_CASE("DenseNet is fused whole, and --verbose says so") {
   const Notices notices;
   set_verbose(true);
