@@ -23,7 +23,7 @@ from torch import Tensor
 
 EPS = {"Linf": 8 / 255, "L2": 0.5, "L1": 12}
 ORDERS = {"Linf": torch.inf, "L2": 2, "L1": 1, "L0": 0}
-ATTACKS = ["apgd-ce", "apgd-t", "fab-t", "square", "autoattack"]
+ATTACKS = ["apgd-ce", "apgd-t", "fab-t", "square", "autoattack", "triage"]
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Comparison:
 
     def by_reference(self, norm: str, name: str) -> Outcome:
         suite = AutoAttack(self.model, norm=norm, eps=EPS[norm], seed=0, device=self.device)
-        if name != "autoattack":
+        if name not in ("autoattack", "triage"):
             suite.attacks_to_run = [name]
         started = time.perf_counter()
         found = suite.run_standard_evaluation(self.images, self.labels)[0]
@@ -126,10 +126,17 @@ def main() -> None:
     print("| norm | attack | robust: reference | Temper | seconds: reference | Temper | speed |")
     print("|---|---|---|---|---|---|---|")
     for norm in args.norms:
+        timed: dict[str, list[Outcome]] = {}
         for name in args.attacks:
-            theirs, ours = [], []
+            if name == "triage" and norm == "L1":
+                continue
+            # Triage stands against the whole suite, which may have just run.
+            is_known = name == "triage" and "autoattack" in timed
+            theirs = timed[name] = timed["autoattack"] if is_known else []
+            ours = []
             for _ in range(args.rounds):
-                theirs.append(both.by_reference(norm, name))
+                if not is_known:
+                    theirs.append(both.by_reference(norm, name))
                 ours.append(both.by_temper(norm, name))
             (slow, slow_text), (fast, fast_text) = timing(theirs), timing(ours)
             row = f"{norm} | {name} | {theirs[0].robust} | {ours[0].robust} | {slow_text}"
