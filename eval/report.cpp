@@ -72,6 +72,11 @@ Report combined(std::vector<Report> parts, bool with_union) {
   whole.samples = {first.samples.labels, first.samples.clean_predictions,
                    at::zeros_like(first.samples.fails_at).masked_fill(robust, HUGE_VAL),
                    at::full_like(first.samples.distances, NAN)};
+  if (whole.is_partial) whole.samples.unfinished = at::zeros_like(robust);
+  for (const Report& part : whole.parts) {
+    if (part.samples.unfinished.defined())
+      whole.samples.unfinished |= robust & part.samples.unfinished;
+  }
   whole.union_of_norms = Figure::of(robust);
   return whole;
 }

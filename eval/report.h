@@ -66,6 +66,9 @@ struct SampleFigures {
   /// How near triage came to breaking it at the largest epsilon: 0 is no nearer than the clean
   /// image, and 1 is broken. It is undefined without triage.
   at::Tensor closeness = {};
+  /// Whether it counts as robust only because the attacks ended early. It is undefined unless the
+  /// report is partial.
+  at::Tensor unfinished = {};
 
   at::Tensor correct() const { return labels == clean_predictions; }
   /// `eps` has to be one of the evaluation's, since no other was attacked.

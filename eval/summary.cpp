@@ -21,6 +21,11 @@ SampleFigures sample_figures(const Evaluation& evaluation) {
                         at::tensor(fails_at, at::kDouble), at::tensor(distances, at::kDouble)};
   if (!plan.triages.empty())
     samples.closeness = plan.triages.back().closeness().where(samples.robust(), 1).contiguous();
+  if (!evaluation.is_partial()) return samples;
+  samples.unfinished =
+      samples.robust() & (results.column(&SampleResult::stage) < std::ssize(plan.stages));
+  samples.distances.masked_fill_(samples.unfinished & samples.distances.isinf(), NAN);
+  if (samples.closeness.defined()) samples.closeness.masked_fill_(samples.unfinished, NAN);
   return samples;
 }
 
@@ -173,7 +178,7 @@ void add_figures(const Evaluation& evaluation, Report& report) {
     report.certification = {report.clean.correct - Figure::of(radii > 0).correct,
                             Smoothing::kChoosingDraws + votes->draws.mean().item<double>()};
   }
-  if (!evaluation.plan().minimises) return;
+  if (!evaluation.plan().minimises || report.is_partial) return;
   report.distances = {
       median_of(samples.distances), median_of(samples.distances.masked_select(samples.correct())),
       report.clean.samples - report.clean.correct, samples.distances.isinf().sum().item<int64_t>()};

@@ -32,20 +32,22 @@ TriageRecord Triage::run(attacks::SampleResults& results, uint64_t seed,
   // A resumed evaluation may have met bad gradients in later stages, after these were over.
   const bool was_over = count(spared_ != 0) > 0;
   const auto near_misses = [&] { return ranked.slice(0, 0, record.near_misses); };
-  const auto looks_masked = [&] {
-    return !was_over &&
-           (count(results.column(&SampleResult::bad_gradient) != 0) > 0 ||
-            betrays_masking(count(fell(near_misses(), square, square + 1)), stage.numel()));
+  const auto sign_of_masking = [&]() -> std::string {
+    if (was_over) return {};
+    if (count(results.column(&SampleResult::bad_gradient) != 0) > 0)
+      return "a gradient was zero or NaN";
+    const int64_t broken = count(fell(near_misses(), square, square + 1));
+    return betrays_masking(broken, stage.numel()) ? "square broke many of the near misses" : "";
   };
 
   for (const auto& block : ranked.split(std::max<int64_t>(16, ranked.numel() / 50))) {
-    if (looks_masked()) break;
+    if (!sign_of_masking().empty()) break;
     run_stages(first_, square + 1, block);
     record.near_misses += block.numel();
     if (count(fell(block, first_, square + 1)) == 0) break;
   }
 
-  if (!looks_masked()) {
+  if (sign_of_masking().empty()) {
     const auto fallen = near_misses().index({fell(near_misses(), first_, square + 1)});
     const auto drawn =
         keyed_permutation(kernels::RngKey(seed) / kernels::Purpose::audit, stage.numel());
@@ -56,8 +58,7 @@ TriageRecord Triage::run(attacks::SampleResults& results, uint64_t seed,
     record.audit_successes = count(fell(audited, first_, end()));
   }
 
-  if (looks_masked()) record.fallback = "the gradients look masked";
-  if (record.audit_successes > 0) record.fallback = "the audit broke a sample";
+  record.fallback = record.audit_successes > 0 ? "the audit broke a sample" : sign_of_masking();
   if (!record.fallback.empty()) run_stages(first_, end(), survivors);
   for (size_t place = first_; place < end(); ++place) {
     const auto waiting = results.awaiting(place);

@@ -157,6 +157,7 @@ void Classifier::around_passes(const at::Tensor& images, c10::function_ref<void(
     });
   }
   passes();
+  if (training_ && !guarded) training_->end_pass();
 }
 
 at::Tensor Classifier::operator()(const at::Tensor& images) const {

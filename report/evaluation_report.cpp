@@ -37,7 +37,7 @@ Rows figure_rows(const eval::Report& report) {
       continue;
     }
     for (const auto& attack : figure.attacks) {
-      if (figure.attacks.size() > 1 && attack.left)
+      if (figure.attacks.size() > 1 && attack.left && !(report.is_partial && attack.attacked == 0))
         add("  after " + attack.name, *attack.left, attack.passes);
     }
     add("robust at " + figure.threat + (report.is_partial ? ", at most" : ""), figure, passes);
@@ -58,13 +58,24 @@ std::vector<std::string> triage_remarks(const eval::Report& report) {
   for (const auto& figure : report.robust) {
     if (!figure.triage) continue;
     const auto& [near_misses, audited, audit_successes, fallback] = *figure.triage;
-    lines.push_back(fmt::format(
-        "At {}, {} near misses had apgd-ce and square, and the audit broke {} of {} samples.",
-        figure.threat, near_misses, audit_successes, audited));
+    const auto audit = audited == 0 ? ""
+                                    : fmt::format(", and the audit broke {} of {} samples",
+                                                  audit_successes, audited);
+    if (near_misses > 0)
+      lines.push_back(fmt::format("At {}, {} near misses had apgd-ce and square{}.", figure.threat,
+                                  near_misses, audit));
     if (!fallback.empty())
-      lines.push_back("Since " + fallback + ", every sample that was left had all of AutoAttack.");
+      lines.push_back(
+          fmt::format("Since {}, every sample that was left at {} had all of AutoAttack.", fallback,
+                      figure.threat));
   }
   return lines;
+}
+
+/// Empty for a sample that has attacks left.
+const char* robust_cell(const eval::SampleFigures& samples, int64_t index) {
+  if (samples.unfinished.defined() && samples.unfinished[index].item<bool>()) return "";
+  return std::isinf(samples.fails_at[index].item<double>()) ? "1" : "0";
 }
 
 Rows corruption_rows(const eval::CorruptionFigures& figures) {
@@ -81,7 +92,10 @@ Rows corruption_rows(const eval::CorruptionFigures& figures) {
 }
 
 Rows class_rows(const eval::Report& report) {
-  Rows rows{{"class", "samples", "clean", report.certification ? "under attack" : "robust",
+  Rows rows{{"class", "samples", "clean",
+             report.certification ? "under attack"
+             : report.is_partial  ? "robust, at most"
+                                  : "robust",
              "95% interval"}};
   for (const auto& [label, name, clean, robust] : report.classes)
     rows.push_back({name, std::to_string(clean.samples), percent(clean.accuracy()),
@@ -188,7 +202,8 @@ std::string samples_csv(const Evaluation& evaluation, const eval::Report& report
   for (int64_t i = 0; i < dataset.size(); ++i) {
     const SampleResult& entry = evaluation.results().entries()[i];
     const auto verdict = evaluation.verdict(i);
-    std::string its_example = plan.minimises ? ",,,inf" : ",,,";
+    std::string its_example =
+        std::isinf(report.samples.distances[i].item<double>()) ? ",,,inf" : ",,,";
     if (verdict.stage) {
       const auto eps =
           verdict.robust
@@ -199,18 +214,16 @@ std::string samples_csv(const Evaluation& evaluation, const eval::Report& report
     }
     const auto file = dataset.images->file(i);
     const char* kind = plan.minimises ? "least found" : "found (not the least)";
-    // A sample with stages left is not known to be robust.
-    const bool is_open = verdict.robust && entry.stage < static_cast<double>(plan.stages.size());
     text +=
         fmt::format("{},{},{},{},{},{},{},{},{},{}", i, file.empty() ? "" : csv_text(file),
                     labels[i], csv_text(dataset.class_names.at(labels[i])), entry.clean_prediction,
-                    is_open          ? ""
-                    : verdict.robust ? "1"
-                                     : "0",
-                    its_example, entry.bad_gradient,
+                    robust_cell(report.samples, i), its_example, entry.bad_gradient,
                     png_predictions.contains(i) ? std::to_string(png_predictions.at(i)) : "",
                     verdict.has_example() ? kind : "");
-    if (closeness.defined()) text += fmt::format(",{:.4f}", closeness[i].item<double>());
+    if (closeness.defined()) {
+      const auto value = closeness[i].item<double>();
+      text += std::isnan(value) ? "," : fmt::format(",{:.4f}", value);
+    }
     if (votes) {
       text += fmt::format(",{},{},{}", votes->for_label[i].item<int64_t>(),
                           votes->draws[i].item<int64_t>(), votes->radii[i].item<double>());
@@ -222,14 +235,13 @@ std::string samples_csv(const Evaluation& evaluation, const eval::Report& report
 
 std::string union_csv(const eval::Report& report) {
   std::string text = "index,label,clean_prediction,robust";
-  std::vector columns{at::arange(report.clean.samples), report.samples.labels,
-                      report.samples.clean_predictions, report.samples.robust().to(at::kLong)};
-  for (const auto& part : report.parts) {
-    text += ",robust_in_" + part.name;
-    columns.push_back(part.samples.robust().to(at::kLong));
+  for (const auto& part : report.parts) text += ",robust_in_" + part.name;
+  const auto& samples = report.samples;
+  for (int64_t i = 0; i < report.clean.samples; ++i) {
+    text += fmt::format("\n{},{},{},{}", i, samples.labels[i].item<int64_t>(),
+                        samples.clean_predictions[i].item<int64_t>(), robust_cell(samples, i));
+    for (const auto& part : report.parts) text += c10::str(",", robust_cell(part.samples, i));
   }
-  for (const auto& row : at::stack(columns, 1).unbind())
-    text += "\n" + Value::list_of(std::span(row.const_data_ptr<int64_t>(), columns.size())).text();
   return text + "\n";
 }
 

@@ -156,6 +156,7 @@ Json of_parts(const eval::Report& report) {
   for (const auto& part : report.parts) {
     json["parts"].push_back(part.name);
     json["accuracies"][part.name] = part.robust_accuracy();
+    json["attacks"][part.name] = part.attack;
   }
   if (report.union_of_norms) {
     const auto subject = subject_of(report.of);

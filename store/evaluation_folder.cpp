@@ -165,12 +165,13 @@ void EvaluationFolder::write_results(const eval::Evaluation& evaluation, const e
   for (const auto& file : progress_files(root_)) {
     if (file.stem() != "progress-0") remove(file);
   }
-  const auto& [labels, clean_predictions, fails_at, distances, certified_radii, closeness] =
-      report.samples;
+  const auto& [labels, clean_predictions, fails_at, distances, certified_radii, closeness,
+               unfinished] = report.samples;
   if (report.adversarial.defined()) {
-    io::write_safetensors(
-        root_ / "adversarial.safetensors",
-        {{{"images", report.adversarial}, {"labels", labels}, {"broken", distances.isfinite()}}});
+    io::Tensors examples{
+        {"images", report.adversarial}, {"labels", labels}, {"broken", distances.isfinite()}};
+    if (unfinished.defined()) examples["unfinished"] = unfinished;
+    io::write_safetensors(root_ / "adversarial.safetensors", {examples});
   }
   io::Tensors columns{{"labels", labels},
                       {"clean_predictions", clean_predictions},
@@ -178,6 +179,7 @@ void EvaluationFolder::write_results(const eval::Evaluation& evaluation, const e
                       {"distances", distances}};
   if (certified_radii.defined()) columns["certified_radii"] = certified_radii;
   if (closeness.defined()) columns["closeness"] = closeness;
+  if (unfinished.defined()) columns["unfinished"] = unfinished;
   io::write_safetensors(root_ / "samples.safetensors",
                         {columns, {{io::kFormatKey, std::to_string(report::kReportFormat)}}});
   io::write_atomically(root_ / "samples.csv",

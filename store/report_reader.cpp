@@ -155,13 +155,16 @@ std::optional<eval::SampleFigures> samples_in(const io::Path& folder) {
   const auto column = [&](const char* name, at::ScalarType type) {
     return stored.tensors.at(name).to(type).flatten();
   };
-  const auto if_stored = [&](const char* name) {
-    return stored.tensors.contains(name) ? column(name, at::kDouble) : at::Tensor();
+  const auto if_stored = [&](const char* name, at::ScalarType type) {
+    return stored.tensors.contains(name) ? column(name, type) : at::Tensor();
   };
-  return eval::SampleFigures{
-      column("labels", at::kLong),     column("clean_predictions", at::kLong),
-      column("fails_at", at::kDouble), column("distances", at::kDouble),
-      if_stored("certified_radii"),    if_stored("closeness")};
+  return eval::SampleFigures{column("labels", at::kLong),
+                             column("clean_predictions", at::kLong),
+                             column("fails_at", at::kDouble),
+                             column("distances", at::kDouble),
+                             if_stored("certified_radii", at::kDouble),
+                             if_stored("closeness", at::kDouble),
+                             if_stored("unfinished", at::kBool)};
 }
 
 /// A file may have been replaced, or saved again by a spreadsheet.

@@ -24,7 +24,9 @@ def test_a_run_and_its_evaluation_open_resume_and_compare(
 
     flags = dict(attack="pgd", eps=0.1, trust=True, device="cpu")
     fresh = temper.evaluate(run, "pictures", baseline=evaluation, output="fresh", **flags)
-    assert fresh["curve"] == stored["curve"]
+    unknown = {"passes": None, "attacked": None}
+    point = fresh["curve"][0]
+    assert [point | {"attacks": [point["attacks"][0] | unknown]}] == stored["curve"]
     table = [sys.executable, "-m", "temper", "eval-robust", "--table", evaluation, "fresh"]
     assert f" {100 * robust:.2f} (" in subprocess.check_output(table, text=True)
     resumed = temper.evaluate(run, "pictures", output=evaluation, resume=True, **flags)

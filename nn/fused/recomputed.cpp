@@ -1,6 +1,7 @@
 #include <temper/nn/fused/recomputed.h>
 
 #include <ATen/ATen.h>
+#include <ATen/SavedTensorHooks.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 namespace temper::nn::fused {
@@ -9,7 +10,9 @@ namespace {
 struct RecomputedRelu : torch::autograd::Function<RecomputedRelu> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& maps,
                             const ActivationRecipe& recipe, bool in_place,
-                            kernels::Workspace* workspace) {
+                            kernels::Workspace* workspace,
+                            const c10::intrusive_ptr<KeptActivation>& kept) {
+    context->saved_data["kept"] = c10::IValue::make_capsule(kept);
     context->save_for_backward({recipe.input, recipe.scale, recipe.shift});
     if (in_place) {
       context->mark_dirty({maps});
@@ -23,41 +26,75 @@ struct RecomputedRelu : torch::autograd::Function<RecomputedRelu> {
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
                                                  const torch::autograd::variable_list& gradients) {
     const auto saved = context->get_saved_variables();
+    const auto capsule = context->saved_data["kept"].toCapsule();
+    const auto& kept = static_cast<KeptActivation&>(*capsule);
+    torch::autograd::variable_list found(5);
+    if (kept.maps.defined() && kept.maps._version() == kept.version) {
+      found[0] = at::threshold_backward(gradients[0], kept.maps, 0);
+      return found;
+    }
     auto maps = at::addcmul(saved[2].view({-1, 1, 1}), saved[0], saved[1].view({-1, 1, 1}));
-    return {at::GradMode::is_enabled() ? at::threshold_backward(gradients[0], maps, 0)
-                                       : at::threshold_backward_out(maps, gradients[0], maps, 0),
-            {},
-            {},
-            {}};
+    found[0] = at::GradMode::is_enabled() ? at::threshold_backward(gradients[0], maps, 0)
+                                          : at::threshold_backward_out(maps, gradients[0], maps, 0);
+    return found;
   }
 };
 
 }  // namespace
 
-bool RecomputedActivations::is_last(const at::Tensor& maps) const {
-  return last_ && last_->_unsafe_get_target() == maps.unsafeGetTensorImpl() &&
-         maps._version() == version_;
+const RecomputedActivations::Followed* RecomputedActivations::find(const at::Tensor& maps) const {
+  const auto found = std::ranges::find_if(followed_, [&](const Followed& each) {
+    return each.maps._unsafe_get_target() == maps.unsafeGetTensorImpl() &&
+           each.version == maps._version() && each.memory == maps.const_data_ptr();
+  });
+  return found == followed_.end() ? nullptr : &*found;
 }
 
-void RecomputedActivations::follow(const at::Tensor& maps, bool is_activated) {
-  last_.emplace(maps.getIntrusivePtr());
-  version_ = maps._version();
-  is_activated_ = is_activated;
+std::optional<ActivationRecipe> RecomputedActivations::recipe_for(const at::Tensor& maps) const {
+  const auto* followed = find(maps);
+  return followed && followed->kept ? std::optional(followed->recipe) : std::nullopt;
+}
+
+void RecomputedActivations::stop_following_aliases(std::span<const c10::IValue> arguments) {
+  std::erase_if(followed_, [&](const Followed& each) {
+    const at::Tensor maps(each.maps.lock());
+    if (!maps.defined()) return true;
+    const auto is_alias = [&](const c10::IValue& value) {
+      return value.isTensor() && value.toTensor().has_storage() &&
+             !value.toTensor().is_same(maps) && value.toTensor().is_alias_of(maps);
+    };
+    const bool is_reached = std::ranges::any_of(arguments, [&](const c10::IValue& value) {
+      return value.isList() ? std::ranges::any_of(value.toListRef(), is_alias) : is_alias(value);
+    });
+    if (is_reached && each.kept && each.memory == maps.const_data_ptr()) {
+      each.kept->maps = maps.tensor_data();
+      each.kept->version = each.version;
+    }
+    return is_reached;
+  });
 }
 
 bool RecomputedActivations::take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack,
                                       kernels::Workspace& workspace) {
+  stop_following_aliases(std::span(stack).last(op.schema().arguments().size()));
   const auto& name = op.schema().name();
   const bool is_relu = name == "aten::relu" || name == "aten::relu_";
   if ((!is_relu && name != "aten::batch_norm") || !op.schema().overload_name().empty() ||
       !at::GradMode::is_enabled())
     return false;
+  // Activation checkpointing repeats the plain operations, and expects them to save the same.
+  if (at::SavedTensorDefaultHooks::get_hooks()) return false;
   const auto given = stack.end() - std::ssize(op.schema().arguments());
   const auto maps = given[0].toTensor();
   at::Tensor result;
+  ActivationRecipe recipe;
+  c10::intrusive_ptr<KeptActivation> kept;
   if (is_relu) {
-    if (is_activated_ || !is_last(maps) || !maps.is_non_overlapping_and_dense()) return false;
-    result = RecomputedRelu::apply(maps, recipe_, name.ends_with('_'), &workspace);
+    const auto* normalised = find(maps);
+    if (!normalised || normalised->kept || !maps.is_non_overlapping_and_dense()) return false;
+    recipe = normalised->recipe;
+    kept = c10::make_intrusive<KeptActivation>();
+    result = RecomputedRelu::apply(maps, recipe, name.ends_with('_'), &workspace, kept);
   } else {
     const auto tensor = [&](int place) {
       return given[place].toOptional<at::Tensor>().value_or(at::Tensor());
@@ -72,10 +109,11 @@ bool RecomputedActivations::take_over(const c10::OperatorHandle& op, Interceptor
                                    given[6].toDouble(), given[7].toDouble(), given[8].toBool());
     const at::NoGradGuard constants_only;
     const auto scale = inverse * tensor(1);
-    recipe_ = {maps.detach(), scale, tensor(2) - mean * scale};
+    recipe = {maps.detach(), scale, tensor(2) - mean * scale};
     result = output;
   }
-  follow(result, is_relu);
+  followed_.push_back({decltype(Followed::maps)(result.getIntrusivePtr()), result.const_data_ptr(),
+                       result._version(), recipe, kept});
   stack.erase(given, stack.end());
   stack.emplace_back(result);
   return true;

@@ -4,6 +4,9 @@
 #include <temper/nn/interceptor.h>
 
 #include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <span>
 
 namespace temper::nn::fused {
 
@@ -14,6 +17,12 @@ struct ActivationRecipe {
   at::Tensor shift;
 };
 
+/// A ReLU's output, if it has to be kept after all, and its version at that time.
+struct KeptActivation : torch::CustomClassHolder {
+  at::Tensor maps;
+  int64_t version = 0;
+};
+
 /// BatchNorm keeps its input for the backward pass. So what a ReLU makes of its output need not be
 /// kept as well, since one pass gives it again. This follows such pairs in a training pass on a
 /// CPU.
@@ -22,19 +31,27 @@ class RecomputedActivations {
   /// Offers an intercepted operation. Returns whether it has been done.
   bool take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack,
                  kernels::Workspace& workspace);
-  /// The recipe for `maps`, if they are the last such ReLU's output.
-  std::optional<ActivationRecipe> recipe_for(const at::Tensor& maps) const {
-    return is_activated_ && is_last(maps) ? std::optional(recipe_) : std::nullopt;
-  }
+  /// The recipe for `maps`, if they are such a ReLU's output.
+  std::optional<ActivationRecipe> recipe_for(const at::Tensor& maps) const;
+
+  /// Lets go of the recipes, which would keep their inputs beyond the backward pass.
+  void forget() { followed_.clear(); }
 
  private:
-  bool is_last(const at::Tensor& maps) const;
-  void follow(const at::Tensor& maps, bool is_activated);
+  /// An output of BatchNorm, or of the ReLU after it, as it was when it was made.
+  struct Followed {
+    c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl> maps;
+    const void* memory;
+    int64_t version;
+    ActivationRecipe recipe;
+    /// Null for BatchNorm's output.
+    c10::intrusive_ptr<KeptActivation> kept;
+  };
+  const Followed* find(const at::Tensor& maps) const;
+  /// Maps that an operation reaches by another tensor, as with `.data`, may change unseen.
+  void stop_following_aliases(std::span<const c10::IValue> arguments);
 
-  ActivationRecipe recipe_;
-  std::optional<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> last_;
-  int64_t version_ = 0;
-  bool is_activated_ = false;
+  std::vector<Followed> followed_;
 };
 
 }  // namespace temper::nn::fused

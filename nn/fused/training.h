@@ -32,6 +32,7 @@ class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolu
   /// kept.
   void expect(const at::Tensor& images);
 
+  void end_pass() { activations_.forget(); }
   /// Frees the buffers that the last backward pass has left.
   void release_memory();
 

@@ -29,19 +29,21 @@ class PythonModel : public nn::NetworkModel {
 }  // namespace
 
 void register_components() {
-  other_generators() = {[](uint64_t seed) {
-                          const py::gil_scoped_acquire gil;
-                          py::module_::import("temper._generators").attr("seed")(seed);
-                        },
-                        [] {
-                          const py::gil_scoped_acquire gil;
-                          const auto generators = py::module_::import("temper._generators");
-                          return [restore = shared(generators.attr("restore")),
-                                  states = shared(generators.attr("states")())] {
-                            const py::gil_scoped_acquire again;
-                            (*restore)(*states);
-                          };
-                        }};
+  other_generators() = {
+      [](uint64_t seed) {
+        const py::gil_scoped_acquire gil;
+        py::module_::import("temper._generators").attr("seed")(seed);
+      },
+      [] {
+        const py::gil_scoped_acquire gil;
+        const auto generators = py::module_::import("temper._generators");
+        return [restore = shared(generators.attr("restore")),
+                states = shared(generators.attr("states")())] {
+          const py::gil_scoped_acquire again;
+          const py::error_scope pending;  // an error of autograd's may be unwinding
+          (*restore)(*states);
+        };
+      }};
   nn::models().add<PythonModel>(io::kPythonArch, "a torch.nn.Module");
   train::python_defense_importer() = [](train::Recipe& recipe) {
     const py::gil_scoped_acquire gil;

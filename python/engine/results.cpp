@@ -47,6 +47,7 @@ void bind_results(py::module_& module) {
       .def_property_readonly("distances", column(&eval::SampleFigures::distances))
       .def_property_readonly("certified_radii", column(&eval::SampleFigures::certified_radii))
       .def_property_readonly("closeness", column(&eval::SampleFigures::closeness))
+      .def_property_readonly("unfinished", column(&eval::SampleFigures::unfinished))
       .def("json", [](const Report& report) { return report::to_text(report::as_json(report)); })
       .def("text", [](const Report& report) { return readable(report::results_text(report)); })
       .def("page", [](const Report& report) { return readable(report::page(report)); });

@@ -95,6 +95,7 @@ class Report:
     certified_accuracy: float
     certified_radii: Tensor | None
     closeness: Tensor | None
+    unfinished: Tensor | None
     missed_thresholds: list[str]
     folder: bytes
     labels: Tensor | None

@@ -44,7 +44,8 @@ class Report:
 
     After a certification, `certified_accuracy` is the proven lower bound, `certified_radii` has
     each sample's radius, and `robust_accuracy` is the upper bound that the attack leaves.
-    After triage, `closeness` says how near each sample came to falling, from 0 to 1.
+    After triage, `closeness` says how near each sample came to falling, from 0 to 1. A report is
+    `partial` if it has ended below `min_robust`, and its `unfinished` samples then count as robust.
     """
 
     def __init__(self, folder: File | _engine.Report) -> None:
@@ -57,6 +58,9 @@ class Report:
         if own.certified_radii is not None:
             self.certified_accuracy = own.certified_accuracy
             self.certified_radii = own.certified_radii.numpy().copy()
+        self.partial: bool = self._json.get("partial", False)
+        if own.unfinished is not None:
+            self.unfinished = own.unfinished.numpy().copy()
         if own.closeness is not None:
             self.closeness = own.closeness.numpy().copy()
         if own.labels is not None:  # a transfer matrix has samples only in its parts

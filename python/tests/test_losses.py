@@ -9,6 +9,7 @@ from torch import distributed, nn
 from torch.distributed.nn.functional import all_reduce
 from torch.nn import functional
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 
 
 def usual_trades(model, images, labels, epsilon):
@@ -121,3 +122,30 @@ def on_two_ranks(rank, store):
 
 def test_distributed_data_parallel_with_default_arguments(tmp_path):
     torch.multiprocessing.spawn(on_two_ranks, (tmp_path / "store",), nprocs=2)
+
+
+@pytest.mark.parametrize("way", ["checkpoint", "numpy"])
+def test_large_activations_that_are_computed_again_keep_their_gradients(way):
+    class Unusual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stem, self.norm = nn.Conv2d(3, 32, 1), nn.BatchNorm2d(32)
+            self.last = nn.Conv2d(32, 32, 3, padding=1)
+
+        def block(self, maps):
+            maps = self.norm(maps).relu()
+            if way == "numpy":
+                maps.detach().numpy()[:, 8:] = 0
+            return self.last(maps).sin().mean((2, 3))
+
+        def forward(self, images):
+            if way == "numpy":
+                return self.block(self.stem(images))
+            return checkpoint(self.block, self.stem(images), use_reentrant=False)
+
+    torch.manual_seed(0)
+    model, images, labels = Unusual(), torch.rand(16, 3, 32, 32), torch.arange(16)
+    twin = copy.deepcopy(model)
+    temper.trades_loss(model, images, labels, epsilon=0).backward()
+    usual_trades(twin, images, labels, 0).backward()
+    assert (gradients(model) - gradients(twin)).norm() < 1e-3 * gradients(twin).norm()

@@ -407,3 +407,14 @@ def test_a_resume_keeps_arrays_and_generators_and_names_what_it_loses(recipe, ca
     assert tensors_of("cut").equal(tensors_of("whole"))
     notices = capfd.readouterr().err
     assert "'meter' had changed" in notices and "'options'" not in notices
+
+
+def test_an_error_in_a_backward_pass_reaches_the_caller(recipe):
+    class Faulty(temper.Defense):
+        def loss(self, model, batch, attack):
+            logits = model(batch.images)
+            logits.register_hook(lambda gradient: {}["my bug"])
+            return functional.cross_entropy(logits, batch.labels)
+
+    with pytest.raises(KeyError, match="my bug"):
+        train(recipe, "faulty", 1, model=seeded(Net, 3), defense=Faulty())

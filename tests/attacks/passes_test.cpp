@@ -20,8 +20,10 @@ TEST_CASE("every attack counts the images that the model has seen, forward and b
     return module->forward(images);
   });
   const auto blueprint = attacks::attacks().find(name);
-  for (const auto& [key, value] : Options{{"steps", 4}, {"restarts", 2}, {"fast_path", false}})
-    blueprint.fields.set(key, value);
+  blueprint.fields.set("steps", int64_t{4});
+  blueprint.fields.set("restarts", int64_t{2});
+  blueprint.fields.set("random_start", true);
+  blueprint.fields.set("fast_path", false);
   const auto batch = as_predicted(module, tiny_batch(6));
   const auto result = blueprint.build(Threat::named(norm))->run(counting, batch);
   CHECK(result.passes.sum().item<double>() == Approx(static_cast<double>(seen)));

@@ -79,7 +79,7 @@ TEST_CASE("near misses go on in blocks while any falls, and masking or the audit
 
   const auto masked = choices({{3, 1}, {4, 1}, {25, 1}});
   CHECK(masked.first.near_misses == 40);
-  CHECK_THAT(masked.first.fallback, has("masked"));
+  CHECK_THAT(masked.first.fallback, has("square"));
   CHECK(masked.second[3] == 997);
 
   std::map<int64_t, double> far;
@@ -115,25 +115,28 @@ TEST_CASE("triage gives AutoAttack's figure on a model that rounds, saturates or
 }
 
 TEST_CASE("a gradient that vanishes only for later samples means AutoAttack on all") {
-  const nn::Classifier flat_if_bright([](const at::Tensor& x) {
-    return lin_model()(at::where(x.narrow(3, 0, 1) > 0.7, x.detach() + 0 * x, x));
+  const nn::Classifier flat_in_one_place([](const at::Tensor& x) {
+    return lin_model()(at::where((x.narrow(3, 0, 1) - 0.81).abs() < 1e-4, x.detach() + 0 * x, x));
   });
-  const auto images = breaking_at(at::cat({at::full({30}, 0.07), at::full({1}, 0.2)}));
-  const auto figure = triage(flat_if_bright, images, {.threats = {Threat::linf(0.01)}}).robust[0];
-  CHECK_THAT(figure.triage.value().fallback, has("masked"));
+  const auto images = breaking_at(at::cat({at::full({30}, 0.07), at::full({1}, 0.205)}));
+  const auto report = triage(flat_in_one_place, images, {.threats = {Threat::linf(0.01)}});
+
+  const auto& figure = report.robust[0];
+  CHECK_THAT(figure.triage.value().fallback, has("zero or NaN"));
   CHECK(figure.attacks.back().attacked == 31);
 }
 
 TEST_CASE("among many classes, triage aims at an unlikely one that is near", "[gpu]") {
-  // Class 29 has the lowest logit, and is the only one that the pixel can raise far enough.
-  auto weight = at::zeros({30, 2}, device());
-  weight.select(1, 0).copy_(at::arange(30) / 100);
+  // Class 29 has the lowest logit, and the others lead the second pixel away from it.
+  const auto ranks = at::arange(30, at::TensorOptions(device()).dtype(at::kFloat));
+  const auto weight = at::stack({0.3 * ranks, -0.01 * ranks}, 1);
+  const auto bias = -0.25 * ranks;
   weight[29][1] = 400;
-  auto bias = -at::arange(30, weight.options()) / 10;
-  bias[29] = -230;
+  bias[29] = -234;
   const data::Dataset images(at::full({2, 1, 1, 2}, 0.5), at::zeros({2}, at::kLong));
   const auto figure =
       triage(linear_model(weight, bias), images, {.threats = {Threat::linf(0.08)}}).robust[0];
+  CHECK(figure.attacks[0].left->correct == 2);
   CHECK(figure.attacks[1].name == "triage-classes");
   CHECK(figure.attacks[1].left->correct == 0);
 }
@@ -185,6 +188,7 @@ TEST_CASE("a missed minimum ends the attacks, and its partial figure passes for 
   CHECK_FALSE(partial.is_standard);
   CHECK_THAT(join(partial.missed_thresholds), has("at most"));
   const auto stored = engine::read_report(folder / "e");
+  CHECK(stored.samples.unfinished.equal(stored.samples.robust()));
   CHECK_THAT(refusal([&] { engine::compare({&stored, 1}); }), has("partial"));
   CHECK_THAT(refusal([&] { eval::Gate{.baseline = stored}.check_comparable(stored.of); }),
              has("partial"));
@@ -203,6 +207,18 @@ TEST_CASE("a minimum for a union counts the samples that other norms have broken
   CHECK(report.is_partial);
   CHECK(report.parts[1].passes == 0);
   CHECK_THAT(report::results_text(report), has("at most"));
+  CHECK_THAT(report::union_csv(report), has("\n59,1,1,,,\n"));
+}
+
+TEST_CASE("a partial evaluation gives no median distance") {
+  const auto report = triage(lin_model(), breaking_at(rising_radii()),
+                             {.threats = {Threat::linf(0.06)},
+                              .attacks = {{"fmn", {{"steps", 50}}}},
+                              .batch_size = 4,
+                              .gate = {.min_robust = 0.9}});
+  CHECK(report.is_partial);
+  CHECK_FALSE(report.distances);
+  CHECK(report.samples.distances[59].isnan().item<bool>());
 }
 
 }  // namespace

@@ -200,7 +200,8 @@ TEST_CASE("activations that a training pass computes again give the plain module
   if (!kernels::tuned_cpu_layers()) SKIP("this build has no oneDNN");
   const bool penalised = GENERATE(false, true);
   const auto layout = GENERATE(at::MemoryFormat::Contiguous, at::MemoryFormat::ChannelsLast);
-  const std::string way = GENERATE("plain", "in place", "changed before", "changed after");
+  const std::string way = GENERATE("plain", "in place", "changed before", "changed after",
+                                   "pruned unseen", "replaced unseen");
   CAPTURE(penalised, layout, way);
   const auto gradients_by = [&](bool tuned) {
     const auto leaf = [](uint64_t seed, at::IntArrayRef sizes) {
@@ -217,6 +218,8 @@ TEST_CASE("activations that a training pass computes again give the plain module
       CHECK(is_recomputed == (tuned && way != "changed before"));
       // Plain autograd needs the ReLU's own output.
       if (way == "changed after") x = tuned ? x.mul_(2) : x * 2;
+      if (way == "pruned unseen") x.data().slice(1, 8).zero_();
+      if (way == "replaced unseen") x.set_data(x.mul(4).round().detach());
       return at::conv2d(x, leaves[3], {}, 1, 1).sin().mean({2, 3});
     });
     auto loss = (tuned ? model.for_training() : model)(leaves[0]).square().sum();

@@ -155,8 +155,11 @@ TEST_CASE("a run folder of format 1 is evaluated, compared and resumed") {
       std::filesystem::copy_options::recursive | std::filesystem::copy_options::overwrite_existing);
   const Words evaluation{"run", "--data=stripes", "--attack=pgd"};
   const auto stored = nlohmann::json::parse(project.read("evaluation/report.json"));
-  CHECK(project.report(evaluation + Words{"--baseline=evaluation"})["curve"] == stored["curve"]);
+  const auto fresh = project.report(evaluation + Words{"--baseline=evaluation"});
+  for (const auto& change : nlohmann::json::diff(stored["curve"], fresh["curve"]))
+    CHECK(change["op"] == "add");
   CHECK(project.evaluate(evaluation + Words{"--output=evaluation", "--resume"}).exit_code == 0);
+  CHECK(nlohmann::json::parse(project.read("evaluation/report.json")).at("passes").is_null());
   CHECK(run({program("train-robust"), "--table", "run"}, project.path()).exit_code == 0);
 
   const auto before = project.metrics();
