@@ -13,8 +13,6 @@
 namespace temper::nn::fused {
 namespace {
 
-constexpr auto kChannelsLast = at::MemoryFormat::ChannelsLast;
-
 struct LayerCapsule : torch::CustomClassHolder {
   std::shared_ptr<TrainingConvolutions> owner;
   kernels::ConvolutionShape shape;
@@ -35,8 +33,8 @@ struct TunedConvolution : torch::autograd::Function<TunedConvolution> {
     auto& convolution = layer->owner->convolution(layer->shape);
     convolution.load(weight.detach(), {});
     auto& owner = *layer->owner;
-    return owner.in_layout(convolution.forward(owner.in_layout(input, kChannelsLast)),
-                           layer->layout);
+    return owner.in_layout(
+        convolution.forward(owner.in_layout(input, at::MemoryFormat::ChannelsLast)), layer->layout);
   }
 
   static torch::autograd::variable_list backward(torch::autograd::AutogradContext* context,
@@ -59,10 +57,11 @@ struct TunedConvolution : torch::autograd::Function<TunedConvolution> {
       return {to_input, to_weight, {}, {}};
     }
     auto& owner = *layer.owner;
-    const auto gradient = owner.in_layout(gradients[0], kChannelsLast);
+    const auto gradient = owner.in_layout(gradients[0], at::MemoryFormat::ChannelsLast);
     auto& convolution = owner.convolution(shape);
     const auto to_weight =
-        wanted[1] ? convolution.weight_gradient(owner.in_layout(input(), kChannelsLast), gradient)
+        wanted[1] ? convolution.weight_gradient(
+                        owner.in_layout(input(), at::MemoryFormat::ChannelsLast), gradient)
                   : at::Tensor();
     if (wanted[0]) convolution.load(saved[1].detach(), {});
     return {
@@ -78,7 +77,7 @@ struct TunedConvolution : torch::autograd::Function<TunedConvolution> {
 at::Tensor TrainingConvolutions::in_layout(const at::Tensor& maps, at::MemoryFormat layout) {
   if (maps.is_contiguous(layout)) return maps;
   return copies_->take(maps.sizes(), maps.options())
-      .as_strided_(maps.sizes(), layout == kChannelsLast
+      .as_strided_(maps.sizes(), layout == at::MemoryFormat::ChannelsLast
                                      ? c10::get_channels_last_strides_2d(maps.sizes())
                                      : at::detail::defaultStrides(maps.sizes()))
       .copy_(maps);
@@ -87,7 +86,7 @@ at::Tensor TrainingConvolutions::in_layout(const at::Tensor& maps, at::MemoryFor
 at::Tensor TrainingConvolutions::recompute(const ActivationRecipe& recipe) {
   const auto layer = layers_->pointwise(recipe.input.size(1), kernels::Activation::relu);
   layer->load(recipe.scale, recipe.shift);
-  return layer->forward(in_layout(recipe.input, kChannelsLast), {}, nullptr);
+  return layer->forward(in_layout(recipe.input, at::MemoryFormat::ChannelsLast), {}, nullptr);
 }
 
 kernels::Convolution& TrainingConvolutions::convolution(const kernels::ConvolutionShape& shape) {
@@ -140,7 +139,8 @@ at::Tensor TrainingConvolutions::try_on_cpu(const kernels::ConvolutionShape& sha
   const auto layer = c10::make_intrusive<LayerCapsule>();
   layer->owner = shared_from_this();
   layer->shape = shape;
-  if (input.is_contiguous(kChannelsLast)) layer->layout = kChannelsLast;
+  if (input.is_contiguous(at::MemoryFormat::ChannelsLast))
+    layer->layout = at::MemoryFormat::ChannelsLast;
   const auto recipe = activations_.recipe_for(input);
   if (recipe) layer->edge = torch::autograd::impl::gradient_edge(input);
   return TunedConvolution::apply(input, weight, layer, recipe);
