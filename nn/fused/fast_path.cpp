@@ -152,8 +152,9 @@ void FastPath::prepare(const at::Tensor& given, Backend backend) {
   const bool may_check = !kernels::PooledGraph::capturing();
   if (checked.disagreement.empty() && may_check && is_due_for_check(++checked.uses)) {
     const auto fast = [&](const at::Tensor& input) { return FusedNetwork::apply(input, engine); };
+    const auto untaped = [&](const at::Tensor& input) { return engine->forward(input, nullptr); };
     checked.disagreement =
-        engine->has_regions() && !engine->has_statistics() && mixes_samples(fast, images)
+        engine->has_regions() && !engine->has_statistics() && mixes_samples(untaped, images)
             ? "a sample's logits depend on the rest of the batch"
             : find_disagreement(model, fast, images, engine->block_size(given.size(0)),
                                 trace->own_type);

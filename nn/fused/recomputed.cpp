@@ -7,10 +7,14 @@
 namespace temper::nn::fused {
 namespace {
 
+at::Tensor take_like(const at::Tensor& dense, kernels::Workspace& workspace) {
+  return workspace.take(dense.sizes(), dense.options()).as_strided_(dense.sizes(), dense.strides());
+}
+
 struct RecomputedRelu : torch::autograd::Function<RecomputedRelu> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& maps,
                             const ActivationRecipe& recipe, bool in_place,
-                            kernels::Workspace* workspace,
+
                             const c10::intrusive_ptr<KeptActivation>& kept) {
     context->saved_data["kept"] = c10::IValue::make_capsule(kept);
     context->save_for_backward({recipe.input, recipe.scale, recipe.shift});
@@ -18,8 +22,7 @@ struct RecomputedRelu : torch::autograd::Function<RecomputedRelu> {
       context->mark_dirty({maps});
       return maps.relu_();
     }
-    auto result =
-        workspace->take(maps.sizes(), maps.options()).as_strided_(maps.sizes(), maps.strides());
+    auto result = take_like(maps, *kept->workspace);
     return at::clamp_min_out(result, maps, 0);
   }
 
@@ -33,7 +36,8 @@ struct RecomputedRelu : torch::autograd::Function<RecomputedRelu> {
       found[0] = at::threshold_backward(gradients[0], kept.maps, 0);
       return found;
     }
-    auto maps = at::addcmul(saved[2].view({-1, 1, 1}), saved[0], saved[1].view({-1, 1, 1}));
+    auto maps = take_like(saved[0], *kept.workspace);
+    at::addcmul_out(maps, saved[2].view({-1, 1, 1}), saved[0], saved[1].view({-1, 1, 1}));
     found[0] = at::GradMode::is_enabled() ? at::threshold_backward(gradients[0], maps, 0)
                                           : at::threshold_backward_out(maps, gradients[0], maps, 0);
     return found;
@@ -75,7 +79,7 @@ void RecomputedActivations::stop_following_aliases(std::span<const c10::IValue> 
 }
 
 bool RecomputedActivations::take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack,
-                                      kernels::Workspace& workspace) {
+                                      const std::shared_ptr<kernels::Workspace>& workspace) {
   stop_following_aliases(std::span(stack).last(op.schema().arguments().size()));
   const auto& name = op.schema().name();
   const bool is_relu = name == "aten::relu" || name == "aten::relu_";
@@ -91,18 +95,19 @@ bool RecomputedActivations::take_over(const c10::OperatorHandle& op, Interceptor
   c10::intrusive_ptr<KeptActivation> kept;
   if (is_relu) {
     const auto* normalised = find(maps);
-    if (!normalised || normalised->kept || !maps.is_non_overlapping_and_dense()) return false;
+    if (!normalised || normalised->kept) return false;
     recipe = normalised->recipe;
     kept = c10::make_intrusive<KeptActivation>();
-    result = RecomputedRelu::apply(maps, recipe, name.ends_with('_'), &workspace, kept);
+    kept->workspace = workspace;
+    result = RecomputedRelu::apply(maps, recipe, name.ends_with('_'), kept);
   } else {
     const auto tensor = [&](int place) {
       return given[place].toOptional<at::Tensor>().value_or(at::Tensor());
     };
     constexpr int64_t kWorthAPass = int64_t{1} << 19;
     if (!maps.is_cpu() || maps.scalar_type() != at::kFloat || maps.dim() != 4 ||
-        maps.numel() < kWorthAPass || !maps.requires_grad() || !given[5].toBool() ||
-        !tensor(1).defined() || !tensor(2).defined())
+        maps.numel() < kWorthAPass || !maps.is_non_overlapping_and_dense() ||
+        !maps.requires_grad() || !given[5].toBool() || !tensor(1).defined() || !tensor(2).defined())
       return false;
     const auto [output, mean, inverse, reserve, kind] =
         at::_batch_norm_impl_index(maps, tensor(1), tensor(2), tensor(3), tensor(4), true,

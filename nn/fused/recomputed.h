@@ -17,10 +17,12 @@ struct ActivationRecipe {
   at::Tensor shift;
 };
 
-/// A ReLU's output, if it has to be kept after all, and its version at that time.
+/// A ReLU's output, if it has to be kept after all, its version at that time, and where the maps of
+/// both directions go.
 struct KeptActivation : torch::CustomClassHolder {
   at::Tensor maps;
   int64_t version = 0;
+  std::shared_ptr<kernels::Workspace> workspace;
 };
 
 /// BatchNorm keeps its input for the backward pass. So what a ReLU makes of its output need not be
@@ -30,7 +32,7 @@ class RecomputedActivations {
  public:
   /// Offers an intercepted operation. Returns whether it has been done.
   bool take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack,
-                 kernels::Workspace& workspace);
+                 const std::shared_ptr<kernels::Workspace>& workspace);
   /// The recipe for `maps`, if they are such a ReLU's output.
   std::optional<ActivationRecipe> recipe_for(const at::Tensor& maps) const;
 

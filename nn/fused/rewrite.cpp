@@ -83,6 +83,8 @@ Graph with_affine_maps_folded(Graph graph) {
         (graph[before.input].op != Op::layer_norm && graph[before.input].op != Op::gate) ||
         after.op != Op::pointwise || std::cmp_not_equal(after.input, i))
       continue;
+    // On a CPU, that pass over few channels costs less than a copy of the weights.
+    if (graph[before.input].op == Op::layer_norm && node.weight.is_cpu()) continue;
     if (before.shift.defined()) {
       const auto moved = times(node.weight.flatten(1).mv(before.shift), node.scale);
       after.shift = plus(times(moved, after.scale), after.shift);

@@ -9,6 +9,7 @@
 #include <ATen/TensorUtils.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/autograd/custom_function.h>
+#include <torch/csrc/autograd/engine.h>
 
 namespace temper::nn::fused {
 namespace {
@@ -57,6 +58,7 @@ struct TunedConvolution : torch::autograd::Function<TunedConvolution> {
       return {to_input, to_weight, {}, {}};
     }
     auto& owner = *layer.owner;
+    owner.begin_backward();
     const auto gradient = owner.in_layout(gradients[0], at::MemoryFormat::ChannelsLast);
     auto& convolution = owner.convolution(shape);
     const auto to_weight =
@@ -101,12 +103,23 @@ void TrainingConvolutions::expect(const at::Tensor& images) {
   const auto sizes = images.sizes().slice(1).vec();
   if (!image_sizes_.insert(sizes).second || image_sizes_.size() <= kMostSizes) return;
   image_sizes_ = {sizes};
-  release_memory();
+  free_buffers();
 }
 
 void TrainingConvolutions::release_memory() {
+  free_buffers();
+  frees_after_backward_ = true;
+}
+
+void TrainingConvolutions::begin_backward() {
+  if (!std::exchange(frees_after_backward_, false)) return;
+  torch::autograd::Engine::get_default_engine().queue_callback(
+      [self = shared_from_this()] { self->free_buffers(); });
+}
+
+void TrainingConvolutions::free_buffers() {
   made_.clear();
-  copies_ = std::make_unique<kernels::Workspace>();
+  copies_ = std::make_shared<kernels::Workspace>();
   layers_ = kernels::tuned_cpu_layers();
 }
 
@@ -147,7 +160,7 @@ at::Tensor TrainingConvolutions::try_on_cpu(const kernels::ConvolutionShape& sha
 }
 
 bool TrainingConvolutions::take_over(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
-  if (layers_ && activations_.take_over(op, stack, *copies_)) return true;
+  if (layers_ && activations_.take_over(op, stack, copies_)) return true;
   if (op.schema().name() != "aten::conv2d" || !op.schema().overload_name().empty()) return false;
   const auto arguments = stack.end() - std::ssize(op.schema().arguments());
   const auto input = arguments[0].toTensor();

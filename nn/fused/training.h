@@ -33,10 +33,12 @@ class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolu
   void expect(const at::Tensor& images);
 
   void end_pass() { activations_.forget(); }
-  /// Frees the buffers that the last backward pass has left.
+  /// Frees its buffers now, and again after the next backward pass, to make room for an attack.
   void release_memory();
+  void begin_backward();
 
  private:
+  void free_buffers();
   /// Undefined if libtorch's is as fast.
   at::Tensor try_on_cpu(const kernels::ConvolutionShape& shape, const at::Tensor& input,
                         const at::Tensor& weight);
@@ -44,8 +46,9 @@ class TrainingConvolutions : public std::enable_shared_from_this<TrainingConvolu
   std::unique_ptr<kernels::LayerBackend> layers_ = kernels::tuned_cpu_layers();
   std::vector<std::pair<kernels::ConvolutionShape, std::unique_ptr<kernels::Convolution>>> made_;
   RecomputedActivations activations_;
+  bool frees_after_backward_ = false;
   /// Short-lived maps of this size would leave holes in the heap, or be paged in anew.
-  std::unique_ptr<kernels::Workspace> copies_ = std::make_unique<kernels::Workspace>();
+  std::shared_ptr<kernels::Workspace> copies_ = std::make_shared<kernels::Workspace>();
   std::set<std::vector<int64_t>> image_sizes_;
   /// How a GPU's layers differ from plain autograd, for each type that has been tried.
   std::map<at::ScalarType, std::string> disagreements_;
