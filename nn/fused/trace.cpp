@@ -108,7 +108,6 @@ class Tracer {
     });
     op.callBoxed(stack);
     keep(std::move(step), given, {stack.end() - std::ssize(schema.returns()), stack.end()});
-    if (steps_->size() % 16 == 0) free_dead_activations();
   }
 
   Trace finish(const at::Tensor& logits) {
@@ -128,14 +127,6 @@ class Tracer {
 
  private:
   static constexpr int kOutdated = -1;
-
-  /// Of a tensor that no one else holds, only the address and the place in the graph still matter.
-  void free_dead_activations() {
-    for (const auto& [memory, tracked] : tracked_) {
-      if (tracked.tensor.use_count() == 1 && tracked.tensor.storage().use_count() == 1)
-        tracked.tensor.storage().set_data_ptr_noswap({nullptr, tracked.tensor.device()});
-    }
-  }
 
   void sign(const std::vector<Step>& steps) {
     for (const Step& step : steps) {
