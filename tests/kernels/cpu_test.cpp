@@ -6,6 +6,7 @@
 #include <temper/tests/support/testing.h>
 
 #include <torch/csrc/autograd/autograd.h>
+#include <torch/csrc/autograd/function.h>
 
 namespace temper::test {
 namespace {
