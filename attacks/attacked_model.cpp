@@ -157,6 +157,7 @@ at::Tensor AttackedModel::input_gradient(const at::Tensor& points,
                                     false, /*allow_unused=*/true)[0]
             : at::Tensor();
     if (!gradient.defined()) blame_the_model(true);
+    if (points.is_cpu() && !(fast_ && fast_->obstacle().empty())) last_plain_output_ = output;
     return gradient;
   } catch (const NoGradient&) {
     throw;

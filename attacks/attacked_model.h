@@ -142,6 +142,8 @@ class AttackedModel {
   mutable int64_t pass_count_ = 0;
   mutable at::Tensor steps_;
   mutable at::Tensor passes_;
+  /// Its spent graph pins the top of the heap, which malloc would page in anew for each gradient.
+  mutable at::Tensor last_plain_output_;
 };
 
 }  // namespace temper::attacks

@@ -4,6 +4,7 @@
 #include <temper/data/sources/numbered_classes.h>
 #include <temper/kernels/gpu.h>
 #include <temper/kernels/noise.h>
+#include <temper/nn/batch.h>
 
 #include <ATen/ATen.h>
 #include <zlib.h>
@@ -121,9 +122,7 @@ at::Tensor Dataset::fetch(int64_t first, int64_t end) const {
 }
 
 at::Tensor Dataset::fetch_some() const {
-  constexpr int64_t kLargeImage = 16'384;
-  const auto sizes = image_sizes();
-  const int64_t count = std::min<int64_t>(size(), sizes[1] * sizes[2] > kLargeImage ? 8 : 32);
+  const int64_t count = std::min<int64_t>(size(), nn::is_large_image(image_sizes()) ? 8 : 32);
   // A fixed stride could meet the same class each time.
   return fetch(keyed_permutation(kernels::RngKey(0), size()).slice(0, 0, count));
 }

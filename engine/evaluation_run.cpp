@@ -98,14 +98,12 @@ Report EvaluationRun::run() const {
   const Fallbacks fallbacks;
   if (options.save_png) check_png_possible(dataset, context);
 
-  constexpr int64_t kLargeImage = 16'384;
-  const auto sizes = dataset.image_sizes();
   eval::Job job{model.classifier,
                 dataset,
                 settings_of(options),
                 {},
                 device,
-                options.batch_size.value_or(sizes[1] * sizes[2] > kLargeImage ? 32 : 250),
+                options.batch_size.value_or(nn::is_large_image(dataset.image_sizes()) ? 32 : 250),
                 dataset.provenance.warnings};
   if (job.batch_size < 1 || options.draws.value_or(1) < 1)
     refuse("the batch size and the draws must be at least 1");

@@ -130,8 +130,9 @@ void Evaluation::run_stage(size_t stage, Monitor& monitor, const at::Tensor& cho
   own = own.index({own % group_->size() == group_->rank()});
   if (chosen.defined()) own = own.index({at::isin(own, chosen)});
   if (const auto* round = dynamic_cast<const attacks::TriageRound*>(attack.get())) {
-    results_.skip_to(stage + 1, own.index({~round->picks(own)}));
-    own = own.index({round->picks(own)});
+    const auto picked = round->picks(own);
+    results_.skip_to(stage + 1, own.index({~picked}));
+    own = own.index({picked});
   }
   const auto fetch = [&](const at::Tensor& samples) {
     if (diagnosis_.randomised) {  // such a model draws from the global generator

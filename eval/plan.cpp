@@ -148,10 +148,7 @@ std::vector<AttackChoice> add_rounds(Plan& plan, const Threat& threat, const Lis
                             {"steps", round.steps}}});
   }
   plan.triages.emplace_back(plan.stages.size(), closeness);
-  std::vector<AttackChoice> attacks;
-  attacks.reserve(Triage::kStages.size());
-  for (const char* name : Triage::kStages) attacks.push_back({name});
-  return attacks;
+  return Triage::stages(threat);
 }
 
 void add_stages(Plan& plan, const Threat& threat, const std::vector<Listed>& list,

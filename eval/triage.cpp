@@ -1,3 +1,4 @@
+#include <temper/attacks/autoattack.h>
 #include <temper/eval/triage.h>
 
 #include <ATen/ATen.h>
@@ -5,6 +6,12 @@
 namespace temper::eval {
 
 using attacks::SampleResult;
+
+std::vector<attacks::AttackChoice> Triage::stages(const Threat& threat) {
+  auto all = attacks::stages_of(attacks::Version::standard, threat.ball());
+  std::ranges::rotate(all.begin() + 1, all.end() - 1, all.end());
+  return all;
+}
 
 void Triage::keep_in(attacks::SampleResults& results) {
   constexpr int64_t kClasses = attacks::Closeness::kClasses;

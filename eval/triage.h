@@ -20,8 +20,8 @@ struct TriageRecord {
 /// from the results alone, so all ranks make the same, and a resume makes them again.
 class Triage {
  public:
-  /// AutoAttack's attacks, in the order that they have here. Near misses get the first two.
-  static constexpr std::array kStages{"apgd-ce", "square", "apgd-t", "fab-t"};
+  /// Standard AutoAttack's stages with Square in second place, since near misses get the first two.
+  static std::vector<attacks::AttackChoice> stages(const Threat& threat);
   /// Takes these samples through the stages from `first` to `end`, on all ranks.
   using RunStages = std::function<void(size_t first, size_t end, const at::Tensor& samples)>;
 
@@ -29,7 +29,7 @@ class Triage {
   Triage(size_t first, std::shared_ptr<attacks::Closeness> closeness)
       : first_(first), closeness_(std::move(closeness)) {}
   size_t first() const { return first_; }
-  size_t end() const { return first_ + kStages.size(); }
+  size_t end() const { return first_ + kStages; }
   /// Makes the closeness a part of the results, so that it is stored and exchanged with them.
   void keep_in(attacks::SampleResults& results);
   /// Each sample's closeness to its closest class.
@@ -39,6 +39,8 @@ class Triage {
                    const RunStages& run_stages) const;
 
  private:
+  static constexpr size_t kStages = 4;
+
   size_t first_;
   std::shared_ptr<attacks::Closeness> closeness_;
   /// 1 for a sample that has left out some of the stages.

@@ -12,6 +12,14 @@ std::vector<c10::Storage>& Workspace::own_buffers() {
 }
 
 at::Tensor Workspace::take(at::IntArrayRef sizes, const at::TensorOptions& options) {
+  return take(sizes,
+              sizes.size() == 4 ? c10::get_channels_last_strides_2d(sizes)
+                                : at::detail::defaultStrides(sizes),
+              options);
+}
+
+at::Tensor Workspace::take(at::IntArrayRef sizes, at::IntArrayRef strides,
+                           const at::TensorOptions& options) {
   const size_t bytes = c10::multiply_integers(sizes) * options.dtype().itemsize();
   // The smallest free buffer that fits, or else the largest free one, which then grows.
   const auto better = [bytes](size_t size, size_t than) {
@@ -28,8 +36,6 @@ at::Tensor Workspace::take(at::IntArrayRef sizes, const at::TensorOptions& optio
   if (!*chosen || chosen->nbytes() < bytes) {
     *chosen = at::empty({static_cast<int64_t>(bytes)}, options.dtype(at::kByte)).storage();
   }
-  const auto strides = sizes.size() == 4 ? c10::get_channels_last_strides_2d(sizes)
-                                         : at::detail::defaultStrides(sizes);
   auto tensor = at::detail::make_tensor<c10::TensorImpl>(
       c10::Storage(*chosen), c10::DispatchKeySet(options.computeDispatchKey()), options.dtype());
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);

@@ -14,6 +14,8 @@ class Workspace {
  public:
   /// An uninitialised tensor, channels-last if it has four dimensions.
   at::Tensor take(at::IntArrayRef sizes, const at::TensorOptions& options);
+  /// The strides must be those of a dense tensor.
+  at::Tensor take(at::IntArrayRef sizes, at::IntArrayRef strides, const at::TensorOptions& options);
 
  private:
   std::vector<c10::Storage>& own_buffers();

@@ -2,6 +2,8 @@
 
 #include <temper/kernels/noise.h>
 
+#include <c10/util/accumulate.h>
+
 #include <optional>
 
 namespace temper::nn {
@@ -62,5 +64,10 @@ struct Batch {
   /// Refuses images outside [0, 1], and labels or keys that do not fit them.
   void check() const;
 };
+
+/// Whether images of C×H×W take so much memory that batches of them had better be small.
+inline bool is_large_image(at::IntArrayRef sizes) {
+  return c10::multiply_integers(sizes.slice(1)) > int64_t{128} * 128;
+}
 
 }  // namespace temper::nn

@@ -1,6 +1,7 @@
 #include <temper/core/error.h>
 #include <temper/core/notice.h>
 #include <temper/core/text.h>
+#include <temper/nn/batch.h>
 #include <temper/nn/fused/check.h>
 #include <temper/nn/fused/fast_path.h>
 #include <temper/nn/fused/incremental.h>
@@ -22,8 +23,7 @@ using torch::autograd::variable_list;
 
 /// Plain autograd takes far more memory than the engine, and a large image has values enough.
 int64_t samples_to_check(const at::Tensor& images) {
-  constexpr int64_t kLargeImage = int64_t{3} * 128 * 128;
-  return c10::multiply_integers(images.sizes().slice(1)) > kLargeImage ? 2 : 4;
+  return is_large_image(images.sizes().slice(1)) ? 2 : 4;
 }
 
 struct ForwardRecord : torch::CustomClassHolder {

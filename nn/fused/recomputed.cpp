@@ -7,14 +7,9 @@
 namespace temper::nn::fused {
 namespace {
 
-at::Tensor take_like(const at::Tensor& dense, kernels::Workspace& workspace) {
-  return workspace.take(dense.sizes(), dense.options()).as_strided_(dense.sizes(), dense.strides());
-}
-
 struct RecomputedRelu : torch::autograd::Function<RecomputedRelu> {
   static at::Tensor forward(torch::autograd::AutogradContext* context, const at::Tensor& maps,
                             const ActivationRecipe& recipe, bool in_place,
-
                             const c10::intrusive_ptr<KeptActivation>& kept) {
     context->saved_data["kept"] = c10::IValue::make_capsule(kept);
     context->save_for_backward({recipe.input, recipe.scale, recipe.shift});
@@ -22,7 +17,7 @@ struct RecomputedRelu : torch::autograd::Function<RecomputedRelu> {
       context->mark_dirty({maps});
       return maps.relu_();
     }
-    auto result = take_like(maps, *kept->workspace);
+    auto result = kept->workspace->take(maps.sizes(), maps.strides(), maps.options());
     return at::clamp_min_out(result, maps, 0);
   }
 
@@ -36,7 +31,7 @@ struct RecomputedRelu : torch::autograd::Function<RecomputedRelu> {
       found[0] = at::threshold_backward(gradients[0], kept.maps, 0);
       return found;
     }
-    auto maps = take_like(saved[0], *kept.workspace);
+    auto maps = kept.workspace->take(saved[0].sizes(), saved[0].strides(), saved[0].options());
     at::addcmul_out(maps, saved[2].view({-1, 1, 1}), saved[0], saved[1].view({-1, 1, 1}));
     found[0] = at::GradMode::is_enabled() ? at::threshold_backward(gradients[0], maps, 0)
                                           : at::threshold_backward_out(maps, gradients[0], maps, 0);

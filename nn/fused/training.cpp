@@ -78,11 +78,10 @@ struct TunedConvolution : torch::autograd::Function<TunedConvolution> {
 
 at::Tensor TrainingConvolutions::in_layout(const at::Tensor& maps, at::MemoryFormat layout) {
   if (maps.is_contiguous(layout)) return maps;
-  return copies_->take(maps.sizes(), maps.options())
-      .as_strided_(maps.sizes(), layout == at::MemoryFormat::ChannelsLast
-                                     ? c10::get_channels_last_strides_2d(maps.sizes())
-                                     : at::detail::defaultStrides(maps.sizes()))
-      .copy_(maps);
+  const auto strides = layout == at::MemoryFormat::ChannelsLast
+                           ? c10::get_channels_last_strides_2d(maps.sizes())
+                           : at::detail::defaultStrides(maps.sizes());
+  return copies_->take(maps.sizes(), strides, maps.options()).copy_(maps);
 }
 
 at::Tensor TrainingConvolutions::recompute(const ActivationRecipe& recipe) {
