@@ -67,7 +67,9 @@ AttackedModel::AttackedModel(const nn::Classifier& model, const at::Tensor& imag
 
 at::Tensor AttackedModel::forward(const at::Tensor& points) const {
   advance(done_);
-  return fast_ ? (*fast_)(points) : model_(points);
+  if (fast_ && fast_->obstacle().empty()) return (*fast_)(points);
+  if (points.is_cpu() && !recycled_) recycled_.emplace();
+  return model_(points);
 }
 
 at::Tensor AttackedModel::logits(const at::Tensor& points) const {
@@ -157,7 +159,6 @@ at::Tensor AttackedModel::input_gradient(const at::Tensor& points,
                                     false, /*allow_unused=*/true)[0]
             : at::Tensor();
     if (!gradient.defined()) blame_the_model(true);
-    if (points.is_cpu() && !(fast_ && fast_->obstacle().empty())) last_plain_output_ = output;
     return gradient;
   } catch (const NoGradient&) {
     throw;

@@ -3,6 +3,7 @@
 #include <temper/attacks/objective.h>
 #include <temper/core/error.h>
 #include <temper/core/options.h>
+#include <temper/kernels/recycled_memory.h>
 #include <temper/kernels/step.h>
 #include <temper/nn/fused/fast_path.h>
 #include <temper/nn/guard.h>
@@ -133,6 +134,7 @@ class AttackedModel {
   std::optional<GeneratorGuard> device_generator_;
   nn::BnStateGuard state_;
   std::optional<nn::fused::FastPath> fast_;
+  mutable std::optional<kernels::RecycledMemory> recycled_;
 
   Progress progress_;
   int64_t samples_;
@@ -142,8 +144,6 @@ class AttackedModel {
   mutable int64_t pass_count_ = 0;
   mutable at::Tensor steps_;
   mutable at::Tensor passes_;
-  /// Its spent graph pins the top of the heap, which malloc would page in anew for each gradient.
-  mutable at::Tensor last_plain_output_;
 };
 
 }  // namespace temper::attacks

@@ -1,7 +1,7 @@
 temper_library(kernels
   SOURCES augment.cpp batch_norm.cpp descent.cpp exact_floats.cpp gpu_level.cpp gpu_memory.cpp
-          graph_cache.cpp graph_pool.cpp launch.cpp noise.cpp snapshot.cpp step.cpp threshold.cpp
-          verification.cpp workspace.cpp cuda/epilogue.cpp cuda/hopper_plans.cpp
+          graph_cache.cpp graph_pool.cpp launch.cpp noise.cpp recycled_memory.cpp snapshot.cpp step.cpp
+          threshold.cpp verification.cpp workspace.cpp cuda/epilogue.cpp cuda/hopper_plans.cpp
           cuda/job.cpp cuda/layers.cpp cuda/plans.cpp cuda/trial.cpp cuda/weights.cpp
           hopper/tiling.cpp plain/convolution.cpp plain/layers.cpp plain/step.cpp
           plain/threshold.cpp

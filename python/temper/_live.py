@@ -223,6 +223,15 @@ def classifier_of(model: Model, for_training: bool = False) -> Any:
     return _classifiers[model][for_training]
 
 
+def make_room_for_training(model: Model, samples: int) -> None:
+    """Frees the attacks' buffers on a CPU, if a pass of the user's own loop is likely to follow.
+
+    Making them again would slow the attack on a small batch.
+    """
+    if isinstance(model, nn.Module) and model.training and samples >= 64:
+        classifier_of(model, for_training=True).make_room_for_training()
+
+
 def kept_classifier_of(
     module: nn.Module, kind: Hashable, call: Callable[[Any, Tensor], Any]
 ) -> Any:

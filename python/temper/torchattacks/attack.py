@@ -19,6 +19,7 @@ from temper._live import (
     classifier_of,
     device_of,
     kept_classifier_of,
+    make_room_for_training,
     normalised_classifier_of,
     owner,
     packed_classifier_of,
@@ -137,6 +138,7 @@ class Attack:
                     undo.enter_context(fast(self.model))
             placed = labels.to(device) if isinstance(labels, Tensor) else labels
             found = self.forward(pixels, placed).detach()
+        make_room_for_training(self.model, len(found))
         return narrowed(self.normalize(found) if self._normalisation else found, images)
 
     def forward(self, images: Tensor, labels: Any = None) -> Tensor:
