@@ -164,8 +164,13 @@ at::Tensor AttackedModel::input_gradient(const at::Tensor& points,
     throw;
   } catch (const Cancelled&) {
     throw;
-  } catch (const std::exception&) {
+  } catch (const std::exception& error) {
     kernels::rethrow_if_hopeless(points.device());
+    if (std::string_view(error.what()).find("leaf Variable that requires grad") !=
+        std::string::npos)
+      refuse(
+          "the model changes its input or a weight in place, so autograd gives no gradient; write "
+          "x = x - mean and not x -= mean, or begin with x = x.clone()");
     blame_the_model(false);
     throw;
   }

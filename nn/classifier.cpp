@@ -46,6 +46,12 @@ void adapt_to_cudnn(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
   op.callBoxed(stack);
 }
 
+/// A user's model may write into its input. Autograd refuses that where it follows the images.
+at::Tensor forward_on_copy(Network& network, const at::Tensor& images) {
+  const bool is_followed = images.requires_grad() && at::GradMode::is_enabled();
+  return network.forward(network.has_fixed_structure() || is_followed ? images : images.clone());
+}
+
 /// A callable, whose state is in `module` if that is not null.
 struct ModuleNetwork final : Network {
   ModuleNetwork(Classifier::Forward call, std::shared_ptr<torch::nn::Module> module)
@@ -122,7 +128,7 @@ Classifier Classifier::voting(int64_t draws) const {
 /// A model that calls squeeze() loses its batch dimension on one image, and so is given it twice.
 at::Tensor Classifier::forward_one(const at::Tensor& image) const {
   try {
-    if (auto logits = network_->forward(image); logits.dim() == 2 && logits.size(0) == 1)
+    if (auto logits = forward_on_copy(*network_, image); logits.dim() == 2 && logits.size(0) == 1)
       return logits;
   } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): any other cause comes again
   } catch (const std::runtime_error& error) {  // as TorchScript passes them on
@@ -166,7 +172,7 @@ at::Tensor Classifier::operator()(const at::Tensor& images) const {
       images.size(0) == 1 && !has_fixed_structure() && !BnStateGuard::uses_batch_statistics();
   at::Tensor logits;
   around_passes(images, [&] {
-    logits = alone ? forward_one(prepared(images)) : network_->forward(prepared(images));
+    logits = alone ? forward_one(prepared(images)) : forward_on_copy(*network_, prepared(images));
   });
   if (logits.dim() != 2 || logits.size(0) != images.size(0)) {
     refuse("the model turns ", shape_text(images.sizes()), " into ", shape_text(logits.sizes()),

@@ -148,3 +148,37 @@ def test_the_guard_restores_modes_and_statistics(model, batch):
         assert (model.stem[1].training, model.block[1].training) == (True, False)
         assert state_of(model)[0] != before[0]
     assert state_of(model) == before
+
+
+class Shifting(Net):
+    def __init__(self, in_place):
+        torch.manual_seed(0)
+        super().__init__()
+        self.in_place = in_place
+
+    def forward(self, x):
+        return super().forward(x.mul_(0.5) if self.in_place else x * 0.5)
+
+
+@pytest.mark.parametrize("count", [1, 6])
+def test_a_module_that_writes_into_its_input_leaves_the_images_alone(count):
+    writing, clean = Shifting(True).eval(), Shifting(False).eval()
+    images = torch.rand(count, 3, 8, 8)
+    given, labels = images.clone(), clean(images).argmax(1)
+    found = [
+        temper.Square(model, eps=0.5, n_queries=30, seed=0, fast_path=False)(given, labels)
+        for model in (writing, clean)
+    ]
+    assert found[0].equal(found[1])
+    for call in (steady(writing), lambda x, y: temper.trades_loss(writing, x, y)):
+        with pytest.raises(temper.InputError, match="changes its input or a weight in place"):
+            call(given, labels)
+    assert given.equal(images)
+
+
+def test_an_attack_is_the_same_after_it_has_made_room_for_a_training_pass():
+    nn = torch.nn
+    model = nn.Sequential(nn.Flatten(), nn.Linear(192, 12_000), nn.ReLU(), nn.Linear(12_000, 5))
+    images, labels = torch.rand(64, 3, 8, 8), torch.arange(64) % 5
+    kept = steady(model.eval())(images, labels)
+    assert all(steady(model.train())(images, labels).equal(kept) for _ in range(2))
