@@ -144,7 +144,7 @@ at::Tensor AttackedModel::input_gradient(const at::Tensor& points,
                                          const GradOutput& grad_output) const {
   const at::AutoGradMode with_grad(true);
   const nn::BackwardOnThisThread with_its_settings;
-  const auto input = points.detach().requires_grad_();
+  const auto input = points.detach().clone().requires_grad_();  // the model may write into it
   const auto blame_the_model = [&](bool whatever_the_cause) {
     const auto cause = missing_gradient(model_, points, whatever_the_cause);
     if (cause.empty()) return;
@@ -164,13 +164,8 @@ at::Tensor AttackedModel::input_gradient(const at::Tensor& points,
     throw;
   } catch (const Cancelled&) {
     throw;
-  } catch (const std::exception& error) {
+  } catch (const std::exception&) {
     kernels::rethrow_if_hopeless(points.device());
-    if (std::string_view(error.what()).find("leaf Variable that requires grad") !=
-        std::string::npos)
-      refuse(
-          "the model changes its input or a weight in place, so autograd gives no gradient; write "
-          "x = x - mean and not x -= mean, or begin with x = x.clone()");
     blame_the_model(false);
     throw;
   }

@@ -53,7 +53,7 @@ struct Signs {
 
 Signs signs_in(const nn::Classifier& model, const at::Tensor& images) {
   const at::AutoGradMode with_grad(true);
-  const auto input = images.detach().requires_grad_();
+  const auto input = images.detach().clone().requires_grad_();
   Signs signs;
   try {
     const nn::Interceptor watch([&](const auto& op, auto& stack) {

@@ -12,6 +12,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/csrc/jit/api/module.h>
 
+#include <cstring>
+
 namespace temper::nn {
 namespace {
 
@@ -46,10 +48,18 @@ void adapt_to_cudnn(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
   op.callBoxed(stack);
 }
 
-/// A user's model may write into its input. Autograd refuses that where it follows the images.
+/// A user's model may write into its input. A leaf of autograd stays one if the model can work with
+/// it, since a model may set its `requires_grad`, so whoever makes a leaf gives it its own memory.
 at::Tensor forward_on_copy(Network& network, const at::Tensor& images) {
-  const bool is_followed = images.requires_grad() && at::GradMode::is_enabled();
-  return network.forward(network.has_fixed_structure() || is_followed ? images : images.clone());
+  if (network.has_fixed_structure()) return network.forward(images);
+  if (images.requires_grad() && images.is_leaf() && at::GradMode::is_enabled()) {
+    try {
+      return network.forward(images);
+    } catch (const std::exception& error) {
+      if (!std::strstr(error.what(), "leaf Variable that requires grad")) throw;
+    }
+  }
+  return network.forward(images.clone());
 }
 
 /// A callable, whose state is in `module` if that is not null.

@@ -94,7 +94,7 @@ std::string disagreement_on(const Classifier& model, const Classifier::Forward& 
 
 /// The logits, and the gradients to the images and to the weights that have one.
 kernels::TensorVector training_response(const Classifier& model, const at::Tensor& few) {
-  kernels::TensorVector leaves{few.detach().requires_grad_()};
+  kernels::TensorVector leaves{few.detach().clone().requires_grad_()};
   for (const auto& layer : model.network()->submodules()) {
     for (const auto& [name, weight] : layer.parameters) {
       if (weight.requires_grad()) leaves.push_back(weight);

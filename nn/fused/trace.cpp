@@ -63,8 +63,8 @@ const char* why_unrepeatable(const Step& step) {
   if (name.find("batch_norm") != std::string::npos && training.isBool() && training.toBool() &&
       !(BnStateGuard::uses_batch_statistics() && step.arguments[0].toTensor().is_cpu()))
     return "uses the batch's statistics";
-  // Python's numpy() and tolist() begin with this, and then read the memory unseen.
-  if (name == "aten::resolve_neg") return "hands values of the images to the model's own code";
+  if (name == "aten::resolve_neg")
+    return "begins numpy() or tolist(), which hand values of the images to the model's own code";
   if (name.starts_with("aten::as_strided")) return "depends on the layout in memory";
   if (step.op->hasTag(at::Tag::dynamic_output_shape) && name != "aten::index")
     return "gives a size that depends on the images";

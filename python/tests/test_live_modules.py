@@ -151,29 +151,59 @@ def test_the_guard_restores_modes_and_statistics(model, batch):
 
 
 class Shifting(Net):
-    def __init__(self, in_place):
+    def __init__(self, way, copies):
         torch.manual_seed(0)
         super().__init__()
-        self.in_place = in_place
+        self.way, self.copies = way, copies
 
     def forward(self, x):
-        return super().forward(x.mul_(0.5) if self.in_place else x * 0.5)
+        if self.copies:
+            x = x.clone()
+        if self.way == "followed":
+            x -= 0.25
+        elif self.way == "data":
+            x.data.clamp_(0.25, 0.75)
+        else:
+            with torch.no_grad():
+                x -= 0.25
+        return super().forward(x)
+
+
+def adversarial_loss(model, images, labels):
+    torch.manual_seed(0)
+    return temper.trades_loss(model, images, labels).detach()
 
 
 @pytest.mark.parametrize("count", [1, 6])
-def test_a_module_that_writes_into_its_input_leaves_the_images_alone(count):
-    writing, clean = Shifting(True).eval(), Shifting(False).eval()
+@pytest.mark.parametrize("way", ["followed", "data", "no_grad"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model, x, y: steady(model)(x, y),
+        lambda model, x, y: temper.PGD(model, random_start=False, fast_path=False)(x, y),
+        lambda model, x, y: temper.FAB(model, eps=0.5, steps=5, n_classes=5)(x, y),
+        lambda model, x, y: temper.Square(model, eps=0.5, n_queries=30, seed=0)(x, y),
+        adversarial_loss,
+    ],
+    ids=["pgd", "plain pgd", "fab", "square", "trades"],
+)
+def test_a_module_that_writes_into_its_input_is_given_a_copy(call, way, count):
+    writing, copying = Shifting(way, False).eval(), Shifting(way, True).eval()
     images = torch.rand(count, 3, 8, 8)
-    given, labels = images.clone(), clean(images).argmax(1)
-    found = [
-        temper.Square(model, eps=0.5, n_queries=30, seed=0, fast_path=False)(given, labels)
-        for model in (writing, clean)
-    ]
-    assert found[0].equal(found[1])
-    for call in (steady(writing), lambda x, y: temper.trades_loss(writing, x, y)):
-        with pytest.raises(temper.InputError, match="changes its input or a weight in place"):
-            call(given, labels)
+    given, labels = images.clone(), copying(images).argmax(1)
+    torch.testing.assert_close(call(writing, given, labels), call(copying, images, labels))
     assert given.equal(images)
+
+
+def test_a_module_may_set_requires_grad_of_its_input(batch):
+    class Setting(Net):
+        def forward(self, x):
+            x.requires_grad = True
+            return super().forward(x)
+
+    setting, plain = Setting().eval(), Net().eval()
+    plain.load_state_dict(setting.state_dict())
+    torch.testing.assert_close(steady(setting)(*batch), steady(plain)(*batch))
 
 
 def test_an_attack_is_the_same_after_it_has_made_room_for_a_training_pass():
