@@ -48,18 +48,15 @@ void adapt_to_cudnn(const c10::OperatorHandle& op, Interceptor::Stack& stack) {
   op.callBoxed(stack);
 }
 
-/// A user's model may write into its input. A leaf of autograd stays one if the model can work with
-/// it, since a model may set its `requires_grad`, so whoever makes a leaf gives it its own memory.
+/// A user's model may write into its input. One that sets `requires_grad` needs the leaf itself.
 at::Tensor forward_on_copy(Network& network, const at::Tensor& images) {
   if (network.has_fixed_structure()) return network.forward(images);
-  if (images.requires_grad() && images.is_leaf() && at::GradMode::is_enabled()) {
-    try {
-      return network.forward(images);
-    } catch (const std::exception& error) {
-      if (!std::strstr(error.what(), "leaf Variable that requires grad")) throw;
-    }
+  try {
+    return network.forward(images.clone());
+  } catch (const std::exception& error) {
+    if (!std::strstr(error.what(), "requires_grad flags of leaf")) throw;
   }
-  return network.forward(images.clone());
+  return network.forward(images);
 }
 
 /// A callable, whose state is in `module` if that is not null.

@@ -162,6 +162,8 @@ Exported build(const Archive& archive, const at::TensorOptions& options, bool fo
     }
   }
   const auto& outputs = signature.at("output_specs");
+  if (outputs.at(0).contains("user_input_mutation"))
+    refuse("its graph changes its input; export it without run_decompositions");
   if (!outputs.at(0).contains("user_output"))
     refuse("its graph changes its own state; ",
            for_training ? "export it without run_decompositions"

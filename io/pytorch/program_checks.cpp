@@ -10,6 +10,7 @@
 #include <ATen/ATen.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
+#include <algorithm>
 #include <regex>
 
 namespace temper::io {
@@ -43,29 +44,48 @@ bool does_normalisation(const nn::Classifier& model, const at::Tensor& images,
   static const std::regex arithmetic("aten::(sub|add|mul|div|linear|matmul|_?conv.*)_?");
   const at::AutoGradMode with_grad(true);  // which tells the images from constants
   const nn::BnStateGuard in_eval_mode(model);
-  // The first two such operations on the images, each with its constant if that is one by channel.
-  std::vector<std::pair<std::string, std::vector<double>>> steps;
+  // Such operations on the images or on single channels, each with its constant if it has one.
+  struct Step {
+    std::string name;
+    bool is_on_one_channel = false;
+    std::vector<double> values;
+  };
+  const auto channels = static_cast<size_t>(images.size(1));
+  std::vector<Step> steps;
   const nn::Interceptor watch([&](const c10::OperatorHandle& op, nn::Interceptor::Stack& stack) {
     const auto& name = op.schema().name();
     const auto first = stack.end() - std::ssize(op.schema().arguments());
-    if (steps.size() < 2 && std::regex_match(name, arithmetic) && first->isTensor() &&
-        first->toTensor().requires_grad() && first->toTensor().dim() == 4) {
-      const auto other = first[1].isTensor() ? first[1].toTensor()
-                                             : at::scalar_tensor(first[1].toScalar(), at::kDouble);
-      auto& values = steps.emplace_back(name, std::vector<double>()).second;
-      if (other.numel() <= images.size(1) && !other.requires_grad()) {
-        const auto flat = other.to(at::kCPU, at::kDouble).contiguous();
-        values.assign(flat.const_data_ptr<double>(), flat.const_data_ptr<double>() + flat.numel());
+    if (steps.size() < 2 * channels && std::regex_match(name, arithmetic) && first->isTensor() &&
+        first->toTensor().requires_grad()) {
+      const bool is_on_one_channel = first->toTensor().numel() * images.size(1) == images.numel();
+      if (first->toTensor().dim() == 4 || is_on_one_channel) {
+        const auto other = first[1].isTensor()
+                               ? first[1].toTensor()
+                               : at::scalar_tensor(first[1].toScalar(), at::kDouble);
+        steps.push_back({name, is_on_one_channel, {}});
+        if (other.numel() <= images.size(1) && !other.requires_grad()) {
+          const auto flat = other.to(at::kCPU, at::kDouble).contiguous();
+          steps.back().values.assign(flat.const_data_ptr<double>(),
+                                     flat.const_data_ptr<double>() + flat.numel());
+        }
       }
     }
     op.callBoxed(stack);
   });
-  model(images.detach().requires_grad_().clone());
-  steps.resize(2);
-  if (!steps[0].first.starts_with("aten::sub") || steps[0].second.empty()) return false;
-  const nn::Normalisation own{steps[0].second, steps[1].first.starts_with("aten::div")
-                                                   ? steps[1].second
-                                                   : std::vector{1.0}};
+  model(images.detach().requires_grad_());
+  steps.resize(2 * channels);
+  nn::Normalisation own;
+  const auto shifts_one_channel = [](const Step& step) {
+    return step.is_on_one_channel && step.name.starts_with("aten::sub");
+  };
+  if (std::ranges::count_if(steps, shifts_one_channel) != images.size(1)) steps.resize(2);
+  for (size_t i = 0; i < steps.size(); i += 2) {
+    if (!steps[i].name.starts_with("aten::sub") || steps[i].values.empty()) return false;
+    std::ranges::copy(steps[i].values, std::back_inserter(own.mean));
+    std::ranges::copy(
+        steps[i + 1].name.starts_with("aten::div") ? steps[i + 1].values : std::vector{1.0},
+        std::back_inserter(own.std));
+  }
   if (is_neutral(own)) return false;
   if (!are_alike(own, stated))
     refuse(what, " normalises its input itself, with ", normalisation_text(own), ", but is given ",

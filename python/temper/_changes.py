@@ -9,7 +9,7 @@ from torch.nn.modules import module as module_hooks
 from torch.utils import _pytree
 
 from temper._layers import hidden_settings
-from temper._live import plain_passes
+from temper._live import on_copy, plain_passes
 
 
 class ModuleState:
@@ -72,7 +72,7 @@ def plain_output(
     They show what `ModuleState` cannot, such as a global that the code reads.
     """
     with plain_passes(), torch.inference_mode(False), torch.set_grad_enabled(grad_mode):
-        output = call(images.detach().clone().requires_grad_(tracked))
+        output = on_copy(call, images.detach().clone().requires_grad_(tracked))
     tensors = [each for each in _pytree.tree_leaves(output) if isinstance(each, Tensor)]
     row = [each.detach().flatten().double().to(images.device) for each in tensors]
     return torch.cat(row).nan_to_num(0, 0, 0) if row else images.new_zeros(0)

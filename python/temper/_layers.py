@@ -11,8 +11,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from temper import _generators
+from temper import _engine, _generators
 
+NO_MODES = (
+    "the model has no eval mode, as frozen TorchScript and exported programs have none; save it, "
+    "and open the file with temper.load_model"
+)
 _SETTINGS = frozenset((bool, int, float, str))
 _GENERATORS = frozenset((random.Random, np.random.RandomState, np.random.Generator))
 
@@ -34,7 +38,10 @@ class Layer:
         if module.training == on:
             return
         if module is self.root:
-            module.train(on)
+            try:
+                module.train(on)
+            except NotImplementedError as error:
+                raise _engine.InputError(NO_MODES) from error
         elif not on and not self.root.training and "running_mean" not in self.buffers:
             pass  # inside a model in eval mode it trains on purpose, as in random defenses
         elif type(module).train is nn.Module.train:

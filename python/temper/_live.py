@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from temper import _engine, _generators
-from temper._layers import Layer, hidden_settings, isolated
+from temper._layers import NO_MODES, Layer, hidden_settings, isolated
 from temper._outputs import Layout, logits_in
 
 Model = Callable[[Tensor], Tensor]
@@ -72,7 +72,11 @@ def unwrapped(model: Any) -> Any:
 def owner(model: Model) -> nn.Module | None:
     """The module that holds the model's state, if it is a module or a method of one."""
     module = unwrapped(getattr(model, "__self__", model))
-    return module if isinstance(module, nn.Module) else None
+    if not isinstance(module, nn.Module):
+        return None
+    if not hasattr(module, "training"):
+        raise _engine.InputError(NO_MODES)
+    return module
 
 
 def first_weight(model: Model) -> Tensor | None:
@@ -93,6 +97,16 @@ def search_type(model: Model, images: Tensor) -> torch.dtype:
     weight = first_weight(model)
     wide = (images if weight is None else weight).dtype == torch.float64
     return torch.float64 if wide else torch.float32
+
+
+def on_copy(call: Callable[[Tensor], Any], images: Tensor) -> Any:
+    """A model may write into its input. One that sets `requires_grad` needs the leaf itself."""
+    try:
+        return call(images.clone())
+    except RuntimeError as error:
+        if "requires_grad flags of leaf" not in str(error):
+            raise
+    return call(images)
 
 
 @contextmanager

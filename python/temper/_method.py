@@ -12,6 +12,7 @@ from temper import _attributes, _engine, _objective, _stored
 from temper._components import imported
 from temper._defense_keys import with_keys
 from temper._engine_module import EngineModule, Normalisation, module_for
+from temper._forward import Forward, replacing
 from temper._layers import keeping_modes
 from temper._live import TrainedModel, packed_classifier_of, uncompiled
 from temper._trained import copied_module
@@ -97,6 +98,8 @@ class Method:
             if isinstance(self.module, EngineModule):
                 self.module.take_modes()
                 undo.callback(self.module.give_modes)
+            else:
+                undo.enter_context(replacing(Forward(self.module)))
             undo.enter_context(keeping_modes(self.module))
             undo.enter_context(uncompiled())
             perturb = _attack_in_step(

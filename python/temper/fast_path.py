@@ -1,8 +1,7 @@
 """The fast path for any library's attacks, and for loops of your own."""
 
-import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -13,11 +12,12 @@ from torch import Tensor, nn
 
 from temper import _engine, _generators
 from temper._changes import ModuleState, differ, plain_output
+from temper._forward import Forward, replacing
 from temper._layers import hidden_settings, keeping_modes
 from temper._live import (
     classifier_of,
+    on_copy,
     packed_classifier_of,
-    passes_are_plain,
     plain_passes,
     unwrapped,
 )
@@ -48,47 +48,10 @@ def fast(model: nn.Module, *, batch_statistics: bool = False) -> Iterator[nn.Mod
             undo.enter_context(keeping_modes(module))
             for layer in classifier_of(module).submodules():
                 layer.set_training(False)
-        forward = undo.enter_context(_replacing(_FastForward(module, batch_statistics)))
+        forward = undo.enter_context(replacing(_FastForward(module, batch_statistics)))
         if model is not module:
-            undo.enter_context(_replacing(_PastWrapper(model, forward)))
+            undo.enter_context(replacing(_PastWrapper(model, forward)))
         yield module
-
-
-class _Forward:
-    """Takes the place of a module's `forward` on the thread that has made it."""
-
-    def __init__(self, module: nn.Module) -> None:
-        self.module, self.own = module, module.forward
-        self.replaced = vars(module).get("forward")
-        self.thread: int | None = threading.get_ident()
-
-    @property
-    def __wrapped__(self) -> Callable[..., Any]:
-        return self.own
-
-    def applies(self) -> bool:
-        return self.thread == threading.get_ident() and not passes_are_plain()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy of the module gets its ordinary forward."""
-        if self.replaced is not None:
-            return partial, (self.replaced,)
-        return partial, (type(self.module).forward, self.module)
-
-
-@contextmanager
-def _replacing(forward: Any) -> Iterator[Any]:
-    attributes = vars(forward.module)
-    attributes["forward"] = forward
-    try:
-        yield forward
-    finally:
-        forward.thread = None
-        # Another thread's may have come since, and may end later.
-        while isinstance(present := attributes.get("forward"), _Forward) and not present.thread:
-            del attributes["forward"]
-            if present.replaced is not None:
-                attributes["forward"] = present.replaced
 
 
 @dataclass
@@ -107,7 +70,7 @@ class _Recording:
         return not differ(self.probe(*modes), self.expected[modes], 1e-7)
 
 
-class _FastForward(_Forward):
+class _FastForward(Forward):
     def __init__(self, module: nn.Module, batch_statistics: bool) -> None:
         super().__init__(module)
         self.batch_statistics = batch_statistics
@@ -122,13 +85,15 @@ class _FastForward(_Forward):
         keyword = next(iter(kwargs), None)
         recording = self._recording(images, keyword) if len(args) + len(kwargs) == 1 else None
         if recording is None or self.state is None or not isinstance(images, Tensor):
-            with plain_passes() if self.applies() else nullcontext():
-                return self.own(*args, **kwargs)
+            return super().__call__(*args, **kwargs)
         wide = images if images.element_size() >= 4 else images.float()
         if not torch.is_grad_enabled() or not (images.requires_grad or self.state.weights):
             return recording.layout.unpack(recording.path(wide.detach()), narrows=True)
         matrix = _FastPass.apply(self, recording, wide, *self.state.weights)
         return recording.layout.unpack(matrix, narrows=True)
+
+    def context(self) -> AbstractContextManager[Any]:
+        return plain_passes()
 
     def _recording(self, images: Any, keyword: str | None) -> _Recording | None:
         if (
@@ -265,7 +230,7 @@ class _FastPass(torch.autograd.Function):
             # An alias keeps the search from going on to wherever the images have come from.
             own = images.view_as(images) if keeps_graph else images.detach().requires_grad_()
             with guard, torch.autocast(*ctx.autocast):
-                again = ctx.recording.plain(own)
+                again = on_copy(ctx.recording.plain, own)
                 if differ(again, matrix, 0.1):
                     raise RuntimeError(
                         "the model has changed between its pass and this gradient, which "
@@ -291,7 +256,7 @@ def _will_be_used(node: Any) -> bool:
         return True
 
 
-class _PastWrapper(_Forward):
+class _PastWrapper(Forward):
     """A wrapper's forward would wait for the other ranks, or run compiled code."""
 
     def __init__(self, wrapper: nn.Module, inner: _FastForward) -> None:

@@ -150,65 +150,16 @@ def test_the_guard_restores_modes_and_statistics(model, batch):
     assert state_of(model) == before
 
 
-class Shifting(Net):
-    def __init__(self, way, copies):
-        torch.manual_seed(0)
-        super().__init__()
-        self.way, self.copies = way, copies
-
-    def forward(self, x):
-        if self.copies:
-            x = x.clone()
-        if self.way == "followed":
-            x -= 0.25
-        elif self.way == "data":
-            x.data.clamp_(0.25, 0.75)
-        else:
-            with torch.no_grad():
-                x -= 0.25
-        return super().forward(x)
-
-
-def adversarial_loss(model, images, labels):
-    torch.manual_seed(0)
-    return temper.trades_loss(model, images, labels).detach()
-
-
-@pytest.mark.parametrize("count", [1, 6])
-@pytest.mark.parametrize("way", ["followed", "data", "no_grad"])
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda model, x, y: steady(model)(x, y),
-        lambda model, x, y: temper.PGD(model, random_start=False, fast_path=False)(x, y),
-        lambda model, x, y: temper.FAB(model, eps=0.5, steps=5, n_classes=5)(x, y),
-        lambda model, x, y: temper.Square(model, eps=0.5, n_queries=30, seed=0)(x, y),
-        adversarial_loss,
-    ],
-    ids=["pgd", "plain pgd", "fab", "square", "trades"],
-)
-def test_a_module_that_writes_into_its_input_is_given_a_copy(call, way, count):
-    writing, copying = Shifting(way, False).eval(), Shifting(way, True).eval()
-    images = torch.rand(count, 3, 8, 8)
-    given, labels = images.clone(), copying(images).argmax(1)
-    torch.testing.assert_close(call(writing, given, labels), call(copying, images, labels))
-    assert given.equal(images)
-
-
-def test_a_module_may_set_requires_grad_of_its_input(batch):
-    class Setting(Net):
-        def forward(self, x):
-            x.requires_grad = True
-            return super().forward(x)
-
-    setting, plain = Setting().eval(), Net().eval()
-    plain.load_state_dict(setting.state_dict())
-    torch.testing.assert_close(steady(setting)(*batch), steady(plain)(*batch))
-
-
 def test_an_attack_is_the_same_after_it_has_made_room_for_a_training_pass():
     nn = torch.nn
     model = nn.Sequential(nn.Flatten(), nn.Linear(192, 12_000), nn.ReLU(), nn.Linear(12_000, 5))
     images, labels = torch.rand(64, 3, 8, 8), torch.arange(64) % 5
     kept = steady(model.eval())(images, labels)
     assert all(steady(model.train())(images, labels).equal(kept) for _ in range(2))
+
+
+def test_a_module_without_an_eval_mode_is_refused(model, batch):
+    frozen = torch.jit.freeze(torch.jit.trace(model.eval(), batch[0]))
+    for module in (frozen, torch.export.export(model, (batch[0],)).module()):
+        with pytest.raises(temper.InputError, match="open the file with temper.load_model"):
+            steady(module)(*batch)

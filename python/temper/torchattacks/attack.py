@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from temper import _engine, _objective
 from temper._calls import fresh_seed, make_batch, narrowed, require
+from temper._forward import Forward, replacing
 from temper._layers import borrowed
 from temper._live import (
     Live,
@@ -21,6 +22,7 @@ from temper._live import (
     kept_classifier_of,
     make_room_for_training,
     normalised_classifier_of,
+    on_copy,
     owner,
     packed_classifier_of,
     search_type,
@@ -136,6 +138,8 @@ class Attack:
                 _let_layers_train(owner(self.model), self._kept_in_eval, undo)
                 if self.fast_path and self._kept_in_eval is None:
                     undo.enter_context(fast(self.model))
+                else:
+                    undo.enter_context(replacing(Forward(self.model)))
             placed = labels.to(device) if isinstance(labels, Tensor) else labels
             found = self.forward(pixels, placed).detach()
         make_room_for_training(self.model, len(found))
@@ -167,7 +171,7 @@ class Attack:
 
     def _output(self, inputs: Tensor) -> Any:
         normalises = self._normalisation and self._in_call
-        return unwrapped(self.model)(self.normalize(inputs) if normalises else inputs)
+        return on_copy(unwrapped(self.model), self.normalize(inputs) if normalises else inputs)
 
     def get_target_label(self, inputs: Tensor, labels: Tensor) -> Tensor:
         if not self._targets_of:
