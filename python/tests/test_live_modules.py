@@ -159,7 +159,9 @@ def test_an_attack_is_the_same_after_it_has_made_room_for_a_training_pass():
 
 
 def test_a_module_without_an_eval_mode_is_refused(model, batch):
-    frozen = torch.jit.freeze(torch.jit.trace(model.eval(), batch[0]))
-    for module in (frozen, torch.export.export(model, (batch[0],)).module()):
+    modules = [torch.export.export(model.eval(), (batch[0],)).module()]
+    if hasattr(torch.jit, "freeze"):  # gone in 2.16
+        modules.append(torch.jit.freeze(torch.jit.trace(model, batch[0])))
+    for module in modules:
         with pytest.raises(temper.InputError, match="open the file with temper.load_model"):
             steady(module)(*batch)
