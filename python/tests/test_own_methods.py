@@ -115,19 +115,19 @@ def fail_at(step):
 
 
 @pytest.mark.parametrize("model", [None, "own"])
-def test_trades_as_a_defense_has_the_built_in_losses(recipe, model):
+def test_trades_as_a_defense_makes_the_built_in_update(recipe, model):
     more = {} if model else {"model": None}
-    ramp = {"threat.ramp_epochs": 1.5}
+    # One batch only, because the next attack would amplify the rounding of this update.
+    settings = {"data.batch_size": 50, "threat.eps": 0.3, "threat.ramp_epochs": 1.5}
 
-    def steps(output, **others):
+    def losses(output, **others):
         events = []
         train(recipe, output, 1, callbacks=[events.append], **more, **others)
-        return [event.metrics[key] for event in events[:3] for key in ("train_loss", "kl")]
+        return [events[0].metrics[key] for key in ("train_loss", "kl")]
 
-    built_in = steps("theirs", settings=ramp | {"defense.name": "trades", "defense.beta": 3})
-    assert steps("own", defense=Trades(beta=3), settings=ramp) == pytest.approx(
-        built_in, 1e-3, 1e-5
-    )
+    built_in = losses("theirs", settings=settings | {"defense.name": "trades", "defense.beta": 3})
+    assert losses("own", defense=Trades(beta=3), settings=settings) == pytest.approx(built_in, 1e-4)
+    torch.testing.assert_close(tensors_of("own"), tensors_of("theirs"), rtol=0, atol=1e-5)
 
 
 def test_arguments_are_keys_that_are_stored_swept_and_shown(recipe):
