@@ -106,7 +106,9 @@ def test_every_lossless_format_decodes_as_in_pillow(tmp_path, stream):
     files = [tmp_path / f"data/{i % 2}/{i:02}.png" for i in range(len(kinds))]
     for file, (mode, kind, options) in zip(files, kinds, strict=True):
         write(file, b"")
-        noise.convert(mode).save(file, kind, **options)
+        # The palettes of TIFF and BMP have no alpha.
+        source = noise.convert("RGB") if mode == "P" and kind in ("TIFF", "BMP") else noise
+        source.convert(mode).save(file, kind, **options)
     _, images = read_by_temper("data", settings={"stream": stream})
     for ours, file, kind in zip(images, files, kinds, strict=True):
         assert ours.equal(read_by_pillow(file.read_bytes(), [])), kind
