@@ -114,16 +114,17 @@ def fail_at(step):
     return callback
 
 
+# An attack amplifies the rounding of earlier updates, so an epoch has one update or none.
+@pytest.mark.parametrize("epoch", [{"data.batch_size": 50}, {"optimizer.lr": 1e-30}])
 @pytest.mark.parametrize("model", [None, "own"])
-def test_trades_as_a_defense_makes_the_built_in_update(recipe, model):
+def test_trades_as_a_defense_makes_the_built_in_update(recipe, model, epoch):
     more = {} if model else {"model": None}
-    # One batch only, because the next attack would amplify the rounding of this update.
-    settings = {"data.batch_size": 50, "threat.eps": 0.3, "threat.ramp_epochs": 1.5}
+    settings = epoch | {"threat.eps": 0.3, "threat.ramp_epochs": 1.5}
 
     def losses(output, **others):
         events = []
         train(recipe, output, 1, callbacks=[events.append], **more, **others)
-        return [events[0].metrics[key] for key in ("train_loss", "kl")]
+        return [event.metrics[key] for event in events[:3] for key in ("train_loss", "kl")]
 
     built_in = losses("theirs", settings=settings | {"defense.name": "trades", "defense.beta": 3})
     assert losses("own", defense=Trades(beta=3), settings=settings) == pytest.approx(built_in, 1e-4)
