@@ -50,6 +50,10 @@ function(temper_configure target)
   if(TARGET temper_precompiled)
     target_precompile_headers(${target} REUSE_FROM temper_precompiled)
   endif()
+  # Even so, each file instantiates libtorch's templates anew. Small groups keep an edit cheap.
+  if(NOT DEFINED CMAKE_UNITY_BUILD)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+  endif()
 endfunction()
 
 # temper_library(folder SOURCES ... USES ...): Temper::folder, with headers as <temper/folder/...>.
