@@ -1,7 +1,12 @@
+import signal
+
 import numpy as np
 import pytest
 import torch
 from networks import Net, stripes
+
+# A shell starts background commands with Ctrl-C ignored, and several tests press it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
