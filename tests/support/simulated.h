@@ -7,6 +7,8 @@
 /// For the cases tagged [.simulated], which need tests/simulated_gpu/run.
 namespace temper::test {
 
+inline bool on_simulated_gpu() { return dlsym(RTLD_DEFAULT, "simulated_gpu_count") != nullptr; }
+
 /// How many "launches", "allocations", "waits", "captures" or "replays" a simulated GPU has had.
 inline int64_t counted(const char* what, at::Device on = device()) {
   const auto count =

@@ -1,5 +1,6 @@
 #include <temper/engine/recipe_reader.h>
 #include <temper/tests/support/project.h>
+#include <temper/tests/support/simulated.h>
 #include <temper/tests/support/testing.h>
 
 namespace temper::test {
@@ -17,6 +18,8 @@ TEST_CASE("every recipe passes a dry run with its own model, and takes real step
       files.push_back(file);
   }
   REQUIRE(files.size() >= 14);
+  // The simulated GPU's convolutions are slow, and it would need ten minutes for the wider model.
+  const std::string small = on_simulated_gpu() ? "preact-resnet-8-4" : "wrn-10-1";
   for (const auto& file : files) {
     CAPTURE(file);
     const auto text = io::read_file(file);
@@ -33,7 +36,7 @@ TEST_CASE("every recipe passes a dry run with its own model, and takes real step
       CHECK(dry.exit_code == 0);
     }
 
-    const auto real = run(command + Words{"--set=model.arch=wrn-10-1", "--set=optimizer.epochs=2",
+    const auto real = run(command + Words{"--set=model.arch=" + small, "--set=optimizer.epochs=2",
                                           "--set=data.batch_size=8", "--set=awp.from_epoch=1",
                                           "--set=evaluation.limit=4", "--set=evaluation.steps=2",
                                           "--set=evaluation.final=fgsm"},
