@@ -7,12 +7,17 @@
 /// For the cases tagged [.simulated], which need tests/simulated_gpu/run.
 namespace temper::test {
 
-inline bool on_simulated_gpu() { return dlsym(RTLD_DEFAULT, "simulated_gpu_count") != nullptr; }
+/// Null unless the simulated GPU is loaded.
+inline auto simulated_counter() {
+  return reinterpret_cast<int64_t (*)(const char*, int)>(
+      dlsym(RTLD_DEFAULT, "simulated_gpu_count"));
+}
+
+inline bool on_simulated_gpu() { return simulated_counter() != nullptr; }
 
 /// How many "launches", "allocations", "waits", "captures" or "replays" a simulated GPU has had.
 inline int64_t counted(const char* what, at::Device on = device()) {
-  const auto count =
-      reinterpret_cast<int64_t (*)(const char*, int)>(dlsym(RTLD_DEFAULT, "simulated_gpu_count"));
+  const auto count = simulated_counter();
   if (!count) SKIP("needs the simulated GPU");
   return count(what, on.index());
 }
